@@ -1,0 +1,88 @@
+#include "crc32c.h"
+
+#include <string.h>
+
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "gpu-pager needs a little-endian processor"
+#endif
+
+#if defined(__x86_64__)
+#include <nmmintrin.h>
+#define HARDWARE __attribute__((target("sse4.2")))
+#define HAS_HARDWARE() __builtin_cpu_supports("sse4.2")
+#define STEP_WORD(state, word) _mm_crc32_u64(state, word)
+#define STEP_BYTE(state, byte) _mm_crc32_u8((uint32_t)(state), byte)
+#elif defined(__aarch64__)
+#include <arm_acle.h>
+#include <sys/auxv.h>
+#define HARDWARE __attribute__((target("+crc")))
+#define HAS_HARDWARE() (getauxval(AT_HWCAP) & HWCAP_CRC32)
+#define STEP_WORD(state, word) __crc32cd((uint32_t)(state), word)
+#define STEP_BYTE(state, byte) __crc32cb((uint32_t)(state), byte)
+#endif
+
+#define POLYNOMIAL 0x82F63B78u /* bit-reversed */
+
+static uint32_t table[256];
+static bool hardware;
+
+bool crc32c_init(void) {
+    for (uint32_t byte = 0; byte < 256; byte++) {
+        uint32_t state = byte;
+        for (int bit = 0; bit < 8; bit++) state = (state >> 1) ^ (state & 1 ? POLYNOMIAL : 0);
+        table[byte] = state;
+    }
+#ifdef HARDWARE
+    hardware = HAS_HARDWARE();
+#endif
+    return hardware;
+}
+
+uint32_t crc32c_portable(uint32_t crc, const uint8_t *data, size_t nbytes) {
+    uint32_t state = ~crc;
+    while (nbytes--) state = (state >> 8) ^ table[(state ^ *data++) & 0xFF];
+    return ~state;
+}
+
+#ifdef HARDWARE
+static inline uint64_t load_word(const uint8_t *data) {
+    uint64_t word;
+    memcpy(&word, data, sizeof word);
+    return word;
+}
+
+HARDWARE static uint32_t crc32c_hardware(uint32_t crc, const uint8_t *data, size_t nbytes) {
+    uint64_t state = ~crc;
+    for (; nbytes >= 8; nbytes -= 8, data += 8) state = STEP_WORD(state, load_word(data));
+    while (nbytes--) state = STEP_BYTE(state, *data++);
+    return ~(uint32_t)state;
+}
+
+/* The instruction takes three cycles but can start every cycle, so sectors go side by side. */
+#define LANES 4
+
+HARDWARE static void sector_group(const uint8_t *data, uint32_t *sums) {
+    uint64_t state[LANES];
+    for (int lane = 0; lane < LANES; lane++) state[lane] = UINT32_MAX;
+    for (size_t at = 0; at < SECTOR_BYTES; at += 8)
+        for (int lane = 0; lane < LANES; lane++)
+            state[lane] = STEP_WORD(state[lane], load_word(data + lane * SECTOR_BYTES + at));
+    for (int lane = 0; lane < LANES; lane++) sums[lane] = ~(uint32_t)state[lane];
+}
+#endif
+
+uint32_t crc32c(uint32_t crc, const uint8_t *data, size_t nbytes) {
+#ifdef HARDWARE
+    if (hardware) return crc32c_hardware(crc, data, nbytes);
+#endif
+    return crc32c_portable(crc, data, nbytes);
+}
+
+void crc32c_sectors(const uint8_t *data, size_t count, uint32_t *sums) {
+    size_t done = 0;
+#ifdef HARDWARE
+    for (; hardware && done + LANES <= count; done += LANES)
+        sector_group(data + done * SECTOR_BYTES, sums + done);
+#endif
+    for (; done < count; done++) sums[done] = crc32c(0, data + done * SECTOR_BYTES, SECTOR_BYTES);
+}

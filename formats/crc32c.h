@@ -1,0 +1,20 @@
+/* CRC32C (Castagnoli), in hardware where the processor has it. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define SECTOR_BYTES 4096
+
+/* Call once before the others. Returns whether the processor's instructions will be used. */
+bool crc32c_init(void);
+
+/* The checksum of `data`, continuing from `crc`: the checksum of what came before, or 0. */
+uint32_t crc32c(uint32_t crc, const uint8_t *data, size_t nbytes);
+
+/* The same by table look-up, as on a processor without the instructions. */
+uint32_t crc32c_portable(uint32_t crc, const uint8_t *data, size_t nbytes);
+
+/* The checksum of each of `count` consecutive sectors. */
+void crc32c_sectors(const uint8_t *data, size_t count, uint32_t *sums);
