@@ -1,0 +1,49 @@
+"""Compiles the `.cu` files, and packs what native code needs to drive a GPU."""
+
+import functools
+import struct
+from importlib import resources
+from typing import Any
+
+from ..errors import DeviceError
+from ..native import _core
+from . import queries
+from .context import Context
+
+KERNELS = ("checksum", "gather")  # in the order of `Gpu` in gpu.h; each file defines its namesake
+OPTIONS = ("--std=c++17",)
+
+
+def kernel_source(name: str) -> str:
+    return resources.files(__package__).joinpath(f"{name}.cu").read_text()
+
+
+@functools.cache  # also keeps the module loaded
+def load_kernel(context: Context, name: str) -> Any:
+    """Compile a kernel, or take it from CuPy's cache on disk."""
+    import cupy
+
+    try:
+        with context.current():
+            return cupy.RawKernel(kernel_source(name), name, OPTIONS).kernel
+    except Exception as error:  # CuPy's errors have no common base
+        raise DeviceError(
+            f"the kernel {name!r} cannot be built for GPU {context.ordinal}: {error}. "
+            "Check that CuPy is installed with [ctk], for a CUDA version that the driver runs"
+        ) from error
+
+
+@functools.cache
+def native_gpu(context: Context) -> bytes:
+    """The `Gpu` of gpu.h. A function that is newer than the driver stays NULL."""
+    major, minor = queries.driver_version() or (0, 0)
+    legacy_stream = 1  # CU_GET_PROC_ADDRESS_LEGACY_STREAM: stream 0 is the ordinary default stream
+    pointers = [context.handle, *(load_kernel(context, name).ptr for name in KERNELS)]
+    for name, version in _core.DRIVER_FUNCTIONS:
+        known = version <= 1000 * major + 10 * minor
+        pointers.append(
+            int(context.call("cuGetProcAddress", name.encode(), version, legacy_stream))
+            if known
+            else 0
+        )
+    return struct.pack(f"{len(pointers)}P", *pointers)

@@ -1,0 +1,35 @@
+"""Choosing a device. Past this point the data path is the same on all of them."""
+
+import re
+import warnings
+
+from ..cuda import queries
+from ..cuda.context import get_context, missing_packages
+from .base import Device
+from .cpu import CpuDevice
+from .gpu import GpuDevice
+
+__all__ = ["Device", "check_device_name", "open_device"]
+
+
+def check_device_name(device: object) -> str:
+    """The name of a device. A `torch.device` will do too."""
+    name = str(device)
+    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", name):
+        raise ValueError(f'device must be "auto", "cpu", "cuda" or "cuda:N", not {device!r}')
+    return name
+
+
+def _has_usable_gpu() -> bool:
+    found = queries.device_count() > 0
+    if problem := missing_packages() if found else queries.driver_problem():
+        warnings.warn(f"using the CPU instead of the GPU: {problem}", RuntimeWarning, stacklevel=5)
+    return found and not problem
+
+
+def open_device(device: object) -> Device:
+    name = check_device_name(device)
+    if name == "cpu" or (name == "auto" and not _has_usable_gpu()):
+        return CpuDevice()
+    ordinal = name.partition(":")[2]
+    return GpuDevice(get_context(int(ordinal) if ordinal else None))

@@ -1,0 +1,43 @@
+"""What the engine asks of a device."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
+
+import numpy as np
+
+from ..memory.resource import Allocation
+from ..native import _core
+
+Grow = Callable[[], Allocation]
+
+
+class Device(Protocol):
+    name: str  # "cpu" or "cuda:N"
+    ordinal: int | None
+    native: bytes | None  # the `gpu` argument of native code
+    prefetch_bytes: int  # how far ahead reading must be for full speed
+    staging_bytes: int  # pinned memory that a pump takes
+
+    def slots(self, slot_bytes: int, limit_bytes: int | None) -> Grow:
+        """A function that gives one more slot with each call, at an address that never changes."""
+
+    def pump(self) -> contextlib.AbstractContextManager[_core.Pump]:
+        """A running pump, stopped on exit."""
+
+    def view(self, ptr: int, shape: tuple[int, ...], dtype: np.dtype[Any], owner: object) -> Any:
+        """An array over device memory that keeps `owner` alive."""
+
+    def register(self, mapping: Allocation, nbytes: int) -> Allocation | None:
+        """Let the device copy from a file mapping by itself, while the result lives.
+
+        None if the device has no use for that. Raises `DeviceError` if it is refused.
+        """
+
+
+@contextlib.contextmanager
+def stopping(pump: _core.Pump) -> Iterator[_core.Pump]:
+    try:
+        yield pump
+    finally:
+        pump.stop()

@@ -1,0 +1,35 @@
+"""The CPU as a device: readers fill the arena directly, and sum each slice while it is in cache."""
+
+import contextlib
+from typing import Any
+
+import numpy as np
+
+from .. import linux
+from ..memory.host import allocate_host
+from ..memory.resource import Allocation
+from ..memory.views import host_view
+from ..native import _core
+from ..sizes import MiB
+from .base import Grow, stopping
+
+
+class CpuDevice:
+    name = "cpu"
+    ordinal: int | None = None
+    native: bytes | None = None
+    prefetch_bytes = 128 * MiB
+    staging_bytes = 0
+
+    def slots(self, slot_bytes: int, limit_bytes: int | None) -> Grow:
+        return lambda: allocate_host(slot_bytes)
+
+    def pump(self) -> contextlib.AbstractContextManager[_core.Pump]:
+        readers = min(max(linux.usable_cores(), 4), 12)  # a disk wants several even on few cores
+        return stopping(_core.Pump(None, readers, slice_bytes=2 * MiB))
+
+    def view(self, ptr: int, shape: tuple[int, ...], dtype: np.dtype[Any], owner: object) -> Any:
+        return host_view(ptr, shape, dtype, owner)
+
+    def register(self, mapping: Allocation, nbytes: int) -> Allocation | None:
+        return None

@@ -1,0 +1,95 @@
+"""A GPU as a device: a grow-only arena, fed through a ring of pinned memory."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .. import linux
+from ..cuda.context import Context
+from ..cuda.kernels import native_gpu
+from ..formats.page import SUM_BYTES
+from ..formats.streams import align_up
+from ..memory.device import CudaGrowOnlyResource, CudaMallocResource, growth_step
+from ..memory.host import allocate_host
+from ..memory.pinned import device_address, pin
+from ..memory.resource import Allocation, Resource
+from ..memory.views import device_view
+from ..native import _core
+from ..sizes import MiB
+from .base import Grow, stopping
+
+
+@dataclasses.dataclass(frozen=True)
+class Tuning:
+    """The settings of pump.h. docs/benchmarks.md has the sweep that chose them."""
+
+    readers: int = 12  # at most; the loop, the copier and the verifier need cores too
+    slice_bytes: int = 4 * MiB
+    copy_bytes: int = 16 * MiB
+    copies: int = 3
+    ring_bytes: int = 128 * MiB
+    sums_count: int = 65536
+    prefetch_bytes: int = 256 * MiB
+
+
+TUNING = Tuning()
+
+# Pinning a ring takes as long as moving gigabytes, so one is kept for the next pump.
+_idle_rings: dict[tuple[int, int], Allocation] = {}
+
+
+class GpuDevice:
+    def __init__(self, context: Context) -> None:
+        self._context, self._tuning = context, TUNING
+        self.name = f"cuda:{context.ordinal}"
+        self.ordinal: int | None = context.ordinal
+        self.native: bytes | None = native_gpu(context)
+        self.prefetch_bytes = TUNING.prefetch_bytes
+        self.staging_bytes = TUNING.ring_bytes + TUNING.sums_count * SUM_BYTES
+
+    def slots(self, slot_bytes: int, limit_bytes: int | None) -> Grow:
+        step = growth_step(self._context)
+        arena = CudaGrowOnlyResource(device=self.ordinal)
+
+        def grow() -> Allocation:
+            used = arena.nbytes
+            if step and (limit_bytes is None or align_up(used + slot_bytes, step) <= limit_bytes):
+                arena.resize(used + slot_bytes)
+                return Allocation(arena.ptr + used, arena)
+            # There is no virtual memory, or its next step would pass the limit.
+            plain: Resource = CudaMallocResource(slot_bytes, device=self.ordinal)
+            return Allocation(plain.ptr, plain)
+
+        return grow
+
+    @contextlib.contextmanager
+    def pump(self) -> Iterator[_core.Pump]:
+        context, tuning, nbytes = self._context, self._tuning, self.staging_bytes
+        key = (context.ordinal, nbytes)
+        ring = _idle_rings.pop(key, None) or pin(
+            context, allocate_host(nbytes, inherit=False), nbytes
+        )
+        pump = _core.Pump(
+            self.native,
+            readers=min(max(linux.usable_cores() * 3 // 4, 4), tuning.readers),
+            slice_bytes=tuning.slice_bytes,
+            copy_bytes=tuning.copy_bytes,
+            copies=tuning.copies,
+            ring=ring.ptr,
+            ring_bytes=tuning.ring_bytes,
+            sums=ring.ptr + tuning.ring_bytes,
+            sums_on_gpu=device_address(context, ring) + tuning.ring_bytes,
+            sums_count=tuning.sums_count,
+        )
+        with stopping(pump):
+            yield pump
+        _idle_rings.setdefault(key, ring)
+
+    def view(self, ptr: int, shape: tuple[int, ...], dtype: np.dtype[Any], owner: object) -> Any:
+        return device_view(ptr, shape, dtype, owner, self._context.ordinal)
+
+    def register(self, mapping: Allocation, nbytes: int) -> Allocation | None:
+        return pin(self._context, mapping, nbytes, read_only=True)

@@ -1,0 +1,36 @@
+"""Arrays over raw addresses. Each keeps `owner` alive, and so does all that is made from it."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class _HostBytes:
+    def __init__(self, ptr: int, nbytes: int, owner: object, writable: bool) -> None:
+        self.owner = owner
+        self.__array_interface__ = {
+            "version": 3,
+            "typestr": "|u1",
+            "shape": (nbytes,),
+            "data": (ptr, not writable),
+        }
+
+
+def host_view(
+    ptr: int, shape: tuple[int, ...], dtype: np.dtype[Any], owner: object, writable: bool = True
+) -> NDArray[Any]:
+    nbytes = math.prod(shape) * dtype.itemsize
+    if not nbytes:
+        return np.empty(shape, dtype)
+    return np.asarray(_HostBytes(ptr, nbytes, owner, writable)).view(dtype).reshape(shape)
+
+
+def device_view(
+    ptr: int, shape: tuple[int, ...], dtype: np.dtype[Any], owner: object, ordinal: int
+) -> Any:
+    import cupy
+
+    memory = cupy.cuda.UnownedMemory(ptr, math.prod(shape) * dtype.itemsize, owner, ordinal)
+    return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0))

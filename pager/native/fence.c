@@ -1,0 +1,44 @@
+#include "fence.h"
+
+#include <limits.h>
+#include <stdlib.h>
+
+#define WHOLE_CONTEXT ULLONG_MAX
+
+/* Streams go by id, not by handle: a handle can be reused, or mean another stream per thread. */
+static int event_for(Fence *fence, const Gpu *gpu, unsigned long long stream_id, void **event) {
+    size_t at = 0;
+    while (at < fence->used && fence->marks[at].stream_id != stream_id) at++;
+    if (at == fence->created) {
+        Mark *marks = realloc(fence->marks, (at + 1) * sizeof *marks);
+        if (!marks) return ERROR_OUT_OF_MEMORY;
+        fence->marks = marks;
+        int status = gpu->cuEventCreate(&marks[at].event, EVENT_DISABLE_TIMING);
+        if (status) return status;
+        fence->created++;
+    }
+    if (at == fence->used) fence->marks[fence->used++].stream_id = stream_id;
+    *event = fence->marks[at].event;
+    return 0;
+}
+
+int fence_mark_stream(Fence *fence, const Gpu *gpu, void *stream) {
+    unsigned long long stream_id;
+    void *event;
+    int status = gpu->cuStreamGetId(stream, &stream_id);
+    if (!status) status = event_for(fence, gpu, stream_id, &event);
+    return status ? status : gpu->cuEventRecord(event, stream);
+}
+
+int fence_mark_context(Fence *fence, const Gpu *gpu) {
+    if (!gpu->cuCtxRecordEvent) return gpu->cuCtxSynchronize();
+    void *event;
+    int status = event_for(fence, gpu, WHOLE_CONTEXT, &event);
+    return status ? status : gpu->cuCtxRecordEvent(gpu->context, event);
+}
+
+void fence_destroy(Fence *fence, const Gpu *gpu) {
+    for (size_t at = 0; at < fence->created; at++) gpu->cuEventDestroy(fence->marks[at].event);
+    free(fence->marks);
+    *fence = (Fence){0};
+}

@@ -1,0 +1,25 @@
+/* A fence: the GPU work that may still read an arena slot, as one event per stream.
+ *
+ * Not thread-safe. Every function needs the GPU to be current, and returns a CUresult. */
+#pragma once
+
+#include "gpu.h"
+
+typedef struct {
+    unsigned long long stream_id;
+    void *event;
+} Mark;
+
+typedef struct {
+    Mark *marks;
+    size_t used;    /* marks that hold work; reset it to 0 once that work has finished */
+    size_t created; /* marks that have an event */
+} Fence;
+
+/* Cover all that has been queued on `stream`. */
+int fence_mark_stream(Fence *fence, const Gpu *gpu, void *stream);
+
+/* Cover all that has been queued on any stream. Drivers before 12.5 wait for it instead. */
+int fence_mark_context(Fence *fence, const Gpu *gpu);
+
+void fence_destroy(Fence *fence, const Gpu *gpu);

@@ -1,0 +1,490 @@
+#include "pump.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <time.h>
+
+#define MAX_SLICES 1024
+#define MAX_CHECKS 16        /* launches that the verifier queues before it waits */
+#define SECTORS_PER_BLOCK 32 /* as in checksum.cu */
+#define HIGHEST_PRIORITY -100 /* the driver clamps it */
+
+/* A job on its way. Failed and cancelled ones go the whole way too, with the work left out. */
+typedef struct Ticket {
+    struct Ticket *next;
+    Job job;
+    Outcome outcome;
+    size_t claimed;     /* bytes that have been cut into slices */
+    size_t open_slices; /* cut but not landed */
+    size_t checked;     /* sectors that the verifier has taken up */
+    bool landed;        /* nothing will write to the target any more */
+    bool done;
+    size_t event_count;
+    void *events[];
+} Ticket;
+
+typedef struct {
+    Ticket *ticket;
+    size_t from, to; /* within the job */
+    uint8_t *buffer; /* where the reader puts it; NULL if the GPU reads the mapping itself */
+    bool filled;
+} Slice;
+
+/* A copy in flight. It covers the slices from `landed_slices` up to `end`. */
+typedef struct {
+    void *event;
+    size_t end;
+} Copy;
+
+struct Pump {
+    PumpConfig config;
+    Gpu gpu;
+    bool on_gpu;
+    void *copy_stream, *check_stream, *check_event;
+    Copy copies[PUMP_MAX_COPIES]; /* the copier's own */
+    pthread_t threads[PUMP_MAX_READERS + 2];
+    size_t thread_count;
+
+    pthread_mutex_t lock; /* guards all below and all of a ticket but its job */
+    pthread_cond_t wake_reader, wake_copier, wake_verifier, wake_caller;
+    bool closed, exiting;
+    Ticket *oldest, *newest;
+    Ticket *claiming; /* the oldest with bytes left to claim */
+    Ticket *checking; /* the oldest that is not done; GPU only */
+    /* GPU only. The counters never wrap back: landed <= issued <= claimed. */
+    Slice slices[MAX_SLICES];
+    size_t landed_slices, issued_slices, claimed_slices;
+    size_t ring_head, ring_used;
+};
+
+static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
+
+static Slice *slice_at(Pump *pump, size_t number) { return &pump->slices[number % MAX_SLICES]; }
+
+static void fail(Ticket *ticket, Fault fault) {
+    if (!ticket->outcome.fault.kind) ticket->outcome.fault = fault;
+}
+
+static Fault driver_fault(int status) {
+    return (Fault){.kind = status ? FAULT_DRIVER : FAULT_NONE, .code = status};
+}
+
+/* The functions below are entered and left with the lock held, and drop it around slow work. */
+
+static void finish(Pump *pump, Ticket *ticket) {
+    if (!ticket->outcome.fault.kind) {
+        pthread_mutex_unlock(&pump->lock);
+        Fault fault = job_compare(&ticket->job);
+        pthread_mutex_lock(&pump->lock);
+        fail(ticket, fault);
+    }
+    ticket->done = true;
+    pthread_cond_broadcast(&pump->wake_caller);
+}
+
+static void land(Pump *pump, Ticket *ticket) {
+    if (--ticket->open_slices || ticket->claimed < ticket->job.nbytes) return;
+    ticket->landed = true;
+    if (pump->on_gpu)
+        pthread_cond_signal(&pump->wake_verifier);
+    else
+        finish(pump, ticket);
+}
+
+/* ---- Readers ---- */
+
+/* The slice that a reader would take next, if there is work and room for it. */
+static bool next_slice(const Pump *pump, Slice *slice) {
+    Ticket *ticket = pump->claiming;
+    if (!ticket) return false;
+    const PumpConfig *config = &pump->config;
+    bool staged = pump->on_gpu && !ticket->job.registered;
+    size_t usual = pump->on_gpu && !staged ? config->copy_bytes : config->slice_bytes;
+    size_t left = ticket->job.nbytes - ticket->claimed;
+    size_t nbytes = left < usual + usual / 2 ? left : usual; /* leave no sliver at the end */
+    uint8_t *buffer = pump->on_gpu ? NULL : (uint8_t *)ticket->job.target + ticket->claimed;
+    if (staged) {
+        nbytes = smaller(nbytes, config->ring_bytes - pump->ring_head);
+        if (nbytes > config->ring_bytes - pump->ring_used) return false;
+        buffer = config->ring + pump->ring_head;
+    }
+    *slice = (Slice){ticket, ticket->claimed, ticket->claimed + nbytes, buffer, false};
+    return pump->claimed_slices - pump->landed_slices < MAX_SLICES;
+}
+
+/* Waking a thread is slow, so whoever makes work wakes one reader, and that one wakes the next. */
+static void wake_a_reader(Pump *pump) {
+    Slice slice;
+    if (next_slice(pump, &slice)) pthread_cond_signal(&pump->wake_reader);
+}
+
+static void read_slice(Pump *pump, Slice slice) {
+    Ticket *ticket = slice.ticket;
+    size_t number = pump->claimed_slices;
+    ticket->claimed = slice.to;
+    ticket->open_slices++;
+    if (slice.to == ticket->job.nbytes) pump->claiming = ticket->next;
+    if (pump->on_gpu) *slice_at(pump, pump->claimed_slices++) = slice;
+    if (pump->on_gpu && slice.buffer) {
+        pump->ring_head = (pump->ring_head + slice.to - slice.from) % pump->config.ring_bytes;
+        pump->ring_used += slice.to - slice.from;
+    }
+    wake_a_reader(pump);
+
+    if (!ticket->outcome.fault.kind) {
+        pthread_mutex_unlock(&pump->lock);
+        Outcome outcome = job_fill(&ticket->job, slice.from, slice.to, slice.buffer, !pump->on_gpu);
+        pthread_mutex_lock(&pump->lock);
+        ticket->outcome.direct_bytes += outcome.direct_bytes;
+        fail(ticket, outcome.fault);
+    }
+
+    if (pump->on_gpu) {
+        slice_at(pump, number)->filled = true;
+        if (number == pump->issued_slices) pthread_cond_signal(&pump->wake_copier);
+    } else {
+        land(pump, ticket);
+    }
+}
+
+static void *reader(void *argument) {
+    Pump *pump = argument;
+    Slice slice;
+    pthread_mutex_lock(&pump->lock);
+    while (!pump->exiting) {
+        if (next_slice(pump, &slice))
+            read_slice(pump, slice);
+        else
+            pthread_cond_wait(&pump->wake_reader, &pump->lock);
+    }
+    pthread_mutex_unlock(&pump->lock);
+    return NULL;
+}
+
+/* ---- The copier ---- */
+
+static bool is_filled(Pump *pump, size_t number) {
+    return number < pump->claimed_slices && slice_at(pump, number)->filled;
+}
+
+static int queue_copy(const Pump *pump, const Slice *run) {
+    const Gpu *gpu = &pump->gpu;
+    const Ticket *ticket = run->ticket;
+    int status = 0;
+    for (size_t at = 0; !status && run->from == 0 && at < ticket->event_count; at++)
+        status = gpu->cuStreamWaitEvent(pump->copy_stream, ticket->events[at], 0);
+    for (size_t from = run->from; !status && from < run->to;) {
+        const uint8_t *source = run->buffer;
+        size_t nbytes = run->to - from;
+        if (!source) {
+            Part part = job_part(&ticket->job, from, run->to);
+            source = (const uint8_t *)part.file->mapping + part.offset;
+            nbytes = part.nbytes;
+        }
+        status = gpu->cuMemcpyHtoDAsync(ticket->job.target + from, source, nbytes, pump->copy_stream);
+        from += nbytes;
+    }
+    return status;
+}
+
+/* Send the oldest filled slice, joined with those that follow it in the ring. */
+static void issue_copy(Pump *pump, Copy *copy) {
+    Slice run = *slice_at(pump, pump->issued_slices++);
+    while (run.buffer && run.to - run.from < pump->config.copy_bytes &&
+           is_filled(pump, pump->issued_slices)) {
+        const Slice *next = slice_at(pump, pump->issued_slices);
+        if (next->ticket != run.ticket || next->buffer != run.buffer + (run.to - run.from)) break;
+        run.to = next->to;
+        pump->issued_slices++;
+    }
+    copy->end = pump->issued_slices;
+    bool wanted = !run.ticket->outcome.fault.kind;
+
+    pthread_mutex_unlock(&pump->lock);
+    int status = wanted ? queue_copy(pump, &run) : 0;
+    int recorded = pump->gpu.cuEventRecord(copy->event, pump->copy_stream);
+    if (recorded) pump->gpu.cuStreamSynchronize(pump->copy_stream);
+    pthread_mutex_lock(&pump->lock);
+    fail(run.ticket, driver_fault(status ? status : recorded));
+}
+
+static void await_copy(Pump *pump, const Copy *copy) {
+    pthread_mutex_unlock(&pump->lock);
+    int status = pump->gpu.cuEventSynchronize(copy->event);
+    pthread_mutex_lock(&pump->lock);
+    while (pump->landed_slices < copy->end) {
+        const Slice *slice = slice_at(pump, pump->landed_slices++);
+        if (slice->buffer) pump->ring_used -= slice->to - slice->from;
+        fail(slice->ticket, driver_fault(status));
+        land(pump, slice->ticket);
+    }
+    wake_a_reader(pump);
+}
+
+static void *copier(void *argument) {
+    Pump *pump = argument;
+    GpuScope scope;
+    gpu_enter(&pump->gpu, &scope); /* if this fails, so does each job's first driver call */
+    size_t limit = pump->config.copies, issued = 0, awaited = 0;
+    pthread_mutex_lock(&pump->lock);
+    while (!pump->exiting) {
+        if (issued - awaited < limit && is_filled(pump, pump->issued_slices))
+            issue_copy(pump, &pump->copies[issued++ % limit]);
+        else if (awaited < issued)
+            await_copy(pump, &pump->copies[awaited++ % limit]);
+        else
+            pthread_cond_wait(&pump->wake_copier, &pump->lock);
+    }
+    pthread_mutex_unlock(&pump->lock);
+    gpu_leave(&pump->gpu, &scope);
+    return NULL;
+}
+
+/* ---- The verifier ---- */
+
+typedef struct {
+    Ticket *ticket;
+    size_t first, count; /* sectors of the job */
+    size_t at;           /* where their sums appear in config.sums */
+} Check;
+
+static size_t unchecked_sectors(const Ticket *ticket) {
+    if (!ticket->job.found || ticket->outcome.fault.kind) return 0;
+    return ticket->job.nbytes / SECTOR_BYTES - ticket->checked;
+}
+
+static int run_checks(const Pump *pump, const Check *checks, size_t count) {
+    const Gpu *gpu = &pump->gpu;
+    int status = 0;
+    for (const Check *check = checks; !status && check < checks + count; check++) {
+        uintptr_t data = check->ticket->job.target + check->first * SECTOR_BYTES;
+        uintptr_t sums = pump->config.sums_on_gpu + check->at * sizeof(uint32_t);
+        unsigned sectors = (unsigned)check->count;
+        unsigned blocks = (sectors + SECTORS_PER_BLOCK - 1) / SECTORS_PER_BLOCK;
+        void *arguments[] = {&data, &sectors, &sums};
+        status = gpu->cuLaunchKernel(gpu->checksum_kernel, blocks, 1, 1, KERNEL_THREADS, 1, 1, 0,
+                                     pump->check_stream, arguments, NULL);
+    }
+    if (!status) status = gpu->cuEventRecord(pump->check_event, pump->check_stream);
+    if (!status) status = gpu->cuEventSynchronize(pump->check_event);
+    if (status) gpu->cuStreamSynchronize(pump->check_stream);
+    for (const Check *check = checks; !status && check < checks + count; check++)
+        for (size_t at = 0; at < check->count; at++)
+            check->ticket->job.found[check->first + at] = pump->config.sums[check->at + at];
+    return status;
+}
+
+/* Sum all that has landed in one round: on a busy GPU the wait for a turn outweighs the work. */
+static void check_landed(Pump *pump) {
+    Check checks[MAX_CHECKS];
+    size_t count = 0, used = 0, room = pump->config.sums_count;
+    for (Ticket *ticket = pump->checking; ticket && ticket->landed && count < MAX_CHECKS;
+         ticket = ticket->next) {
+        size_t sectors = smaller(unchecked_sectors(ticket), room - used);
+        if (!sectors) continue;
+        checks[count++] = (Check){ticket, ticket->checked, sectors, used};
+        ticket->checked += sectors;
+        used += sectors;
+    }
+    if (count) {
+        pthread_mutex_unlock(&pump->lock);
+        int status = run_checks(pump, checks, count);
+        pthread_mutex_lock(&pump->lock);
+        for (size_t at = 0; at < count; at++) fail(checks[at].ticket, driver_fault(status));
+    }
+    while (pump->checking && pump->checking->landed && !unchecked_sectors(pump->checking)) {
+        finish(pump, pump->checking);
+        pump->checking = pump->checking->next;
+    }
+}
+
+static void *verifier(void *argument) {
+    Pump *pump = argument;
+    GpuScope scope;
+    gpu_enter(&pump->gpu, &scope);
+    pthread_mutex_lock(&pump->lock);
+    while (!pump->exiting) {
+        if (pump->checking && pump->checking->landed)
+            check_landed(pump);
+        else
+            pthread_cond_wait(&pump->wake_verifier, &pump->lock);
+    }
+    pthread_mutex_unlock(&pump->lock);
+    gpu_leave(&pump->gpu, &scope);
+    return NULL;
+}
+
+/* ---- The caller's side. These take the lock themselves. ---- */
+
+static int create_streams(Pump *pump) {
+    const Gpu *gpu = &pump->gpu;
+    const unsigned flags = EVENT_BLOCKING_SYNC | EVENT_DISABLE_TIMING;
+    GpuScope scope;
+    int status = gpu_enter(gpu, &scope);
+    if (!status) status = gpu->cuStreamCreateWithPriority(&pump->copy_stream, STREAM_NON_BLOCKING, 0);
+    if (!status)
+        status = gpu->cuStreamCreateWithPriority(&pump->check_stream, STREAM_NON_BLOCKING,
+                                                 HIGHEST_PRIORITY);
+    if (!status) status = gpu->cuEventCreate(&pump->check_event, flags);
+    for (size_t at = 0; !status && at < pump->config.copies; at++)
+        status = gpu->cuEventCreate(&pump->copies[at].event, flags);
+    gpu_leave(gpu, &scope);
+    return status;
+}
+
+static void destroy_streams(Pump *pump) {
+    const Gpu *gpu = &pump->gpu;
+    GpuScope scope;
+    gpu_enter(gpu, &scope);
+    for (size_t at = 0; at < pump->config.copies; at++)
+        if (pump->copies[at].event) gpu->cuEventDestroy(pump->copies[at].event);
+    if (pump->check_event) gpu->cuEventDestroy(pump->check_event);
+    if (pump->check_stream) gpu->cuStreamDestroy(pump->check_stream);
+    if (pump->copy_stream) gpu->cuStreamDestroy(pump->copy_stream);
+    gpu_leave(gpu, &scope);
+}
+
+static int start_thread(Pump *pump, void *(*run)(void *), const char *name) {
+    int error = pthread_create(&pump->threads[pump->thread_count], NULL, run, pump);
+    if (!error) pthread_setname_np(pump->threads[pump->thread_count++], name);
+    return error;
+}
+
+static int start_threads(Pump *pump) {
+    sigset_t blocked, before; /* signals such as Ctrl-C belong to the interpreter's threads */
+    sigfillset(&blocked);
+    sigdelset(&blocked, SIGBUS);
+    sigdelset(&blocked, SIGSEGV);
+    pthread_sigmask(SIG_SETMASK, &blocked, &before);
+    int error = 0;
+    for (size_t at = 0; !error && at < pump->config.readers; at++)
+        error = start_thread(pump, reader, "pager-read");
+    if (!error && pump->on_gpu) error = start_thread(pump, copier, "pager-copy");
+    if (!error && pump->on_gpu) error = start_thread(pump, verifier, "pager-verify");
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return error;
+}
+
+static bool is_valid(const PumpConfig *config, bool on_gpu) {
+    return config->readers && config->readers <= PUMP_MAX_READERS && config->slice_bytes &&
+           (config->slice_bytes | config->copy_bytes | config->ring_bytes) % SECTOR_BYTES == 0 &&
+           (!on_gpu || (config->copies && config->copies <= PUMP_MAX_COPIES && config->copy_bytes &&
+                        config->ring_bytes / 2 >= config->slice_bytes && config->sums_count));
+}
+
+Pump *pump_start(const PumpConfig *config, const Gpu *gpu, Fault *fault) {
+    bool valid = is_valid(config, gpu);
+    Pump *pump = valid ? calloc(1, sizeof *pump) : NULL;
+    *fault = (Fault){.kind = FAULT_OS, .code = valid ? ENOMEM : EINVAL};
+    if (!pump) return NULL;
+    pump->config = *config;
+    pump->on_gpu = gpu;
+    if (gpu) pump->gpu = *gpu;
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_mutex_init(&pump->lock, NULL);
+    pthread_cond_init(&pump->wake_reader, NULL);
+    pthread_cond_init(&pump->wake_copier, NULL);
+    pthread_cond_init(&pump->wake_verifier, NULL);
+    pthread_cond_init(&pump->wake_caller, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+
+    *fault = driver_fault(gpu ? create_streams(pump) : 0);
+    if (!fault->kind && (fault->code = start_threads(pump))) fault->kind = FAULT_OS;
+    if (!fault->kind) return pump;
+    pump_free(pump);
+    return NULL;
+}
+
+int pump_submit(Pump *pump, const Job *job, const Fence *fence) {
+    Ticket *ticket = calloc(1, sizeof *ticket + fence->used * sizeof(void *));
+    if (!ticket) return ENOMEM;
+    ticket->job = *job;
+    ticket->event_count = fence->used;
+    for (size_t at = 0; at < fence->used; at++) ticket->events[at] = fence->marks[at].event;
+
+    pthread_mutex_lock(&pump->lock);
+    bool closed = pump->closed;
+    if (!closed) {
+        *(pump->oldest ? &pump->newest->next : &pump->oldest) = ticket;
+        pump->newest = ticket;
+        if (pump->on_gpu && !pump->checking) pump->checking = ticket;
+        if (!pump->claiming) {
+            pump->claiming = ticket;
+            wake_a_reader(pump);
+        }
+    }
+    pthread_mutex_unlock(&pump->lock);
+    if (closed) free(ticket);
+    return closed ? ESHUTDOWN : 0;
+}
+
+static Outcome remove_oldest(Pump *pump) {
+    Ticket *ticket = pump->oldest;
+    Outcome outcome = ticket->outcome;
+    pump->oldest = ticket->next;
+    job_destroy(&ticket->job);
+    free(ticket);
+    return outcome;
+}
+
+int pump_take(Pump *pump, long timeout_ms, Outcome *outcome) {
+    struct timespec deadline;
+    clock_gettime(CLOCK_MONOTONIC, &deadline);
+    long nanoseconds = deadline.tv_nsec + timeout_ms % 1000 * 1000000;
+    deadline.tv_sec += timeout_ms / 1000 + nanoseconds / 1000000000;
+    deadline.tv_nsec = nanoseconds % 1000000000;
+
+    pthread_mutex_lock(&pump->lock);
+    bool waiting = timeout_ms > 0;
+    while (waiting && pump->oldest && !pump->oldest->done)
+        waiting = !pthread_cond_timedwait(&pump->wake_caller, &pump->lock, &deadline);
+    int error = !pump->oldest ? ENOENT : !pump->oldest->done ? ETIMEDOUT : 0;
+    if (!error) *outcome = remove_oldest(pump);
+    pthread_mutex_unlock(&pump->lock);
+    return error;
+}
+
+void pump_cancel(Pump *pump) {
+    pthread_mutex_lock(&pump->lock);
+    for (Ticket *ticket = pump->oldest; ticket; ticket = ticket->next)
+        fail(ticket, (Fault){.kind = FAULT_CANCELLED});
+    while (pump->oldest) {
+        if (pump->oldest->done)
+            remove_oldest(pump);
+        else
+            pthread_cond_wait(&pump->wake_caller, &pump->lock);
+    }
+    pthread_mutex_unlock(&pump->lock);
+}
+
+void pump_stop(Pump *pump) {
+    pthread_mutex_lock(&pump->lock);
+    bool first = !pump->closed;
+    pump->closed = true;
+    pthread_mutex_unlock(&pump->lock);
+    pump_cancel(pump);
+    if (!first) return;
+
+    pthread_mutex_lock(&pump->lock);
+    pump->exiting = true;
+    pthread_cond_broadcast(&pump->wake_reader);
+    pthread_cond_signal(&pump->wake_copier);
+    pthread_cond_signal(&pump->wake_verifier);
+    pthread_mutex_unlock(&pump->lock);
+    for (size_t at = 0; at < pump->thread_count; at++) pthread_join(pump->threads[at], NULL);
+    if (pump->on_gpu) destroy_streams(pump);
+}
+
+void pump_free(Pump *pump) {
+    pump_stop(pump);
+    pthread_cond_destroy(&pump->wake_reader);
+    pthread_cond_destroy(&pump->wake_copier);
+    pthread_cond_destroy(&pump->wake_verifier);
+    pthread_cond_destroy(&pump->wake_caller);
+    pthread_mutex_destroy(&pump->lock);
+    free(pump);
+}

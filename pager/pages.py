@@ -1,0 +1,95 @@
+"""Pages: views in the arena, with no copy after the transfer."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+from .devices import open_device
+from .formats.schema import Schema
+from .plan import in_order
+from .sizes import parse_size
+from .stats import Stats
+from .store.snapshot import Snapshot
+from .transfer.prefetch import Prefetcher
+
+
+class Page(Mapping[str, Any]):
+    """Field names to arrays that hold `rows` rows from row `start`, ready on every stream.
+
+    The memory is not reused while an array, or anything made from it by slicing or DLPack, is
+    referenced, nor before the kernels queued by then have finished.
+    """
+
+    __slots__ = ("_views", "rows", "start")
+
+    def __init__(self, views: dict[str, Any], start: int, rows: int) -> None:
+        self._views, self.start, self.rows = views, start, rows
+
+    def __getitem__(self, name: str) -> Any:
+        return self._views[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._views)
+
+    def __len__(self) -> int:
+        return len(self._views)
+
+    def __repr__(self) -> str:
+        return f"<Page of {self.rows} rows from row {self.start}: {', '.join(map(repr, self))}>"
+
+
+class Pages(Iterator[Page]):
+    """One pass over a dataset. After an error, `next` tries the same page again."""
+
+    def __init__(
+        self,
+        source: Snapshot,
+        fields: Schema,
+        *,
+        device: str,
+        memory: int | str | None,
+        transport: str,
+        verify: bool,
+    ) -> None:
+        limit = None if memory is None else parse_size(memory, "memory")
+        self._fields, self._row, self._stop = fields, 0, source.rows
+        self._device, self._stats = open_device(device), Stats()
+        plan = in_order(source, fields, source.rows, repeat=False)
+        self._prefetcher = Prefetcher(
+            plan, self._device, self._stats, memory=limit, transport=transport, verify=verify
+        )
+
+    @property
+    def stats(self) -> Stats:
+        return dataclasses.replace(self._stats)
+
+    def __next__(self) -> Page:
+        self._prefetcher.check_process()
+        with self._prefetcher.lock:
+            if self._row >= self._stop:
+                self.close()
+                raise StopIteration
+            block, lease = self._prefetcher.take(self._row)
+            lease.slot.exposed = True
+            ptr, view = lease.slot.memory.ptr, self._device.view
+            views = {
+                name: view(ptr + offset, (block.rows, *field.shape), field.dtype, lease)
+                for (name, field), offset in zip(
+                    self._fields.items(), block.offsets[0].tolist(), strict=True
+                )
+            }
+            page = Page(views, block.start, block.rows)
+            self._stats.rows += block.rows
+            self._row += block.rows
+            return page
+
+    def close(self) -> None:
+        """Stop reading, as happens at the end or when this is dropped. Pages stay valid."""
+        self._stop = 0
+        self._prefetcher.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -1,0 +1,100 @@
+"""Writes pages into data files, starting a new file when one is full."""
+
+import io
+import os
+import secrets
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from .. import linux
+from ..errors import naming
+from ..formats._crc32c import crc32c
+from ..formats.index import RAW, PageRecord, VectorRecord, encode_index
+from ..formats.manifest import FileEntry
+from ..formats.page import encode_page
+from ..formats.streams import AlignedWriteStream
+from ..sizes import GiB, MiB
+from .folder import Folder
+
+FILE_BYTES = 8 * GiB  # a file ends with the page that reaches this size,
+FILE_VECTORS = 1 << 18  # or that gives its index this many vectors
+_WRITEBACK_BYTES = 8 * MiB
+
+
+class _DataFile:
+    def __init__(self, folder: Folder, name: str) -> None:
+        self.name, self.path = name, folder.join(name)
+        self.file = io.FileIO(self.path, "xb")  # unbuffered, so a forked child has nothing to flush
+        self.stream = AlignedWriteStream(self.file, alignment=1)
+        self.salt = secrets.randbits(32)
+        self.nbytes = self.written_back = 0
+        self.pages: list[PageRecord] = []
+        self.vectors: list[VectorRecord] = []
+
+    def add_page(self, vectors: Sequence[NDArray[Any]], rows: int) -> None:
+        page = encode_page(vectors, self.nbytes, self.salt)
+        with naming(self.path):
+            for piece in page.pieces:
+                self.stream.write(piece)
+        self.pages.append((self.nbytes, rows, page.body_bytes, page.trailer_crc))
+        for offset, vector in zip(page.payload_offsets, vectors, strict=True):
+            self.vectors.append((offset, vector.nbytes, vector.size, RAW))
+        self.nbytes += page.body_bytes + page.trailer_bytes
+        # Keep the disk busy from the start, so that the commit has little left to wait for.
+        if (fresh := self.nbytes - self.written_back) >= _WRITEBACK_BYTES:
+            linux.start_writeback(self.file.fileno(), self.written_back, fresh)
+            self.written_back = self.nbytes
+
+    def seal(self) -> FileEntry:
+        index = encode_index(self.pages, self.vectors)
+        with naming(self.path), self.file:
+            self.stream.write(index)
+            os.fsync(self.file.fileno())
+        _, rows, body_bytes, _ = zip(*self.pages, strict=True)
+        return FileEntry(
+            name=self.name,
+            nbytes=self.nbytes + len(index),
+            salt=self.salt,
+            rows=sum(rows),
+            pages=len(rows),
+            max_page_rows=max(rows),
+            max_page_bytes=max(body_bytes),
+            index_offset=self.nbytes,
+            index_crc=crc32c(index, self.salt),
+        )
+
+
+class DataFiles:
+    """One writer's data files. Not thread-safe."""
+
+    def __init__(self, folder: Folder, writer_id: str) -> None:
+        self._folder, self._writer_id = folder, writer_id
+        self._started = 0
+        self._open: _DataFile | None = None
+        self._sealed: list[FileEntry] = []
+
+    def add_page(self, vectors: Sequence[NDArray[Any]], rows: int) -> None:
+        if self._open is None:
+            self._open = _DataFile(self._folder, f"{self._writer_id}-{self._started:06d}.pages")
+            self._started += 1
+        self._open.add_page(vectors, rows)
+        if self._open.nbytes >= FILE_BYTES or len(self._open.vectors) >= FILE_VECTORS:
+            self._seal()
+
+    def _seal(self) -> None:
+        if self._open is not None:
+            self._sealed.append(self._open.seal())
+            self._open = None
+
+    def finish(self) -> list[FileEntry]:
+        """Make all pages durable. Returns the files that were not returned before."""
+        self._seal()
+        sealed, self._sealed = self._sealed, []
+        return sealed
+
+    def abandon(self) -> None:
+        if self._open is not None:
+            self._open.file.close()
+            self._open = None

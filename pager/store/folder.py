@@ -1,0 +1,150 @@
+"""A dataset's folder: its manifest, its lock, and the removal of what dead writers left.
+
+Each writer has a random id that starts the name of every file it makes, and holds a lock on its
+marker file while it lives. A file is debris if no manifest lists it and its writer is dead.
+"""
+
+import contextlib
+import fcntl
+import os
+import re
+from collections.abc import Iterator
+
+from ..errors import naming
+from ..formats.manifest import (
+    MANIFEST_NAME,
+    MAX_BYTES,
+    Manifest,
+    decode_manifest,
+    encode_manifest,
+)
+
+_LOCK_NAME = "commit.lock"
+_WRITERS_FILE = re.compile(r"([0-9a-f]{32})(\.writing|\.manifest|-[0-9]+\.pages)")
+
+
+def sync_folder(path: str) -> None:
+    fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        with naming(path):
+            os.fsync(fd)
+    finally:
+        os.close(fd)
+
+
+def make_folders(path: str) -> bool:
+    """Create a folder and its parents durably. Returns whether the folder is new."""
+    parent = os.path.dirname(path)
+    if not os.path.lexists(parent):
+        make_folders(parent)
+    try:
+        os.mkdir(path)
+    except FileExistsError:
+        return False
+    sync_folder(parent)
+    return True
+
+
+class Folder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        if not (name := os.fsdecode(path)):
+            raise ValueError("the path is empty")
+        self.path = os.path.realpath(name)  # unaffected by a later change of folder or of a link
+
+    def join(self, name: str) -> str:
+        return os.path.join(self.path, name)
+
+    def read_manifest(self) -> Manifest | None:
+        path = self.join(MANIFEST_NAME)
+        try:
+            with open(path, "rb") as file, naming(path):
+                raw = file.read(min(os.fstat(file.fileno()).st_size, MAX_BYTES + 1))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return decode_manifest(raw, path)
+
+    def names(self) -> list[str]:
+        return sorted(name for name in os.listdir(self.path) if name != _LOCK_NAME)
+
+    def has_orphans(self) -> bool:
+        """Whether there are data files whose writer has left."""
+        names = set(self.names())
+        matches = filter(None, map(_WRITERS_FILE.fullmatch, names))
+        return any(f"{match[1]}.writing" not in names for match in matches)
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Exclude other writers. The lock is a file, since NFS does not share a folder's lock."""
+        path = self.join(_LOCK_NAME)
+        while True:
+            with open(path, "ab") as file:
+                with naming(path):
+                    fcntl.flock(file, fcntl.LOCK_EX)
+                try:
+                    current = os.path.samestat(os.fstat(file.fileno()), os.stat(path))
+                except FileNotFoundError:
+                    current = False
+                try:
+                    if current:  # else the last holder removed it while we waited
+                        yield
+                        return
+                finally:
+                    if current:
+                        with contextlib.suppress(OSError):
+                            os.unlink(path)
+                    fcntl.flock(file, fcntl.LOCK_UN)  # closing would not, if we forked meanwhile
+
+    # The methods below need the lock.
+
+    def mark_alive(self, writer: str) -> int:
+        """Returns a descriptor. The writer counts as alive while it is open and locked."""
+        path = self.join(f"{writer}.writing")
+        fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
+        try:
+            with naming(path):
+                fcntl.flock(fd, fcntl.LOCK_EX)
+            sync_folder(self.path)  # no data file may outlive a power loss without its marker
+        except BaseException:
+            os.close(fd)
+            raise
+        return fd
+
+    def publish(self, manifest: Manifest, writer: str) -> None:
+        """Replace the manifest atomically and durably. Its data files are already synced."""
+        raw, draft = encode_manifest(manifest), self.join(f"{writer}.manifest")
+        with naming(draft), open(draft, "wb") as file:
+            file.write(raw)
+            file.flush()
+            os.fsync(file.fileno())
+        sync_folder(self.path)  # the names of the data files, before anything refers to them
+        os.replace(draft, self.join(MANIFEST_NAME))
+        sync_folder(self.path)
+
+    def sweep(self, manifest: Manifest | None) -> list[str]:
+        """Remove debris. Returns the names that belong to neither `manifest` nor a live writer."""
+        names = set(self.names())
+        kept = {MANIFEST_NAME, *(entry.name for entry in manifest.files)} if manifest else set()
+        debris, foreign = [], []
+        for name in sorted(names - kept):
+            match = _WRITERS_FILE.fullmatch(name)
+            marker = f"{match[1]}.writing" if match else None
+            if marker in names:
+                if not self._is_locked(marker):
+                    debris.append(name)
+            elif match and manifest:
+                debris.append(name)
+            else:  # data files with neither marker nor manifest may be a damaged dataset
+                foreign.append(name)
+        if debris:
+            sync_folder(self.path)  # the manifest that dropped them must not be undone
+        for name in debris:  # sorted, so each marker goes after the files it accounts for
+            os.unlink(self.join(name))
+        return foreign
+
+    def _is_locked(self, name: str) -> bool:
+        try:
+            with open(self.join(name), "rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            return True
+        return False

@@ -1,0 +1,127 @@
+"""Takes a user's batch, of any array library, as columns that can be fetched a slice at a time."""
+
+import ctypes
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..cuda.context import get_context
+from ..errors import SchemaError
+from ..formats.dtypes import DTYPES, SUPPORTED
+from ..formats.manifest import MAX_DIMENSIONS
+from ..formats.schema import Field
+
+Fetch = Callable[[int, int], NDArray[Any]]  # the rows from start up to stop, on the host
+
+_DLPACK_ON_GPU = (2, 13)  # kDLCUDA, kDLCUDAManaged
+_DLPACK_UINT = 1
+_DLPACK_CODES = {4: "bfloat16", **dict(enumerate((n for n in DTYPES if "float8" in n), 7))}
+
+
+class Batch(NamedTuple):
+    fields: dict[str, Field]
+    columns: dict[str, Fetch]
+    rows: int
+
+
+def is_batch(data: object) -> bool:
+    return isinstance(data, Mapping) or hasattr(data, "shape") or hasattr(data, "__dlpack__")
+
+
+def take_batch(data: Any) -> Batch:
+    """Check a whole batch, copying nothing."""
+    if not is_batch(data):
+        raise TypeError(f"a batch is an array or a dict of arrays, not a {type(data).__name__}")
+    values = data if isinstance(data, Mapping) else {"data": data}
+    if not values:
+        raise ValueError("a batch needs at least one field")
+    fields, columns, lengths = {}, {}, {}
+    for name, value in values.items():
+        if not isinstance(name, str):
+            raise TypeError(f"field names must be strings, not {name!r}")
+        shape, dtype, columns[name] = _column(name, value)
+        if dtype not in DTYPES:
+            raise TypeError(f"field {name!r} has dtype {dtype}; supported are {SUPPORTED}")
+        if not 0 < len(shape) <= MAX_DIMENSIONS + 1:
+            raise ValueError(
+                f"field {name!r} has {len(shape)} dimensions; it needs one for the rows, "
+                f"and at most {MAX_DIMENSIONS} more"
+            )
+        fields[name], lengths[name] = Field("dense", DTYPES[dtype], tuple(shape[1:])), shape[0]
+    if len(set(lengths.values())) > 1:
+        raise SchemaError(f"the fields of a batch must have the same number of rows: {lengths}")
+    return Batch(fields, columns, max(lengths.values()))
+
+
+def _column(name: str, value: Any) -> tuple[tuple[int, ...], str, Fetch]:
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    if torch and isinstance(value, torch.Tensor):
+        return _torch_column(name, value, torch)
+    if cupy and isinstance(value, cupy.ndarray):
+        return value.shape, value.dtype.name, lambda a, b: _from_cupy(value[a:b])
+    if np.ma.is_masked(value):
+        raise ValueError(f"field {name!r} has masked values; fill them first, with .filled()")
+    sliceable = isinstance(getattr(value, "dtype", None), np.dtype) and hasattr(value, "__array__")
+    if sliceable and hasattr(value, "__getitem__"):  # NumPy, JAX, HDF5 and the like
+        return value.shape, value.dtype.name, lambda a, b: np.asarray(value[a:b])
+    if hasattr(value, "__dlpack__"):
+        return _column(name, _from_dlpack(value))
+    if isinstance(value, list | tuple | range) or hasattr(value, "__array__"):
+        return _column(name, np.asarray(value))
+    raise TypeError(f"field {name!r} must be a dense array, not a {type(value).__name__}")
+
+
+def _from_cupy(array: Any) -> NDArray[Any]:
+    """Copies on the current stream. bfloat16 and float8 go as integers, which CuPy fully knows."""
+    plain = array.view(f"u{array.itemsize}") if array.itemsize <= 2 else array
+    host: NDArray[Any] = plain.get().view(array.dtype)
+    return host
+
+
+def _torch_column(name: str, tensor: Any, torch: Any) -> tuple[tuple[int, ...], str, Fetch]:
+    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_meta:
+        raise TypeError(f"field {name!r} must be a dense tensor that holds data")
+    dtype = str(tensor.dtype).removeprefix("torch.")
+
+    def fetch(start: int, stop: int) -> NDArray[Any]:
+        part = tensor.detach()[start:stop].resolve_conj().resolve_neg()
+        part = part.view({1: torch.uint8, 2: torch.int16}.get(part.element_size(), part.dtype))
+        host: NDArray[Any] = part.cpu().numpy()  # copies on the current stream
+        return host.view(DTYPES[dtype])
+
+    return tuple(tensor.shape), dtype, fetch
+
+
+def _from_dlpack(value: Any) -> Any:
+    kind, ordinal = value.__dlpack_device__()
+    if kind in _DLPACK_ON_GPU:
+        get_context(ordinal)  # says what to install
+        import cupy
+
+        with cupy.cuda.Device(ordinal):
+            return cupy.from_dlpack(value)
+    try:
+        return np.from_dlpack(value)
+    except (RuntimeError, BufferError):
+        retyped = _AsIntegers(value)
+        if retyped.dtype is None:
+            raise
+        return np.from_dlpack(retyped).view(retyped.dtype)
+
+
+class _AsIntegers:
+    """NumPy imports neither bfloat16 nor float8, so this relabels our own export as integers."""
+
+    def __init__(self, value: Any) -> None:
+        self._capsule = value.__dlpack__()
+        prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+        tensor = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(self._capsule, b"dltensor")
+        code = ctypes.c_uint8.from_address(tensor + 20)  # DLTensor.dtype.code
+        self.dtype = DTYPES.get(_DLPACK_CODES.get(code.value, ""))
+        code.value = _DLPACK_UINT
+
+    def __dlpack__(self, /, **options: Any) -> Any:
+        return self._capsule

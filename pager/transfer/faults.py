@@ -1,0 +1,43 @@
+"""Turns what native code reports into the package's errors."""
+
+import os
+from typing import TYPE_CHECKING
+
+from ..cuda.queries import describe_status
+from ..errors import CorruptionError, DeviceError
+from ..formats.page import SECTOR_BYTES
+from ..native import _core
+from .block import Block
+
+if TYPE_CHECKING:
+    from ..native._core import Fault
+
+_CAPTURE_UNSUPPORTED = 900
+
+
+def driver_error(status: int) -> DeviceError:
+    if status == _CAPTURE_UNSUPPORTED:
+        return DeviceError(
+            "data cannot be taken while a CUDA graph is being captured; take it before the "
+            "capture, and copy it into the graph's inputs"
+        )
+    return DeviceError(f"the GPU failed while moving data: {describe_status(status)}")
+
+
+def fault_error(fault: "Fault", block: Block) -> Exception:
+    kind, code, _, offset, expected, found = fault
+    path = block.file.path
+    if kind == _core.FAULT_DRIVER:
+        return driver_error(code)
+    if kind == _core.FAULT_OS:
+        return OSError(code, f"{os.strerror(code)} at offset {offset}", path)
+    if kind == _core.FAULT_SHORT:
+        problem = f"the file is cut short: it ends before offset {offset}"
+    elif kind == _core.FAULT_CHECKSUM:
+        problem = (
+            f"the {SECTOR_BYTES} bytes at offset {offset} fail their checksum: "
+            f"expected {expected:08x}, found {found:08x}"
+        )
+    else:
+        return RuntimeError(f"{path}: the read was cancelled")
+    return CorruptionError(f"{path}: {problem} (reading {block.rows} rows from row {block.start})")

@@ -1,0 +1,75 @@
+"""The transports: by which route the bytes of each file travel."""
+
+import warnings
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import linux
+from ..devices import Device
+from ..errors import DeviceError
+from ..memory.resource import Allocation
+from ..native import _core
+from .block import OpenFile
+
+TRANSPORTS = ("auto", "mmap", "staged", "direct")
+
+
+def check_transport(transport: str) -> str:
+    if transport not in TRANSPORTS:
+        raise ValueError(f"transport must be one of {', '.join(TRANSPORTS)}, not {transport!r}")
+    return transport
+
+
+def file_table(route: int, fd: int, direct_fd: int = -1, mapping: int = 0) -> NDArray[np.int64]:
+    """One row of job.h's File."""
+    return np.array([route, fd, direct_fd, mapping], np.int64)
+
+
+class Transport:
+    """Routes for one reader that will go through `total_bytes` in each pass."""
+
+    def __init__(self, name: str, device: Device, total_bytes: int) -> None:
+        self._name, self._device = check_transport(name), device
+        # Data that fits stays in the page cache, which is many times faster than any disk. Other
+        # data would only push out what is there, to be evicted itself before the next pass.
+        self._fits = name == "auto" and total_bytes <= linux.available_ram() * 3 // 4
+        self._may_register = True
+        self._warned = False
+
+    def route(self, file: OpenFile) -> tuple[NDArray[np.int64], bool]:
+        """The file's entry for the pump, and whether it is read through a mapping."""
+        if self._name == "mmap":
+            try:
+                return self._mapped(file), True
+            except OSError as error:
+                self._warn(f"{file.path} cannot be mapped ({error.strerror}), so it is read")
+        elif self._name == "direct" or (self._name == "auto" and not self._fits):
+            if file.direct_fd() >= 0:
+                route = _core.ROUTE_DIRECT if self._name == "direct" else _core.ROUTE_DIRECT_IF_COLD
+                return file_table(route, file.fd, file.direct_fd()), False
+            if self._name == "direct":
+                self._warn(f"{file.path} does not open with O_DIRECT, so it is read without")
+        return file_table(_core.ROUTE_BUFFERED, file.fd), False
+
+    def _mapped(self, file: OpenFile) -> NDArray[np.int64]:
+        if file.path not in file.registered:
+            mapping = file.mapping()
+            registered = self._register(file, mapping) if self._may_register else None
+            if registered is None:
+                return file_table(_core.ROUTE_MAPPED, file.fd, mapping=mapping.ptr)
+            file.registered.setdefault(file.path, registered)
+        return file_table(_core.ROUTE_REGISTERED, file.fd, mapping=file.registered[file.path].ptr)
+
+    def _register(self, file: OpenFile, mapping: Allocation) -> Allocation | None:
+        try:
+            return self._device.register(mapping, file.nbytes)
+        except DeviceError as error:
+            self._may_register = False
+            self._warn(f"the CPU copies from {file.path} and later files, because {error}")
+            return None
+
+    def _warn(self, message: str) -> None:
+        if not self._warned:
+            self._warned = True
+            warnings.warn(f"transport={self._name!r}: {message}", RuntimeWarning, stacklevel=2)

@@ -1,0 +1,176 @@
+"""Writing datasets."""
+
+import contextlib
+import json
+import os
+import threading
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from .dataset import Dataset, open
+from .errors import PagerError
+from .formats.schema import check_fits
+from .sizes import parse_size
+from .store.datafiles import DataFiles
+from .store.filler import PageFiller
+from .store.folder import Folder
+from .store.intake import is_batch, take_batch
+from .store.transaction import MODES, Transaction
+
+
+def _plain(value: Any) -> Any:
+    """`value` in JSON's own types, unless that would change it."""
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        for key in value:
+            if not isinstance(key, str):
+                raise TypeError(f"the keys in attrs must be strings, not {key!r}")
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    try:
+        return json.loads(json.dumps(value, allow_nan=False))
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"attrs must be JSON, and {value!r} is not") from None
+
+
+def _checked_attrs(attrs: Mapping[str, Any] | None) -> dict[str, Any]:
+    if attrs is not None and not isinstance(attrs, Mapping):
+        raise TypeError(f"attrs must be a dict, not a {type(attrs).__name__}")
+    return dict(_plain(attrs or {}))
+
+
+class Writer:
+    """Writes batches to a dataset. Nothing is visible before `commit` or `close`.
+
+    `mode` is "create" (the path must hold nothing), "append" (creates if absent; writers may share
+    a path) or "overwrite" (replaces the dataset at the first commit). A page holds as many rows as
+    fit in `page_bytes`, and at least one. Two pages are kept in memory.
+
+    A batch that is refused changes nothing. Any other failure drops the uncommitted rows.
+    """
+
+    _open = False
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        mode: str = "create",
+        page_bytes: int | str = "32MiB",
+        compression: str | None = None,
+        attrs: Mapping[str, Any] | None = None,
+    ) -> None:
+        if mode not in MODES:
+            raise ValueError(f"mode must be one of {', '.join(MODES)}, not {mode!r}")
+        if compression is not None:
+            raise ValueError(f"compression={compression!r} is not supported: pages are stored raw")
+        self._page_bytes = parse_size(page_bytes, "page_bytes", 1)
+        self._attrs = _checked_attrs(attrs)
+        self._folder = Folder(path)
+        self._transaction = Transaction(self._folder, mode)
+        self._fields = self._transaction.inherited_fields()
+        self._files = DataFiles(self._folder, self._transaction.writer_id)
+        self._filler: PageFiller | None = None
+        self._failure: str | None = None
+        self._lock, self._pid = threading.RLock(), os.getpid()
+        self._open = True
+
+    def write(self, batch: Any) -> None:
+        """Add rows. GPU arrays are read on their current stream, and may be reused on return."""
+        with self._usable():
+            taken = take_batch(batch)
+            if self._fields:
+                check_fits(taken.fields, self._fields, "the batch", self._folder.path)
+            if self._filler is None:
+                self._filler = PageFiller(taken.fields, self._page_bytes, self._files)
+                self._fields = self._fields or taken.fields
+            with self._all_or_nothing():
+                self._filler.add(taken)
+
+    def commit(self, attrs: Mapping[str, Any] | None = None) -> None:
+        """Make all rows so far durable and visible, and merge `attrs` by key, in one step."""
+        with self._usable():
+            merged = self._attrs | _checked_attrs(attrs)
+            with self._all_or_nothing():
+                if self._filler is not None:
+                    self._filler.flush()
+                self._transaction.commit(self._fields, self._files.finish(), merged)
+                self._attrs = {}
+
+    def close(self) -> None:
+        """Commit and finish. Closing again does nothing."""
+        if self._open or self._failure:
+            try:
+                self.commit()
+            finally:
+                self._finish()
+                self._failure = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
+        if kind is None:
+            self.close()
+        else:
+            self._finish()
+            self._failure = None
+
+    def __del__(self) -> None:
+        if self._open and self._pid == os.getpid():
+            message = f"the Writer of {self._folder.path} was not closed; uncommitted rows are lost"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+    @contextlib.contextmanager
+    def _usable(self) -> Iterator[None]:
+        if self._pid != os.getpid():
+            raise PagerError(
+                f'this Writer belongs to process {self._pid}; open another here, with mode="append"'
+            )
+        with self._lock:
+            if self._failure is not None:
+                raise PagerError(
+                    f"{self._folder.path}: the rows since the last commit were dropped after "
+                    f'{self._failure}; go on with a new Writer and mode="append"'
+                )
+            if not self._open:
+                raise ValueError("the writer is closed")
+            yield
+
+    @contextlib.contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self._failure = f"{type(error).__name__}: {error}"
+            self._finish()
+            raise
+
+    def _finish(self) -> None:
+        if self._pid != os.getpid():
+            return
+        with self._lock:
+            if self._open:
+                self._open = False
+                if self._filler is not None:
+                    self._filler.stop()
+                    self._filler = None
+                self._files.abandon()
+                self._transaction.leave()
+
+
+def write(path: str | os.PathLike[str], data: Any, **writer_options: Any) -> Dataset:
+    """Write one batch, or an iterable of batches, in one commit. The options are `Writer`'s."""
+    if not is_batch(data) and (isinstance(data, str | bytes) or not isinstance(data, Iterable)):
+        raise TypeError(
+            f"data must be an array, a dict of arrays or an iterable of those, not {data!r:.60}"
+        )
+    with Writer(path, **writer_options) as writer:
+        for batch in [data] if is_batch(data) else data:
+            writer.write(batch)
+    return open(writer._folder.path)
