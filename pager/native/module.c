@@ -227,6 +227,7 @@ static PyObject *py_pump_cancel(PyObject *self, PyObject *Py_UNUSED(args)) {
 }
 
 static PyObject *py_pump_stop(PyObject *self, PyObject *Py_UNUSED(args)) {
+    if (((PumpObject *)self)->pid != getpid()) Py_RETURN_NONE; /* a child has nothing to stop */
     return pump_call(self, pump_stop);
 }
 

@@ -17,22 +17,28 @@ class Slot:
     exposed: bool = False  # views of it were handed out, and may have been read on any stream
 
 
+class _Token:
+    """A slot is in use for as long as its token exists."""
+
+
 class Lease:
     """The use of one slot, until `release` or until the last reference to the lease is gone."""
 
-    __slots__ = ("_home", "slot")
+    __slots__ = ("slot", "token")
 
-    def __init__(self, slot: Slot, home: "weakref.ref[collections.deque[Slot]]") -> None:
+    def __init__(self, slot: Slot) -> None:
         self.slot = slot
-        self._home: weakref.ref[collections.deque[Slot]] | None = home
+        self.token: _Token | None = _Token()
 
     def release(self) -> None:
-        """This only enqueues, so it is safe in a finalizer and in any thread."""
-        home, self._home = getattr(self, "_home", None), None
-        if home is not None and (free := home()) is not None:
-            free.append(self.slot)
+        self.token = None
 
-    __del__ = release
+
+class _Claim(weakref.ref[_Token | None]):
+    """Its callback is a deque's `append`: no Python runs, so it is safe in any thread, at any
+    moment, and cannot swallow a Ctrl-C."""
+
+    slot: Slot | None = None
 
 
 class Arena:
@@ -47,19 +53,34 @@ class Arena:
         self.nbytes = 0
         self._native = device.native
         self._grow = device.slots(slot_bytes, limit_bytes)
-        self._free: collections.deque[Slot] = collections.deque()
+        self._claims: dict[Slot, _Claim] = {}  # each slot's latest
+        self._ended: collections.deque[_Claim] = collections.deque()
 
     def lease(self) -> Lease | None:
         """A slot to fill once its fence has passed. None if all are in use at the limit."""
-        if self._free:
-            slot = self._free.popleft()
-        elif self.limit_bytes is None or self.nbytes + self.slot_bytes <= self.limit_bytes:
-            slot = Slot(self._grow(), _core.Fence(self._native))
-            self.nbytes += self.slot_bytes
-        else:
+        slot = self._free_slot() or self._new_slot()
+        if slot is None:
             return None
-        lease = Lease(slot, weakref.ref(self._free))
+        lease = Lease(slot)
+        claim = _Claim(lease.token, self._ended.append)
+        claim.slot, self._claims[slot] = slot, claim  # the one step that takes the slot
         if slot.exposed:
             slot.fence.mark_context()
             slot.exposed = False
         return lease
+
+    def _free_slot(self) -> Slot | None:
+        """The slot that has been free the longest, and so is the likeliest to be past its fence."""
+        while self._ended:
+            claim = self._ended[0]
+            if claim.slot is not None and self._claims.get(claim.slot) is claim:
+                return claim.slot
+            self._ended.popleft()
+        return None
+
+    def _new_slot(self) -> Slot | None:
+        if self.limit_bytes is not None and self.nbytes + self.slot_bytes > self.limit_bytes:
+            return None
+        slot = Slot(self._grow(), _core.Fence(self._native))
+        self.nbytes += self.slot_bytes
+        return slot

@@ -40,10 +40,17 @@ class _Pending(NamedTuple):
     mapped: bool
 
 
-def _shut_down(pid: int, pump: contextlib.ExitStack, queue: collections.deque[_Pending]) -> None:
+def _shut_down(
+    pid: int,
+    lock: "threading.RLock",
+    pump: contextlib.ExitStack,
+    queue: collections.deque[_Pending],
+) -> None:
+    """Also runs at exit, so that no thread is inside the driver while that is unloaded."""
     if os.getpid() == pid:
-        pump.close()  # first: the queue keeps alive what the pump reads and writes
-        queue.clear()
+        with lock:
+            pump.close()  # first: the queue keeps alive what the pump reads and writes
+            queue.clear()
 
 
 class Prefetcher:
@@ -72,7 +79,9 @@ class Prefetcher:
         self._carried: collections.Counter[str] = collections.Counter()
         self._pid = os.getpid()
         pump = contextlib.ExitStack()
-        self._shut_down = weakref.finalize(self, _shut_down, self._pid, pump, self._queue)
+        self._shut_down = weakref.finalize(
+            self, _shut_down, self._pid, self.lock, pump, self._queue
+        )
         try:
             self._pump = pump.enter_context(device.pump())
         except _core.DriverFailure as failure:
@@ -91,7 +100,9 @@ class Prefetcher:
 
         An error belongs to this block, and is raised again if the block is asked for again.
         """
-        if self._arena is None:
+        if self._arena is None or not self._shut_down.alive:
+            if self._arena is not None and threading.current_thread().daemon:
+                raise SystemExit  # the interpreter is exiting, and this ends a thread quietly
             raise ValueError("the reader is closed")
         # Ctrl-C can strike between any two lines. Unless they all ran, start afresh the next time.
         in_step, self._in_step = self._in_step, False

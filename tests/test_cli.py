@@ -1,0 +1,91 @@
+import contextlib
+import json
+import os
+import pty
+import subprocess
+import sys
+import termios
+
+import numpy as np
+import pytest
+from support import ROOT, assert_same, data_files, flip
+
+import pager
+from pager.cli import demo, main
+
+
+@pytest.fixture
+def run(capsys):
+    def run(*arguments, status=0):
+        assert main([str(argument) for argument in arguments]) == status
+        out, err = capsys.readouterr()
+        assert (out if status else err) == ""
+        return err if status else out
+
+    return run
+
+
+def test_convert_then_append(run, tmp_path, path):
+    source = tmp_path / "a.npy"
+    np.save(source, np.arange(600))
+    assert "1,200 rows" in run("convert", source, source, path, "--page-bytes", "1KiB")
+    assert "it holds a dataset" in run("convert", source, path, status=1)
+    run("convert", source, path, "--mode", "append")
+    assert_same(pager.open(path)[:], {"data": np.tile(np.arange(600), 3)})
+
+
+def test_info(run, ds, path):
+    report = json.loads(run("info", path, "--json"))
+    assert (report["rows"], report["pages"], report["nbytes"]) == (5000, 11, ds.nbytes)
+    assert report["fields"]["x"] == {"kind": "dense", "dtype": "float32", "shape": [32]}
+    assert "x      dense  float32  (32,)      625.0 KiB" in run("info", path)
+
+
+def test_names_from_files_are_escaped(run, path):
+    pager.write(path, {"\x1b[2J": np.arange(1)}, attrs={"a": "\x9b"})
+    out = run("info", path)
+    assert r"\x1b[2J" in out and out.replace("\n", "").isprintable()
+
+
+def test_scan(run, ds, path, device):
+    report = json.loads(run("scan", path, "--json", "--device", device, "--memory", "70KiB"))
+    assert (report["rows"], report["transport"]) == (5000, "staged")
+    assert report["device"].startswith(device) and report["bytes_per_second"] > 0
+    assert "GB/s" in run("scan", path, "--device", device, "--transport", "mmap")
+
+
+def test_an_error_is_one_line(run, ds, path, tmp_path):
+    assert "ok, 5,000 rows" in run("verify", path)
+    flip(data_files(path)[0], 5000)
+    for arguments, message in [
+        (["verify", path], "checksum"),
+        (["scan", path, "--device", "cpu"], "checksum"),
+        (["scan", path, "--device", "cpu", "--memory", "1KiB"], "minimum"),
+        (["scan", path, "--memory", "much"], "256MiB"),
+        (["info", tmp_path / "absent"], "absent: No such file"),
+    ]:
+        (line,) = run(*arguments, status=1).splitlines()
+        assert line.startswith("pager: ") and message in line
+
+
+def test_demo_checks_its_result_and_tidies_up(run, tmp_path, device, monkeypatch):
+    arguments = ["demo", "--size", "16MiB", "--dir", tmp_path, "--device", device]
+    assert "GB/s" in run(*arguments)
+    real = demo._write
+    monkeypatch.setattr(demo, "_write", lambda *a, **k: real(*a, **k) + 1)
+    assert main(list(map(str, arguments))) == 1
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("command", ["convert", "verify", "scan"])
+def test_progress_bars_appear_on_a_terminal(ds, path, tmp_path, command):
+    np.save(tmp_path / "a.npy", np.arange(9))
+    arguments = {"convert": [tmp_path / "a.npy", tmp_path / "new"], "verify": [path]}
+    arguments["scan"] = [path, "--device", "cpu"]
+    ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (24, 80))
+    line = [sys.executable, "-m", "pager", command, *arguments[command]]
+    subprocess.run(line, stdout=subprocess.DEVNULL, stderr=theirs, cwd=ROOT, check=True)
+    os.close(theirs)
+    with contextlib.closing(os.fdopen(ours, "rb", 0)) as terminal:
+        assert f"{command}:   0%|" in terminal.read(4096).decode()

@@ -1,0 +1,132 @@
+"""The bytes on disk, held to docs/format.md by a reader that shares no code with the project."""
+
+import json
+import math
+import struct
+
+import numpy as np
+import pytest
+from support import assert_same, data_files, joined, read_manifest, sample, write_manifest
+
+import pager
+from pager.formats._crc32c import crc32c
+
+
+def read_by_the_specification(path):
+    checksum = pytest.importorskip("google_crc32c")
+
+    def vector(raw, at, itemsize):
+        (count,) = struct.unpack_from("<Q", raw, at)
+        payload = raw[at + 256 : at + 256 + count * itemsize]
+        end = at + 256 + math.ceil(len(payload) / 256) * 256
+        assert not any(raw[at + 8 : at + 256] + raw[at + 256 + len(payload) : end])
+        return payload, end
+
+    body, line = (path / "manifest.pager").read_bytes().splitlines(keepends=True)
+    assert line == b"%08x\n" % checksum.value(body)
+    manifest = json.loads(body)
+    assert (manifest["format"], manifest["version"]) == ("gpu-pager", 1)
+    parts = {field["name"]: [] for field in manifest["fields"]}
+    fields = sorted(manifest["fields"], key=lambda field: field["name"].encode())
+    for entry in manifest["files"]:
+        raw = (path / entry["name"]).read_bytes()
+        assert len(raw) == entry["nbytes"]
+        assert checksum.extend(entry["salt"], raw[entry["index_offset"] :]) == entry["index_crc"]
+        pages, at = vector(raw, entry["index_offset"], 8)
+        vectors = struct.iter_unpack("<4Q", vector(raw, at, 8)[0])
+        end = 0
+        for offset, rows, body_bytes, trailer_crc in struct.iter_unpack("<4Q", pages):
+            assert offset == end and offset % 4096 == 0
+            at = offset
+            for field in fields:
+                dtype, start = np.dtype(field["dtype"]), at
+                payload, at = vector(raw, at, dtype.itemsize)
+                values = np.frombuffer(payload, dtype).reshape(rows, *field["shape"])
+                assert next(vectors) == (start + 256, len(payload), values.size, 0)
+                parts[field["name"]].append(values)
+            assert offset + body_bytes == math.ceil(at / 4096) * 4096
+            sums, at = vector(raw, offset + body_bytes, 4)
+            end = math.ceil(at / 4096) * 4096
+            assert checksum.value(raw[offset + body_bytes : end]) == trailer_crc
+            assert len(sums) == body_bytes // 1024
+            for sector, (stored,) in enumerate(struct.iter_unpack("<I", sums), offset // 4096):
+                found = checksum.value(raw[sector * 4096 : (sector + 1) * 4096])
+                assert stored == found ^ (entry["salt"] + sector) % 2**32
+        assert end == entry["index_offset"]
+    return {name: np.concatenate(arrays) for name, arrays in parts.items()}
+
+
+def test_another_reader_gets_the_same_rows(path):
+    batches = [
+        sample(rows, rows) | {"é": np.empty((rows, 0)), "Z": np.ones(rows)} for rows in (900, 1)
+    ]
+    for batch in batches:
+        pager.write(path, batch, mode="append", page_bytes="32KiB")
+    assert_same(read_by_the_specification(path), joined(batches))
+
+
+def test_a_salt_near_the_top_wraps_around(path, data, monkeypatch):
+    monkeypatch.setattr("secrets.randbits", lambda bits: 2**32 - 3)
+    assert_same(pager.write(path, data)[:], data)
+    assert_same(read_by_the_specification(path), data)
+
+
+def changed(document, keys, value):
+    target = document
+    for key in keys[:-1]:
+        target = target[key]
+    target[keys[-1]] = value
+    return document
+
+
+@pytest.mark.parametrize(
+    ("keys", "value", "message"),
+    [
+        (["version"], 2, "format version 2.*upgrade"),
+        (["format"], "other", "not a gpu-pager manifest"),
+        (["fields"], None, "'fields' is missing"),
+        (["fields"], [], "files but no fields"),
+        (["fields", 0, "kind"], "tree", "kind 'tree'"),
+        (["fields", 0, "dtype"], "object", "dtype 'object'"),
+        (["fields", 0, "name"], "y", "listed twice"),
+        (["fields", 0, "shape"], [-1], "a dimension is -1"),
+        (["fields", 0, "shape"], [1] * 40, "40 dimensions"),
+        (["fields", 0, "shape"], [2**40, 2**40, 0], "size of a row"),
+        (["fields", 0, "shape"], [16], "size of a vector"),
+        (["fields", 0, "categories"], [1], "not a string"),
+        (["files", 0, "name"], "../outside.pages", "not the name of a data file"),
+        (["files", 0, "rows"], "many", "'rows' of"),
+        (["files", 0, "rows"], 4999, "rows are not those in the manifest"),
+        (["files", 0, "pages"], 12, "does not list 12 pages"),
+        (["files", 0, "salt"], 2**32, "contradict"),
+        (["files", 0, "max_page_bytes"], 4096, "contradict"),
+        (["files", 0, "index_offset"], 2**40, "contradict"),
+    ],
+)
+def test_each_rule_of_the_manifest(ds, path, keys, value, message):
+    write_manifest(path, changed(read_manifest(path), keys, value))
+    with pytest.raises(pager.FormatError, match=message):
+        pager.open(path)[:]
+
+
+@pytest.mark.parametrize(
+    ("word", "value", "message"),
+    [
+        (0, 2**40, "cut short"),  # the count of the page table
+        (32 + 4, 0, "end to end"),  # the second page's offset
+        (32 + 1, 0, "rows"),
+        (32 + 2, 4096, "end to end"),  # the first page's body
+        (128, 512, "end to end"),  # the first payload's offset
+        (128 + 1, 2**63, "size of a vector"),
+        (128 + 3, 7, "encoding 7"),
+    ],
+)
+def test_each_rule_of_the_index(ds, path, word, value, message):
+    manifest, (file,) = read_manifest(path), data_files(path)
+    entry, raw = manifest["files"][0], bytearray(file.read_bytes())
+    struct.pack_into("<Q", raw, entry["index_offset"] + 8 * word, value)
+    entry["index_crc"] = crc32c(bytes(raw[entry["index_offset"] :]), entry["salt"])
+    file.write_bytes(raw)
+    write_manifest(path, manifest)
+    with pytest.raises(pager.FormatError, match=message):
+        pager.open(path)[:]

@@ -1,0 +1,170 @@
+"""Ordering against the caller's CUDA streams, and GPU memory."""
+
+import gc
+
+import numpy as np
+import pytest
+from support import assert_same, joined, random_array, sample
+
+import pager
+from pager.formats.dtypes import DTYPES
+
+pytestmark = pytest.mark.gpu
+
+STALL = r"""
+extern "C" __global__ void stall(long long cycles) {
+    for (long long began = clock64(); clock64() - began < cycles;) {}
+}"""
+
+
+@pytest.fixture
+def cupy():
+    import cupy
+
+    return cupy
+
+
+@pytest.fixture
+def stall(cupy):
+    """Keeps the current stream busy for about so many milliseconds."""
+    kernel = cupy.RawKernel(STALL, "stall")
+    kernel.compile()
+    yield lambda milliseconds: kernel((1,), (1,), (np.int64(milliseconds * 2_000_000),))
+    cupy.cuda.runtime.deviceSynchronize()
+
+
+@pytest.fixture(params=["context events", "an older driver"])
+def fence_kind(request, monkeypatch):
+    from pager.cuda import kernels, queries
+
+    if request.param == "an older driver":
+        monkeypatch.setattr(queries, "driver_version", lambda: (12, 0))
+    kernels.native_gpu.cache_clear()
+    yield
+    kernels.native_gpu.cache_clear()
+
+
+def test_a_dropped_page_waits_for_kernels_on_any_stream(
+    ds, data, transport, cupy, stall, fence_kind
+):
+    streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(3)]
+    result = cupy.zeros(5000, np.int64)
+    cupy.cuda.runtime.deviceSynchronize()
+    for number, page in enumerate(ds.pages(memory="150KiB", transport=transport)):
+        with streams[number % 3]:
+            stall(10)
+            result[page.start : page.start + page.rows] = page["y"]
+        del page
+    cupy.cuda.runtime.deviceSynchronize()
+    assert_same({"y": result}, {"y": data["y"]})
+
+
+def test_batches_are_filled_in_order_on_each_current_stream(ds, data, transport, cupy, stall):
+    streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(3)]
+    loader, copies = pager.Loader(ds, 200, memory="150KiB", transport=transport), []
+    batches = iter(loader)
+    for number in range(len(loader)):
+        with streams[number % 3]:
+            stall(10 if number % 3 == 0 else 0)
+            copies.append({name: array.copy() for name, array in next(batches).items()})
+    cupy.cuda.runtime.deviceSynchronize()
+    assert_same(joined(copies), data)
+
+
+def test_torch_batches_are_filled_on_torchs_current_stream(ds, data):
+    import torch
+
+    copies = []
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for batch in pager.Loader(ds, 300, framework="torch", memory="150KiB"):
+            copies.append({name: tensor.clone() for name, tensor in batch.items()})
+            for tensor in batch.values():
+                torch.cuda._sleep(4_000_000)
+                tensor.zero_()  # would spoil a later batch that was filled on another stream
+    torch.cuda.synchronize()
+    assert_same(joined(copies), data)
+
+
+def test_taking_data_never_waits_for_the_callers_stream(ds, cupy, stall):
+    batches, pages = iter(pager.Loader(ds, 100)), ds.pages()
+    kept = [next(batches), next(pages)]
+    stall(1000)
+    kept += [next(batches) for _ in range(20)] + [next(pages).rows for _ in range(5)]
+    assert not cupy.cuda.get_current_stream().done
+
+
+@pytest.mark.parametrize("name", ["float32", "bfloat16", "bool", "complex128", "float8_e4m3fn"])
+def test_the_writer_waits_for_the_producers_stream(path, cupy, stall, name):
+    array = random_array((500, 8), DTYPES[name])
+    source = cupy.asarray(array.view(np.uint8))
+    late = cupy.zeros_like(source)
+    cupy.cuda.runtime.deviceSynchronize()
+    with cupy.cuda.Stream(non_blocking=True):
+        stall(50)
+        late[...] = source
+        ds = pager.write(path, late.view(array.dtype)[:, ::2], page_bytes=1000)
+    assert_same(ds[:], {"data": array[:, ::2]})
+
+
+def test_a_graph_is_captured_while_readers_prefetch_and_are_dropped(path):
+    import torch
+
+    data = sample(400_000)
+    ds = pager.write(path, data, page_bytes="2MiB")
+    batches, doomed = iter(pager.Loader(ds, 1000, framework="torch")), ds.pages()
+    total, graph = torch.zeros(1, device="cuda"), torch.cuda.CUDAGraph()
+    total += 1
+    page = next(doomed)
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    first = next(batches)
+    with torch.cuda.stream(stream):
+        graph.capture_begin()
+        for _ in range(300):
+            total += 1
+        del page, doomed
+        graph.capture_end()
+    graph.replay()
+    assert total.item() == 301
+    assert_same(joined([first, *batches]), data)
+
+
+def test_a_batch_cannot_be_captured(ds, data, cupy):
+    loader, stream = pager.Loader(ds, 100), cupy.cuda.Stream(non_blocking=True)
+    with stream:
+        batches = iter(loader)
+        next(batches)
+        stream.begin_capture()
+        try:
+            with pytest.raises(pager.DeviceError, match="being captured"):
+                next(batches)
+        finally:
+            stream.end_capture()
+    assert_same(joined(loader), data)
+
+
+def test_gpu_memory_stays_within_the_budget_and_comes_back(path, cupy):
+    ds = pager.write(path, np.arange(20_000_000), page_bytes="8MiB")
+    assert sum(page.rows for page in ds.pages()) == len(ds)
+    gc.collect()
+
+    def free():
+        return cupy.cuda.runtime.memGetInfo()[0]
+
+    before = free()
+    used = [before - free() for _ in ds.pages(memory="48MiB")]
+    assert 32 << 20 < max(used) <= 48 << 20 and len(set(used[2:])) == 1
+    assert free() == before
+
+
+def test_a_gpu_without_virtual_memory(ds, data, monkeypatch):
+    monkeypatch.setattr("pager.devices.gpu.growth_step", lambda context: None)
+    pages = list(ds.pages())
+    assert_same(joined(pages), data)
+
+    assert_same(joined(pager.Loader(ds, 999)), data)
+
+
+def test_a_page_larger_than_the_staging_ring_and_one_round_of_sums(path):
+    data = {"data": np.arange(40_000_000)}
+    assert_same(joined(pager.write(path, data, page_bytes="1GiB").pages()), data)

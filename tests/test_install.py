@@ -1,0 +1,70 @@
+"""The project as users get it: built from its own files alone, and run outside the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+from support import ROOT
+
+pytestmark = pytest.mark.packaging
+
+
+def run(*command, cwd, check=True, **environment):
+    env = os.environ | environment
+    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
+    assert done.returncode == 0 or not check, done.stdout + done.stderr
+    return done
+
+
+@pytest.fixture
+def source(tmp_path):
+    source, built = tmp_path / "source", shutil.ignore_patterns("*.so", "__pycache__")
+    for name in ("pager", "formats"):
+        shutil.copytree(ROOT / name, source / name, symlinks=True, ignore=built)
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, source)
+    return source
+
+
+def check_installed(requirement, tmp_path):
+    site = tmp_path / "site"
+    pip = [
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--no-index",
+        "--no-deps",
+        "--no-build-isolation",
+    ]
+    run(*pip, "--target", site, requirement, cwd=tmp_path)
+    assert {entry.name for entry in site.iterdir() if "." not in entry.name} == {"bin", "pager"}
+    assert {file.name for file in site.rglob("*.cu")} == {
+        f.name for f in (ROOT / "pager").rglob("*.cu")
+    }
+    (tmp_path / "formats.py").write_text("raise SystemExit('the wrong formats')")
+    options = {"cwd": tmp_path, "PYTHONPATH": str(site)}
+    where = run(sys.executable, "-c", "import pager; print(pager.formats.__file__)", **options)
+    assert where.stdout.startswith(str(site))
+    assert "GB/s" in run(site / "bin/pager", "demo", "--size", "8MiB", **options).stdout
+
+
+def test_a_wheel_built_from_the_sdist(source, tmp_path):
+    run(sys.executable, "-m", "build", "--no-isolation", cwd=source)
+    (wheel,) = source.glob("dist/*-cp311-abi3-*.whl")
+    check_installed(wheel, tmp_path)
+
+
+def test_a_git_url(source, tmp_path):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for command in (["init"], ["add", "."], [*identity, "commit", "--no-gpg-sign", "-m", "all"]):
+        run("git", *command, cwd=source)
+    check_installed(f"git+{source.as_uri()}", tmp_path)
+
+
+def test_the_build_fails_without_the_link(source):
+    (source / "pager/formats").unlink()
+    done = run(sys.executable, "-m", "build", "--no-isolation", "--wheel", cwd=source, check=False)
+    assert done.returncode and "pager/formats" in done.stdout + done.stderr

@@ -1,0 +1,152 @@
+"""Leaks, threads, forks, signals and exit."""
+
+import gc
+import os
+import pathlib
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support import PAGE_ROWS, assert_same, joined, pump_threads, rows_of, run_python
+
+import pager
+
+
+def test_breaking_off_leaks_nothing_even_without_the_collector(ds, device, transport):
+    def cycle():
+        for _ in pager.Loader(ds, 100, device=device, transport=transport):
+            break
+        for _ in ds.pages(device=device, transport=transport):
+            break
+
+    def usage():
+        time.sleep(0.05)  # a joined thread lingers in /proc for a moment
+        mapped_pages = int(pathlib.Path("/proc/self/statm").read_text().split()[0])
+        return pump_threads(), len(os.listdir("/proc/self/fd")), mapped_pages
+
+    gc.collect()
+    gc.disable()
+    try:
+        for _ in range(10):
+            cycle()
+        before = usage()
+        for _ in range(25):
+            cycle()
+        after = usage()
+    finally:
+        gc.enable()
+    assert after[:2] == before[:2]
+    # Leaked arenas would take 9,000 pages. The C library adds heaps for threads, of 16,384 each.
+    assert abs((after[2] - before[2] + 8192) % 16384 - 8192) < 2000 or device == "cuda"
+
+
+def test_readers_in_several_threads_share_a_dataset(ds, data, device, transport):
+    def read(batch_size):
+        return joined(pager.Loader(ds, batch_size, device=device, transport=transport))
+
+    with ThreadPoolExecutor(4) as pool:
+        for result in pool.map(read, [50, 333, 1000, 5000]):
+            assert_same(result, data)
+
+
+def test_threads_that_share_one_pass_get_each_page_once(ds, device):
+    pages = ds.pages(device=device)
+    with ThreadPoolExecutor(4) as pool:
+        starts = pool.map(lambda _: [int(page["y"][0]) for page in pages], range(4))
+    assert sorted(start for some in starts for start in some) == list(range(0, 5000, PAGE_ROWS))
+
+
+def test_ctrl_c_at_any_line_of_the_prefetcher_never_skips_or_spoils_a_page(ds, data, device):
+    interrupted = True
+    for nth in range(1, 10_000):
+        pages, lines = ds.pages(device=device, memory="220KiB"), iter(range(nth - 1))
+        next(pages)
+
+        def trace(frame, event, argument, lines=lines):
+            if not frame.f_code.co_filename.endswith(("prefetch.py", "arena.py")):
+                return None
+            if event == "line" and next(lines, None) is None:
+                raise KeyboardInterrupt
+            return trace
+
+        sys.settrace(trace)
+        try:
+            next(pages)
+            interrupted = False
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.settrace(None)
+        if not interrupted:
+            break
+        assert_same(joined(pages), rows_of(data, slice(PAGE_ROWS, None)))
+    assert nth > 30 and not interrupted
+
+
+def test_exit_with_everything_still_running(ds, path, device):
+    code = """
+        import sys, threading, pager
+        ds = pager.open(sys.argv[1])
+        pages = ds.pages(device=sys.argv[2], transport="mmap")
+        page, batches = next(pages), iter(pager.Loader(ds, 10, device=sys.argv[2]))
+        next(batches)
+        running = threading.Event()
+        def train():
+            loader = pager.Loader(ds, 500, device=sys.argv[2])
+            while True:
+                for _ in loader:
+                    running.set()
+        threading.Thread(target=train, daemon=True).start()
+        running.wait()
+    """
+    assert run_python(code, path, device).stderr == ""
+
+
+def test_a_forked_child_works_or_says_why_not_and_leaves_the_parent_whole(ds, path, device):
+    code = """
+        import os, sys, numpy as np, pager, pytest
+        ds, device = pager.open(sys.argv[1]), sys.argv[2]
+        loader = pager.Loader(ds, 100, device=device)
+        batches, pages = iter(loader), ds.pages(device=device)
+        first, page = next(batches), next(pages)
+        writer = pager.Writer(sys.argv[1] + "-more")
+        writer.write(np.arange(5))
+        if not (child := os.fork()):
+            for use in (lambda: next(batches), lambda: next(pages), writer.commit):
+                with pytest.raises(pager.PagerError, match="process"):
+                    use()
+            if device == "cuda":
+                with pytest.raises(pager.DeviceError, match="spawn"):
+                    ds.pages(device="cuda")
+            assert sum(p.rows for p in ds.pages(device="cpu")) == len(ds[:]["y"]) == 5000
+            loader.close()
+            del loader, batches, pages, page, writer
+            os._exit(0) if device == "cuda" else sys.exit()
+        assert os.waitpid(child, 0)[1] == 0
+        assert sum(int(batch["y"].sum()) for batch in [first, *batches]) == sum(range(5000))
+        writer.close()
+        assert len(pager.open(sys.argv[1] + "-more")) == 5
+    """
+    assert "Traceback" not in run_python(code, path, device).stderr
+
+
+def test_importing_starts_no_cuda_and_imports_no_framework():
+    code = """
+        import sys, pager
+        print(sorted({"cupy", "cuda", "torch", "jax"} & set(sys.modules)))
+        print("libcuda" in open("/proc/self/maps").read())
+    """
+    assert run_python(code).stdout.split() == ["[]", "False"]
+
+
+@pytest.mark.parametrize("closed", [False, True])
+def test_pages_outlive_their_reader_and_their_dataset(path, data, device, closed):
+    pages = pager.write(path, data, page_bytes="64KiB").pages(device=device)
+    page = next(pages)
+    if closed:
+        pages.close()
+        assert list(pages) == []
+    del pages
+    gc.collect()
+    assert_same(page, rows_of(data, slice(PAGE_ROWS)))

@@ -1,0 +1,82 @@
+"""The loader's own arguments and epochs. test_contract.py has what it shares with `pages()`."""
+
+import pytest
+from support import PAGE_ROWS, assert_same, joined, pump_threads, rows_of
+
+import pager
+from pager.store.snapshot import Snapshot
+
+
+@pytest.mark.parametrize(("batch_size", "batches"), [(1000, 5), (1500, 3), (4999, 1)])
+def test_drop_last(ds, data, device, batch_size, batches):
+    loader = pager.Loader(ds, batch_size, drop_last=True, device=device)
+    assert len(loader) == batches
+    for _ in range(2):
+        assert_same(joined(loader), rows_of(data, slice(batches * batch_size)))
+    assert list(pager.Loader(ds, 5001, drop_last=True, device=device)) == []
+
+
+def test_every_pass_is_an_epoch_from_its_first_batch(ds):
+    loader = pager.Loader(ds, 2000, device="cpu")
+    iter(loader)
+    assert [loader.epoch for _ in range(2) for _ in loader] == [0, 0, 0, 1, 1, 1]
+    next(iter(loader))
+    assert loader.epoch == 2
+    loader.set_epoch(7)
+    assert [loader.epoch for _ in range(2) for _ in loader] == [7, 7, 7, 8, 8, 8]
+
+
+def test_reading_is_bounded_and_runs_on_into_the_next_epoch(ds, device, monkeypatch):
+    planned, real = [], Snapshot.locate_run
+
+    def record(self, start, *more):
+        planned.append(start // PAGE_ROWS)
+        return real(self, start, *more)
+
+    monkeypatch.setattr(Snapshot, "locate_run", record)
+    loader = pager.Loader(ds, 100, device=device, memory="220KiB")
+    list(loader)
+    assert planned == [*range(11), 0, 1, 2, 3]  # three in the arena, and one waiting for a slot
+    list(loader)
+    assert planned == [*range(11), *range(11), 0, 1, 2, 3]
+
+
+def test_nothing_starts_before_the_first_batch_or_runs_after_close(ds):
+    before = pump_threads()
+    with pager.Loader(ds, 100, device="cpu") as loader:
+        batches = iter(loader)
+        assert (pump_threads(), str(loader.stats)) == (before, "nothing read yet")
+        next(batches)
+        assert pump_threads() > before and "100 rows" in str(loader.stats)
+    for late in (batches, iter(loader)):
+        with pytest.raises(ValueError, match="closed"):
+            next(late)
+
+
+def test_progress(ds, capsys):
+    list(pager.Loader(ds, 100, device="cpu"))
+    assert capsys.readouterr().err == ""
+    list(pager.Loader(ds, 100, device="cpu", progress=True))
+    assert "epoch 0" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("options", "error"),
+    [
+        ({"batch_size": 0}, ValueError),
+        ({"batch_size": 2.0}, TypeError),
+        ({"device": "tpu"}, ValueError),
+        ({"device": "cuda:-1"}, ValueError),
+        ({"framework": "paddle"}, ValueError),
+        ({"framework": "numpy", "device": "cuda:0"}, ValueError),
+        ({"framework": "cupy", "device": "cpu"}, ValueError),
+        ({"memory": "lots"}, ValueError),
+        ({"memory": -1}, ValueError),
+        ({"transport": "post"}, ValueError),
+        ({"shuffle": True}, ValueError),
+        ({"ds": "a path"}, TypeError),
+    ],
+)
+def test_bad_arguments_are_refused_at_once(ds, options, error):
+    with pytest.raises(error, match=next(iter(options))):
+        pager.Loader(**{"ds": ds, "batch_size": 1} | options)

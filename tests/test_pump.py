@@ -1,0 +1,225 @@
+"""The native pump alone. `make sanitize` runs this under AddressSanitizer and ThreadSanitizer."""
+
+import contextlib
+import ctypes
+import errno
+import itertools
+import os
+import struct
+import subprocess
+import threading
+
+import numpy as np
+import pytest
+from support import ROOT, flip, random_array
+
+from pager.formats._crc32c import crc32c_sectors
+from pager.formats.page import sector_tags
+from pager.memory import MallocResource, MmapResource
+from pager.native import _core
+
+SECTOR, SECTORS, SALT = 4096, 300, 2**32 - 100
+BASE = 2**32 - 100 * SECTOR  # the data straddles 4 GiB in a sparse file
+SUMS = BASE + SECTORS * SECTOR
+DATA = random_array((SECTORS, SECTOR), np.uint8)
+ROUTES = [value for name, value in vars(_core).items() if name.startswith("ROUTE_")]
+
+
+@pytest.fixture(scope="module")
+def driver(tmp_path_factory):
+    library = tmp_path_factory.mktemp("driver") / "lazy_driver.so"
+    command = ["gcc", "-shared", "-fPIC", "-pthread", *os.environ.get("CFLAGS", "").split()]
+    command += ["-Iformats", "-Ipager/native", "tests/lazy_driver.c", "formats/crc32c.c"]
+    subprocess.run(
+        [*command, "-o", library], cwd=ROOT, check=True, env={"PATH": os.environ["PATH"]}
+    )
+    driver = ctypes.CDLL(library)
+    functions = (getattr(driver, name, None) for name, _ in _core.DRIVER_FUNCTIONS)
+    pointers = [1, 1, 2, *(ctypes.cast(f, ctypes.c_void_p).value or 0 for f in functions)]
+    driver.table = struct.pack(f"{len(pointers)}P", *pointers)
+    driver.fail_after(ctypes.c_long(-1))
+    return driver
+
+
+class Rig:
+    """A file with sums, and pumps that read it."""
+
+    def __init__(self, path, gpu):
+        self.path, self.gpu = path, gpu
+        sums = np.frombuffer(crc32c_sectors(memoryview(DATA.ravel())), np.uint32)
+        with open(path, "wb") as file:
+            file.seek(BASE)
+            file.write(DATA.tobytes() + (sums ^ sector_tags(SALT, 0, SECTORS)).tobytes())
+        self.fd = os.open(path, os.O_RDONLY)
+        try:
+            self.direct_fd = os.open(path, os.O_RDONLY | os.O_DIRECT)
+        except OSError:
+            self.direct_fd = os.dup(self.fd)
+        self.mapping = MmapResource(path, BASE)
+        self.pump = None
+
+    @contextlib.contextmanager
+    def running(self, readers=3, slice_sectors=4, ring_sectors=23, copies=2):
+        ring, sums = MallocResource(ring_sectors * SECTOR), np.empty(50, np.uint32)
+        self.targets = []
+        self.pump = _core.Pump(
+            self.gpu,
+            readers,
+            slice_sectors * SECTOR,
+            3 * slice_sectors * SECTOR,
+            copies,
+            ring.ptr,
+            ring.nbytes,
+            sums.ctypes.data,
+            sums.ctypes.data,
+            len(sums),
+        )
+        try:
+            yield self.pump
+        finally:
+            self.pump.stop()
+
+    def submit(
+        self, runs, route=_core.ROUTE_BUFFERED, target=None, fence=None, verify=True, fd=None
+    ):
+        """Queues runs of sectors. Returns where they land, and what should land there."""
+        files = np.array([route, fd or self.fd, self.direct_fd, self.mapping.ptr - BASE])
+        extents = [[0, BASE + at * SECTOR, n * SECTOR, SUMS + 4 * at, SALT + at] for at, n in runs]
+        expected = b"".join(DATA[at : at + n].tobytes() for at, n in runs)
+        if target is None:  # from malloc, so that AddressSanitizer knows its bounds
+            target = np.zeros(len(expected), np.uint8)
+        fence = fence or _core.Fence(self.gpu)
+        self.targets.append((target, fence))
+        self.pump.submit(
+            files, np.array(extents, np.int64), target.ctypes.data, target.nbytes, verify, fence
+        )
+        return target, expected
+
+    def fault(self):
+        return self.pump.take(60_000)[0]
+
+
+@pytest.fixture(params=["host", "lazy driver"])
+def rig(request, tmp_path, driver):
+    rig = Rig(tmp_path / "file", driver.table if request.param == "lazy driver" else None)
+    yield rig
+    os.close(rig.fd)
+    os.close(rig.direct_fd)
+
+
+staged_only = pytest.mark.parametrize("rig", ["lazy driver"], indirect=True)
+
+
+@pytest.mark.parametrize(
+    ("readers", "slice_sectors", "ring_sectors", "copies"),
+    [(1, 1, 2, 1), (3, 4, 23, 2), (12, 1, 2000, 16), (8, 7, 14, 3), (4, 512, 1024, 3)],
+)
+def test_random_jobs_arrive_whole_and_in_order(rig, readers, slice_sectors, ring_sectors, copies):
+    random = np.random.default_rng(readers)
+    with rig.running(readers, slice_sectors, ring_sectors, copies):
+        jobs = []
+        for number in range(60):
+            runs = [(random.integers(200), random.integers(90)) for _ in range(random.integers(5))]
+            jobs.append(rig.submit(runs, random.choice(ROUTES), verify=number % 7 > 0))
+        for target, expected in jobs:
+            assert rig.fault() is None
+            assert target.tobytes() == expected
+
+
+def test_o_direct_is_counted_and_falls_back_where_it_is_refused(rig):
+    with rig.running() as pump:
+        memory = MallocResource(11 * SECTOR).view(np.uint8)
+        rig.submit([(95, 10)], _core.ROUTE_DIRECT, memory)
+        assert pump.take(60_000) == (None, 10 * SECTOR)
+        target, expected = rig.submit([(5, 10)], _core.ROUTE_DIRECT, memory[1:-4095])
+        assert rig.fault() is None and target.tobytes() == expected
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_each_fault_belongs_to_its_own_job(rig, route):
+    flip(rig.path, BASE + 150 * SECTOR + 4095)
+    with rig.running():
+        for runs in ([(0, 150)], [(0, 9), (60, 200)], [(151, 40)], [(290, 30)], [(1, 1)]):
+            rig.submit(runs, route, np.zeros(210 * SECTOR, np.uint8))
+        faults = [rig.fault() for _ in range(5)]
+    assert faults[0] is faults[2] is faults[4] is None
+    assert (faults[1][0], faults[1][3]) == (_core.FAULT_CHECKSUM, BASE + 150 * SECTOR)
+    assert faults[3][0] == _core.FAULT_SHORT
+
+
+def test_the_true_errno_is_kept(rig):
+    with rig.running():
+        rig.submit([(0, 30)], fd=-1)
+        assert rig.fault()[:2] == (_core.FAULT_OS, errno.EBADF)
+
+
+def test_after_cancel_nothing_is_written_and_the_pump_goes_on(rig):
+    with rig.running() as pump:
+        for _ in range(20):
+            targets = [rig.submit([(0, 200)])[0] for _ in range(4)]
+            pump.cancel()
+            for target in targets:
+                target[:] = 0
+            target, expected = rig.submit([(7, 100)])
+            assert rig.fault() is None and target.tobytes() == expected
+            assert not any(target.any() for target in targets)
+        with pytest.raises(IndexError):
+            pump.take(0)
+
+
+def test_stopping_from_another_thread_wakes_the_taker(rig):
+    with rig.running() as pump:
+        for _ in range(50):
+            rig.submit([(0, 250)])
+        stopper = threading.Thread(target=pump.stop)
+        stopper.start()
+        with pytest.raises(IndexError):
+            while True:
+                pump.take(60_000)
+        stopper.join()
+        with pytest.raises(OSError, match="shutdown"):
+            rig.submit([(0, 1)])
+
+
+def test_bad_jobs_and_settings_are_refused(rig):
+    with rig.running():
+        for runs in ([(0, 3)], [(0, 1), (9, 2)], [(0, -1)], [(-(2**30), 1)]):
+            with pytest.raises(ValueError, match="invalid"):
+                rig.submit(runs, target=np.zeros(2 * SECTOR, np.uint8))
+    for settings in ({"readers": 0}, {"readers": 65}, {"slice_sectors": 0}):
+        with pytest.raises(ValueError, match="invalid"), rig.running(**settings):
+            pass
+
+
+def test_a_slot_is_refilled_only_after_the_gather_that_reads_it(rig):
+    with rig.running():
+        fence, batch = _core.Fence(rig.gpu), np.zeros(SECTOR, np.uint8)
+        slot, _ = rig.submit([(0, 20)], fence=fence)
+        assert rig.fault() is None
+        _core.gather([slot.ctypes.data], 3, [batch.ctypes.data], 0, [SECTOR], 1, 0, fence)
+        _, expected = rig.submit([(100, 20)], target=slot, fence=fence)
+        assert rig.fault() is None
+    assert batch.tobytes() == DATA[3].tobytes() and slot.tobytes() == expected
+
+
+@staged_only
+def test_a_failure_of_any_driver_call_is_reported_and_leaks_nothing(rig, driver):
+    before = driver.count_live_objects()
+    for nth in itertools.count():
+        driver.fail_after(ctypes.c_long(nth))
+        codes = []
+        try:
+            with rig.running():
+                for target, expected in [rig.submit([(at, 30)]) for at in range(3)]:
+                    if fault := rig.fault():
+                        codes.append(fault[1] if fault[0] == _core.FAULT_DRIVER else fault)
+                    else:
+                        assert target.tobytes() == expected
+        except _core.DriverFailure as failure:
+            codes.append(failure.args[0])
+        assert set(codes) == ({999} if driver.has_failed() else set())
+        assert driver.count_live_objects() == before
+        if not codes:
+            break
+    driver.fail_after(ctypes.c_long(-1))
+    assert nth > 15
