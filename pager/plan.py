@@ -13,12 +13,9 @@ def in_order(source: Snapshot, fields: Schema, rows: int, *, repeat: bool) -> Pl
     names = list(fields)
 
     def blocks_from(row: int) -> Iterator[Block]:
-        while row < rows:
-            block = source.locate_run(row, rows, names)
-            yield block
-            row += block.rows
-            if repeat:
-                row %= rows
+        yield from source.page_blocks(row, rows, names)
+        while repeat and rows:
+            yield from source.page_blocks(0, rows, names)
 
     nbytes = rows * schema_row_bytes(fields)
     return Plan(blocks_from, source.max_block_bytes(names), source.pages, nbytes)

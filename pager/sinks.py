@@ -4,6 +4,7 @@ Batches are allocated by the caller's own framework, so they are never reused un
 keeping one field costs that field's bytes alone.
 """
 
+import math
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -32,12 +33,20 @@ def _numpy_sink(fields: Schema, device: Device) -> Sink:
 def _cupy_sink(fields: Schema, device: Device) -> Sink:
     import cupy
 
-    layout = [(name, field.shape, field.dtype) for name, field in fields.items()]
-    ordinal, ndarray = device.ordinal, cupy.ndarray
+    ordinal = device.ordinal
     current_device, current_stream = cupy.cuda.runtime.getDevice, cupy.cuda.get_current_stream
 
+    def float8(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+        """CuPy holds float8 only over memory that it is given."""
+        return cupy.ndarray(shape, dtype, cupy.cuda.alloc(math.prod(shape)))
+
+    layout = [
+        (name, float8 if "float8" in field.dtype.name else cupy.ndarray, field.shape, field.dtype)
+        for name, field in fields.items()
+    ]
+
     def empty(rows: int) -> tuple[dict[str, Any], list[int], int]:
-        batch = {name: ndarray((rows, *shape), dtype) for name, shape, dtype in layout}
+        batch = {name: make((rows, *shape), dtype) for name, make, shape, dtype in layout}
         return batch, [array.data.ptr for array in batch.values()], current_stream(ordinal).ptr
 
     def empty_on_device(rows: int) -> tuple[dict[str, Any], list[int], int]:

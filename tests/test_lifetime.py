@@ -41,6 +41,7 @@ def test_breaking_off_leaks_nothing_even_without_the_collector(ds, device, trans
     assert abs((after[2] - before[2] + 8192) % 16384 - 8192) < 2000 or device == "cuda"
 
 
+@pytest.mark.filterwarnings("error:.*already mapped")
 def test_readers_in_several_threads_share_a_dataset(ds, data, device, transport):
     def read(batch_size):
         return joined(pager.Loader(ds, batch_size, device=device, transport=transport))

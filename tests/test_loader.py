@@ -27,13 +27,14 @@ def test_every_pass_is_an_epoch_from_its_first_batch(ds):
 
 
 def test_reading_is_bounded_and_runs_on_into_the_next_epoch(ds, device, monkeypatch):
-    planned, real = [], Snapshot.locate_run
+    planned, real = [], Snapshot.page_blocks
 
-    def record(self, start, *more):
-        planned.append(start // PAGE_ROWS)
-        return real(self, start, *more)
+    def record(*arguments):
+        for block in real(*arguments):
+            planned.append(block.start // PAGE_ROWS)
+            yield block
 
-    monkeypatch.setattr(Snapshot, "locate_run", record)
+    monkeypatch.setattr(Snapshot, "page_blocks", record)
     loader = pager.Loader(ds, 100, device=device, memory="220KiB")
     list(loader)
     assert planned == [*range(11), 0, 1, 2, 3]  # three in the arena, and one waiting for a slot

@@ -1,6 +1,5 @@
 """Takes a user's batch, of any array library, as columns that can be fetched a slice at a time."""
 
-import ctypes
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -8,17 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..cuda.context import get_context
 from ..errors import SchemaError
 from ..formats.dtypes import DTYPES, SUPPORTED
 from ..formats.manifest import MAX_DIMENSIONS
 from ..formats.schema import Field
+from .dlpack import from_dlpack
 
 Fetch = Callable[[int, int], NDArray[Any]]  # the rows from start up to stop, on the host
-
-_DLPACK_ON_GPU = (2, 13)  # kDLCUDA, kDLCUDAManaged
-_DLPACK_UINT = 1
-_DLPACK_CODES = {4: "bfloat16", **dict(enumerate((n for n in DTYPES if "float8" in n), 7))}
 
 
 class Batch(NamedTuple):
@@ -68,7 +63,7 @@ def _column(name: str, value: Any) -> tuple[tuple[int, ...], str, Fetch]:
     if sliceable and hasattr(value, "__getitem__"):  # NumPy, JAX, HDF5 and the like
         return value.shape, value.dtype.name, lambda a, b: np.asarray(value[a:b])
     if hasattr(value, "__dlpack__"):
-        return _column(name, _from_dlpack(value))
+        return _column(name, from_dlpack(value))
     if isinstance(value, list | tuple | range) or hasattr(value, "__array__"):
         return _column(name, np.asarray(value))
     raise TypeError(f"field {name!r} must be a dense array, not a {type(value).__name__}")
@@ -93,35 +88,3 @@ def _torch_column(name: str, tensor: Any, torch: Any) -> tuple[tuple[int, ...], 
         return host.view(DTYPES[dtype])
 
     return tuple(tensor.shape), dtype, fetch
-
-
-def _from_dlpack(value: Any) -> Any:
-    kind, ordinal = value.__dlpack_device__()
-    if kind in _DLPACK_ON_GPU:
-        get_context(ordinal)  # says what to install
-        import cupy
-
-        with cupy.cuda.Device(ordinal):
-            return cupy.from_dlpack(value)
-    try:
-        return np.from_dlpack(value)
-    except (RuntimeError, BufferError):
-        retyped = _AsIntegers(value)
-        if retyped.dtype is None:
-            raise
-        return np.from_dlpack(retyped).view(retyped.dtype)
-
-
-class _AsIntegers:
-    """NumPy imports neither bfloat16 nor float8, so this relabels our own export as integers."""
-
-    def __init__(self, value: Any) -> None:
-        self._capsule = value.__dlpack__()
-        prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-        tensor = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(self._capsule, b"dltensor")
-        code = ctypes.c_uint8.from_address(tensor + 20)  # DLTensor.dtype.code
-        self.dtype = DTYPES.get(_DLPACK_CODES.get(code.value, ""))
-        code.value = _DLPACK_UINT
-
-    def __dlpack__(self, /, **options: Any) -> Any:
-        return self._capsule

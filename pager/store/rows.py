@@ -43,14 +43,11 @@ def read_range(
     snapshot: Snapshot, names: Sequence[str], start: int, stop: int
 ) -> dict[str, NDArray[Any]]:
     batch, matrices = _empty(snapshot, names, max(stop - start, 0))
-    row = start
-    while row < stop:
-        block = snapshot.locate_run(row, stop, names)
-        data = _read(block)
+    for block in snapshot.page_blocks(start, stop, names):
+        data, row = _read(block), block.start - start
         for matrix, offset in zip(matrices, block.offsets[0], strict=True):
-            target = matrix[row - start : row - start + block.rows].reshape(-1)
+            target = matrix[row : row + block.rows].reshape(-1)
             target[:] = data[offset : offset + target.size]
-        row += block.rows
     return batch
 
 

@@ -4,7 +4,7 @@ import bisect
 import functools
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from ..transfer.block import Block, OpenFile
 from .folder import Folder
 
 _OPEN_FILES = 16  # per dataset, beside those that a prefetcher is reading
+_PAGES_PER_PLAN = 128  # planning one alone costs the training loop nearly as much as planning many
 
 
 class DataFile(OpenFile):
@@ -93,12 +94,6 @@ class Snapshot:
     def file_number(self, row: int) -> int:
         return bisect.bisect_right(self.file_edges, row) - 1
 
-    def page_stop(self, row: int) -> int:
-        """The row after the last of the page that holds `row`."""
-        number = self.file_number(row)
-        first, edges = self.file_edges[number], self._open(number).index.row_edges
-        return first + int(edges[edges.searchsorted(row - first, "right")])
-
     def max_block_bytes(self, names: Sequence[str]) -> int:
         """The most that the block of these fields of one page can take."""
         widths = [int(self._widths[self._columns[name]]) for name in names]
@@ -116,11 +111,40 @@ class Snapshot:
         start = int(starts[0])
         number = self.file_number(start)
         file = self._open(number)
+        extents, offsets = self._place(file, starts - self.file_edges[number], counts, names)
+        return Block(file, extents, int(extents[:, 2].sum()), offsets, start, int(counts.sum()))
+
+    def page_blocks(self, start: int, stop: int, names: Sequence[str]) -> Iterator[Block]:
+        """The rows from `start` up to `stop`, as one block for each page that holds some."""
+        while start < stop:
+            number = self.file_number(start)
+            file, first = self._open(number), self.file_edges[number]
+            page = int(file.index.row_edges.searchsorted(start - first, "right")) - 1
+            edges = file.index.row_edges[page : page + _PAGES_PER_PLAN + 1]
+            edges = np.unique(edges.clip(start - first, stop - first))
+            counts = np.diff(edges)
+            extents, offsets = self._place(file, edges[:-1], counts, names)
+            page_offsets = file.index.page_offsets[page : page + len(counts)]
+            cuts = np.append(extents[:, 1].searchsorted(page_offsets), len(extents))
+            bases = np.append(0, extents[:, 2].cumsum())[cuts]
+            offsets -= bases[:-1, None]
+            columns = (
+                cuts[:-1].tolist(),
+                cuts[1:].tolist(),
+                np.diff(bases).tolist(),
+                counts.tolist(),
+            )
+            for at, (low, high, nbytes, rows) in enumerate(zip(*columns, strict=True)):
+                yield Block(file, extents[low:high], nbytes, offsets[at : at + 1], start, rows)
+                start += rows
+
+    def _place(
+        self, file: DataFile, rows: Int64s, counts: Int64s, names: Sequence[str]
+    ) -> tuple[Int64s, Int64s]:
+        """A block's `extents` and `offsets`, for runs that start at these rows of the file."""
         index = file.index
         columns = [self._columns[name] for name in names]
         widths = self._widths[columns]
-
-        rows = starts - self.file_edges[number]
         pages = index.row_edges.searchsorted(rows, "right") - 1
         skipped = (rows - index.row_edges[pages])[:, None] * widths
         lows = (index.payload_offsets[pages[:, None], columns] + skipped).ravel()
@@ -136,12 +160,6 @@ class Snapshot:
         opens, closes = apart[:-1], apart[1:]
         extents = file.extents(pages[order[opens] // len(columns)], firsts[opens], lasts[closes])
 
-        ends = extents[:, 2].cumsum()
-        lows[order] += (ends - lasts[closes])[opens.cumsum() - 1]  # from the file to the block
-        offsets = lows.reshape(len(starts), len(columns))
-        return Block(file, extents, int(ends[-1]), offsets, start, int(counts.sum()))
-
-    def locate_run(self, start: int, stop: int, names: Sequence[str]) -> Block:
-        """The block from row `start` up to `stop` or the end of its page, whichever is first."""
-        rows = min(stop, self.page_stop(start)) - start
-        return self.locate(np.array([start]), np.array([rows]), names)
+        shifts = extents[:, 2].cumsum() - lasts[closes]  # from the file to the block
+        lows[order] += shifts[opens.cumsum() - 1]
+        return extents, lows.reshape(len(rows), len(columns))

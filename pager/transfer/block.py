@@ -25,7 +25,7 @@ class OpenFile:
         self.fd = self._open(0)
         self._direct_fd: int | None = None
         self._mapping: Allocation | None = None
-        self._mapping_lock = threading.Lock()
+        self.lock = threading.Lock()  # held while mapping and registering, so each happens once
         with naming(path):
             self.nbytes = os.fstat(self.fd).st_size
             # The pump does its own reading ahead, and knows what will be skipped.
@@ -46,12 +46,11 @@ class OpenFile:
         return self._direct_fd
 
     def mapping(self) -> Allocation:
-        """The whole file, mapped."""
-        with self._mapping_lock:  # a second mapping would replace one that a pump is reading
-            if self._mapping is None:
-                with naming(self.path):
-                    self._mapping = map_descriptor(self.fd, 0, self.nbytes)
-            return self._mapping
+        """The whole file, mapped. Needs `lock`."""
+        if self._mapping is None:
+            with naming(self.path):
+                self._mapping = map_descriptor(self.fd, 0, self.nbytes)
+        return self._mapping
 
 
 @dataclasses.dataclass(slots=True)

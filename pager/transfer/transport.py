@@ -1,9 +1,7 @@
 """The transports: by which route the bytes of each file travel."""
 
+import struct
 import warnings
-
-import numpy as np
-from numpy.typing import NDArray
 
 from .. import linux
 from ..devices import Device
@@ -21,9 +19,9 @@ def check_transport(transport: str) -> str:
     return transport
 
 
-def file_table(route: int, fd: int, direct_fd: int = -1, mapping: int = 0) -> NDArray[np.int64]:
+def file_table(route: int, fd: int, direct_fd: int = -1, mapping: int = 0) -> bytes:
     """One row of job.h's File."""
-    return np.array([route, fd, direct_fd, mapping], np.int64)
+    return struct.pack("4q", route, fd, direct_fd, mapping)
 
 
 class Transport:
@@ -37,7 +35,7 @@ class Transport:
         self._may_register = True
         self._warned = False
 
-    def route(self, file: OpenFile) -> tuple[NDArray[np.int64], bool]:
+    def route(self, file: OpenFile) -> tuple[bytes, bool]:
         """The file's entry for the pump, and whether it is read through a mapping."""
         if self._name == "mmap":
             try:
@@ -52,13 +50,14 @@ class Transport:
                 self._warn(f"{file.path} does not open with O_DIRECT, so it is read without")
         return file_table(_core.ROUTE_BUFFERED, file.fd), False
 
-    def _mapped(self, file: OpenFile) -> NDArray[np.int64]:
-        if file.path not in file.registered:
-            mapping = file.mapping()
-            registered = self._register(file, mapping) if self._may_register else None
-            if registered is None:
-                return file_table(_core.ROUTE_MAPPED, file.fd, mapping=mapping.ptr)
-            file.registered.setdefault(file.path, registered)
+    def _mapped(self, file: OpenFile) -> bytes:
+        with file.lock:
+            if file.path not in file.registered:
+                mapping = file.mapping()
+                registered = self._register(file, mapping) if self._may_register else None
+                if registered is None:
+                    return file_table(_core.ROUTE_MAPPED, file.fd, mapping=mapping.ptr)
+                file.registered.setdefault(file.path, registered)
         return file_table(_core.ROUTE_REGISTERED, file.fd, mapping=file.registered[file.path].ptr)
 
     def _register(self, file: OpenFile, mapping: Allocation) -> Allocation | None:
