@@ -3,31 +3,16 @@
 import itertools
 import os
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 from corpus import make_cold
 from measure import timed
-from readers import consume, passes
+from readers import consume, passes, read_direct
 
 import pager
-from pager.memory import MallocResource
 from pager.sizes import MiB, format_size
 
 ROUNDS = 2
-
-
-def read_direct(path, nbytes, threads, read_bytes):
-    fd, offsets = os.open(path, os.O_RDONLY | os.O_DIRECT), iter(range(0, nbytes, read_bytes))
-
-    def read(_):
-        buffer = MallocResource(read_bytes).view(np.uint8)
-        return sum(os.preadv(fd, [buffer], offset) for offset in offsets)
-
-    with ThreadPoolExecutor(threads) as pool:
-        assert sum(pool.map(read, range(threads))) >= nbytes
-    os.close(fd)
 
 
 @pytest.fixture(scope="module")

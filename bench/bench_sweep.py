@@ -5,30 +5,29 @@ import statistics
 import time
 
 import pytest
-from corpus import make_cached
+from corpus import make_cached, make_cold
 from measure import timed
-from readers import consume, link, passes
+from readers import consume, link, passes, read_direct
 
 import pager
 from pager.devices import gpu as gpu_device
-from pager.sizes import KiB, MiB
+from pager.sizes import MiB
 
-# Readers, then in KiB a slice, a copy and the ring, then the copies in flight.
-SETTINGS = [
-    (12, 4096, 16384, 131072, 3),
-    (8, 4096, 16384, 131072, 3),
-    (14, 4096, 16384, 131072, 3),
-    (12, 4096, 32768, 262144, 3),
-    (12, 4096, 4096, 98304, 8),
-    (12, 2048, 8192, 65536, 4),
-    (8, 2048, 8192, 65536, 4),
-    (12, 1024, 16384, 131072, 3),
-    (12, 1024, 8192, 49152, 3),
-    (12, 1024, 4096, 32768, 4),
-    (8, 1024, 4096, 32768, 4),
-    (12, 512, 4096, 24576, 4),
-    (12, 256, 2048, 16384, 6),
+# Readers; then in MiB a slice, a copy and the ring; then the copies in flight.
+CACHED = [
+    (12, 4, 16, 128, 3),
+    (10, 4, 16, 96, 3),
+    (12, 2, 16, 96, 3),
+    (10, 2, 16, 96, 3),
+    (14, 2, 8, 64, 4),
+    (12, 2, 8, 64, 4),
+    (10, 2, 8, 64, 4),
+    (8, 2, 8, 64, 4),
+    (10, 1, 8, 48, 3),
+    (10, 1, 4, 32, 4),
 ]
+# Readers, and a slice in MiB.
+COLD = [(12, 4), (1, 16), (2, 16), (4, 16), (2, 32), (2, 8)]
 
 
 def launch_rate(items, launches_per_item):
@@ -46,26 +45,50 @@ def launch_rate(items, launches_per_item):
     return launches / seconds
 
 
-def test_sweep(request, results, corpus, gpu, monkeypatch):
+@pytest.fixture
+def tune(request, gpu, monkeypatch):
     if not request.config.getoption("--sweep"):
         pytest.skip("needs --sweep")
+    return lambda **settings: monkeypatch.setattr(
+        gpu_device, "TUNING", dataclasses.replace(gpu_device.TUNING, **settings)
+    )
+
+
+def median_seconds(*arguments):
+    """Of five passes, after one to warm up."""
+    return statistics.median([timed(consume, *arguments) for _ in range(6)][1:])
+
+
+def test_cached_settings(results, corpus, tune):
     ds = pager.open(make_cached(corpus.dataset_path))
     copy, nbytes = link(corpus.nbytes)
-    results.record("link beside the sweep", nbytes, [timed(copy) for _ in range(3)])
+    floor = min(timed(copy) for _ in range(3)) * corpus.nbytes / nbytes
     alone = statistics.median(launch_rate(range(300), 50) for _ in range(5))
-    for readers, slice_kib, copy_kib, ring_kib, copies in SETTINGS:
-        tuning = dataclasses.replace(
-            gpu_device.TUNING,
+    for readers, slice_mib, copy_mib, ring_mib, copies in CACHED:
+        tune(
             readers=readers,
-            slice_bytes=slice_kib * KiB,
-            copy_bytes=copy_kib * KiB,
-            ring_bytes=ring_kib * KiB,
+            slice_bytes=slice_mib * MiB,
+            copy_bytes=copy_mib * MiB,
+            ring_bytes=ring_mib * MiB,
             copies=copies,
         )
-        monkeypatch.setattr(gpu_device, "TUNING", tuning)
-        start_pass = passes("pages", ds)
-        seconds = [timed(consume, start_pass, True) for _ in range(6)][1:]
-        kept = statistics.median(launch_rate(start_pass(), 50) for _ in range(3)) / alone
-        sizes = "/".join(f"{kib * KiB / MiB:g}" for kib in (slice_kib, copy_kib, ring_kib))
-        name = f"{readers} x {sizes} x {copies}, launches {kept:.2f}"
-        results.record(name, corpus.nbytes, seconds, {"link beside the sweep": None})
+        idle = floor / median_seconds(passes("pages", ds), True)
+        busy = floor / median_seconds(passes("torch Loader", ds), True, floor / corpus.rows / 2)
+        kept = statistics.median(launch_rate(ds.pages(), 50) for _ in range(3)) / alone
+        results.note(
+            f"{readers} readers, {slice_mib}/{copy_mib}/{ring_mib} MiB, {copies} copies: of the "
+            f"link, pages {idle:.2f}, busy torch Loader {busy:.2f}; launch rate kept {kept:.2f}"
+        )
+
+
+def test_cold_settings(results, corpus, tune):
+    ds = pager.open(corpus.dataset_path)
+    make_cold(corpus.dataset_path)
+    make_cold(corpus.plain_path)
+    for readers, slice_mib in COLD:
+        tune(disk_readers=readers, disk_slice_bytes=slice_mib * MiB)
+        floor = timed(read_direct, corpus.plain_path, corpus.nbytes, 1, 16 * MiB)
+        ratio = floor / timed(consume, passes("pages", ds, transport="direct"), True)
+        results.note(
+            f"{readers} disk readers, {slice_mib} MiB: {ratio:.2f} of O_DIRECT, 1 x 16 MiB"
+        )

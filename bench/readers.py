@@ -1,12 +1,14 @@
-"""The ways of reading that the benchmarks time, and the link that they are held to."""
+"""The ways of reading that the benchmarks time, and the ceilings that they are held to."""
 
 import functools
+import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 import pager
-from pager.memory import CudaPinnedResource
+from pager.memory import CudaPinnedResource, MallocResource
 
 BATCH_SIZE = 8192
 
@@ -51,3 +53,15 @@ def link(nbytes):
         stream.synchronize()
 
     return run, copies * source.nbytes
+
+
+def read_direct(path, nbytes, threads, read_bytes):
+    fd, offsets = os.open(path, os.O_RDONLY | os.O_DIRECT), iter(range(0, nbytes, read_bytes))
+
+    def read(_):
+        buffer = MallocResource(read_bytes).view(np.uint8)
+        return sum(os.preadv(fd, [buffer], offset) for offset in offsets)
+
+    with ThreadPoolExecutor(threads) as pool:
+        assert sum(pool.map(read, range(threads))) >= nbytes
+    os.close(fd)

@@ -18,4 +18,4 @@ def in_order(source: Snapshot, fields: Schema, rows: int, *, repeat: bool) -> Pl
             yield from source.page_blocks(0, rows, names)
 
     nbytes = rows * schema_row_bytes(fields)
-    return Plan(blocks_from, source.max_block_bytes(names), source.pages, nbytes)
+    return Plan(blocks_from, source.max_block_bytes(names), source.pages, rows, nbytes)

@@ -46,16 +46,16 @@ def _cupy_sink(fields: Schema, device: Device) -> Sink:
     ]
 
     def empty(rows: int) -> tuple[dict[str, Any], list[int], int]:
-        batch = {name: make((rows, *shape), dtype) for name, make, shape, dtype in layout}
-        return batch, [array.data.ptr for array in batch.values()], current_stream(ordinal).ptr
+        if current_device() != ordinal:
+            with cupy.cuda.Device(ordinal):
+                return empty(rows)
+        batch, addresses = {}, []
+        for name, make, shape, dtype in layout:
+            batch[name] = array = make((rows, *shape), dtype)
+            addresses.append(array.data.ptr)
+        return batch, addresses, current_stream(ordinal).ptr
 
-    def empty_on_device(rows: int) -> tuple[dict[str, Any], list[int], int]:
-        if current_device() == ordinal:
-            return empty(rows)
-        with cupy.cuda.Device(ordinal):
-            return empty(rows)
-
-    return empty_on_device
+    return empty
 
 
 def _torch_sink(fields: Schema, device: Device) -> Sink:
@@ -65,19 +65,18 @@ def _torch_sink(fields: Schema, device: Device) -> Sink:
         if not hasattr(torch, field.dtype.name):
             raise FormatError(f"field {name!r} is {field.dtype}, which this torch does not have")
     layout = [(name, f.shape, getattr(torch, f.dtype.name)) for name, f in fields.items()]
-    ordinal, where = device.ordinal, torch.device(device.name)
+    ordinal, where, make = device.ordinal, torch.device(device.name), torch.empty
     # The public call builds a Stream object, which costs more than the launch that follows.
     current_stream = getattr(
         torch._C, "_cuda_getCurrentRawStream", lambda at: torch.cuda.current_stream(at).cuda_stream
     )
 
     def empty(rows: int) -> tuple[dict[str, Any], list[int], int]:
-        batch = {
-            name: torch.empty((rows, *shape), dtype=dtype, device=where)
-            for name, shape, dtype in layout
-        }
-        stream = 0 if ordinal is None else current_stream(ordinal)
-        return batch, [tensor.data_ptr() for tensor in batch.values()], stream
+        batch, addresses = {}, []
+        for name, shape, dtype in layout:
+            batch[name] = tensor = make(rows, *shape, dtype=dtype, device=where)
+            addresses.append(tensor.data_ptr())
+        return batch, addresses, 0 if ordinal is None else current_stream(ordinal)
 
     return empty
 

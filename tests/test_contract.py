@@ -49,6 +49,17 @@ def test_pages_are_aligned_views_in_order(ds, data, options):
     assert row == 5000
 
 
+@pytest.mark.parametrize("batch_size", [1, 2, 5])
+def test_torch_batches_are_contiguous_whatever_their_shape(path, device, batch_size):
+    shapes = [(), (1,), (1, 3), (3, 1), (2, 1, 4), (3, 4, 2), (0, 2)]
+    data = {str(shape): random_array((5, *shape), np.int32) for shape in shapes}
+    batches = list(
+        pager.Loader(pager.write(path, data), batch_size, device=device, framework="torch")
+    )
+    assert all(tensor.is_contiguous() for batch in batches for tensor in batch.values())
+    assert_same(joined(batches), data)
+
+
 @pytest.mark.parametrize("batch_size", [7, 470, PAGE_ROWS, 1999, 5000, 10**6])
 def test_batches_of_any_size_stay_valid_for_good(ds, data, options, batch_size):
     with pager.Loader(ds, batch_size, memory="150KiB", **options) as loader:

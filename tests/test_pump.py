@@ -66,6 +66,8 @@ class Rig:
             self.gpu,
             readers,
             slice_sectors * SECTOR,
+            2,
+            min(3 * slice_sectors, ring_sectors // 2) * SECTOR,
             3 * slice_sectors * SECTOR,
             copies,
             ring.ptr,

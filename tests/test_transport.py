@@ -39,9 +39,13 @@ def little_ram(monkeypatch, ds, device):
     monkeypatch.setattr(linux, "available_ram", lambda: 100_000)
 
 
-def test_auto_fills_the_cache_with_data_that_fits(ds, data, device, evict):
+def test_auto_fills_the_cache_with_data_that_fits_once_it_is_read_again(
+    ds, path, data, device, evict
+):
     evict()
+    assert read_all(ds, data, device, "auto") == "direct"
     assert read_all(ds, data, device, "auto") == "staged"
+    assert read_all(pager.open(path), data, device, "auto") == "staged"
 
 
 def test_auto_takes_larger_data_from_the_cache_only_if_it_is_there(

@@ -25,8 +25,10 @@ class CpuDevice:
         return lambda: allocate_host(slot_bytes)
 
     def pump(self) -> contextlib.AbstractContextManager[_core.Pump]:
-        readers = min(max(linux.usable_cores(), 4), 12)  # a disk wants several even on few cores
-        return stopping(_core.Pump(None, readers, slice_bytes=2 * MiB))
+        readers = min(max(linux.usable_cores(), 4), 12)
+        return stopping(
+            _core.Pump(None, readers, 2 * MiB, disk_readers=4, disk_slice_bytes=8 * MiB)
+        )
 
     def view(self, ptr: int, shape: tuple[int, ...], dtype: np.dtype[Any], owner: object) -> Any:
         return host_view(ptr, shape, dtype, owner)

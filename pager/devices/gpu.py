@@ -28,6 +28,8 @@ class Tuning:
 
     readers: int = 12  # at most; the loop, the copier and the verifier need cores too
     slice_bytes: int = 4 * MiB
+    disk_readers: int = 2
+    disk_slice_bytes: int = 16 * MiB
     copy_bytes: int = 16 * MiB
     copies: int = 3
     ring_bytes: int = 128 * MiB
@@ -76,6 +78,8 @@ class GpuDevice:
             self.native,
             readers=min(max(linux.usable_cores() * 3 // 4, 4), tuning.readers),
             slice_bytes=tuning.slice_bytes,
+            disk_readers=tuning.disk_readers,
+            disk_slice_bytes=tuning.disk_slice_bytes,
             copy_bytes=tuning.copy_bytes,
             copies=tuning.copies,
             ring=ring.ptr,

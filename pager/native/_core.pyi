@@ -38,6 +38,8 @@ class Pump:
         gpu: bytes | None,
         readers: int,
         slice_bytes: int,
+        disk_readers: int,
+        disk_slice_bytes: int,
         copy_bytes: int = 0,
         copies: int = 0,
         ring: int = 0,

@@ -158,23 +158,25 @@ static Pump *own_pump(PyObject *object) {
 }
 
 static PyObject *pump_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-    static char *names[] = {"gpu",  "readers",    "slice_bytes", "copy_bytes",  "copies",
-                            "ring", "ring_bytes", "sums",        "sums_on_gpu", "sums_count",
-                            NULL};
+    static char *names[] = {"gpu", "readers", "slice_bytes", "disk_readers", "disk_slice_bytes",
+                            "copy_bytes", "copies", "ring", "ring_bytes", "sums", "sums_on_gpu",
+                            "sums_count", NULL};
     Gpu gpu;
-    unsigned long long value[9] = {0};
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O&KK|KKKKKKK", names, to_gpu, &gpu, &value[0],
-                                     &value[1], &value[2], &value[3], &value[4], &value[5],
-                                     &value[6], &value[7], &value[8]))
+    PumpConfig c = {0};
+    unsigned long ring = 0, sums = 0; /* on Linux, size_t and uintptr_t are this type too */
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O&kkkk|kkkkkkk", names, to_gpu, &gpu,
+                                     &c.readers, &c.slice_bytes, &c.disk_readers,
+                                     &c.disk_slice_bytes, &c.copy_bytes, &c.copies, &ring,
+                                     &c.ring_bytes, &sums, &c.sums_on_gpu, &c.sums_count))
         return NULL;
-    PumpConfig config = {value[0], value[1], value[2], value[3], (uint8_t *)value[4],
-                         value[5], (uint32_t *)value[6], value[7], value[8]};
+    c.ring = (uint8_t *)ring;
+    c.sums = (uint32_t *)sums;
     PumpObject *self = (PumpObject *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
     Fault fault;
     self->pid = getpid();
     Py_BEGIN_ALLOW_THREADS
-    self->pump = pump_start(&config, gpu.context ? &gpu : NULL, &fault);
+    self->pump = pump_start(&c, gpu.context ? &gpu : NULL, &fault);
     Py_END_ALLOW_THREADS
     if (self->pump) return (PyObject *)self;
     Py_DECREF(self);

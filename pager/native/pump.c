@@ -53,6 +53,8 @@ struct Pump {
     Ticket *oldest, *newest;
     Ticket *claiming; /* the oldest with bytes left to claim */
     Ticket *checking; /* the oldest that is not done; GPU only */
+    size_t busy_readers;
+    bool on_disk; /* the latest slice came mostly by O_DIRECT */
     /* GPU only. The counters never wrap back: landed <= issued <= claimed. */
     Slice slices[MAX_SLICES];
     size_t landed_slices, issued_slices, claimed_slices;
@@ -98,10 +100,11 @@ static void land(Pump *pump, Ticket *ticket) {
 /* The slice that a reader would take next, if there is work and room for it. */
 static bool next_slice(const Pump *pump, Slice *slice) {
     Ticket *ticket = pump->claiming;
-    if (!ticket) return false;
     const PumpConfig *config = &pump->config;
+    if (!ticket || (pump->on_disk && pump->busy_readers >= config->disk_readers)) return false;
     bool staged = pump->on_gpu && !ticket->job.registered;
-    size_t usual = pump->on_gpu && !staged ? config->copy_bytes : config->slice_bytes;
+    size_t usual = pump->on_disk ? config->disk_slice_bytes : config->slice_bytes;
+    if (pump->on_gpu && !staged) usual = config->copy_bytes;
     size_t left = ticket->job.nbytes - ticket->claimed;
     size_t nbytes = left < usual + usual / 2 ? left : usual; /* leave no sliver at the end */
     uint8_t *buffer = pump->on_gpu ? NULL : (uint8_t *)ticket->job.target + ticket->claimed;
@@ -131,6 +134,7 @@ static void read_slice(Pump *pump, Slice slice) {
         pump->ring_head = (pump->ring_head + slice.to - slice.from) % pump->config.ring_bytes;
         pump->ring_used += slice.to - slice.from;
     }
+    pump->busy_readers++;
     wake_a_reader(pump);
 
     if (!ticket->outcome.fault.kind) {
@@ -138,8 +142,10 @@ static void read_slice(Pump *pump, Slice slice) {
         Outcome outcome = job_fill(&ticket->job, slice.from, slice.to, slice.buffer, !pump->on_gpu);
         pthread_mutex_lock(&pump->lock);
         ticket->outcome.direct_bytes += outcome.direct_bytes;
+        pump->on_disk = outcome.direct_bytes > (slice.to - slice.from) / 2;
         fail(ticket, outcome.fault);
     }
+    pump->busy_readers--;
 
     if (pump->on_gpu) {
         slice_at(pump, number)->filled = true;
@@ -368,10 +374,14 @@ static int start_threads(Pump *pump) {
 }
 
 static bool is_valid(const PumpConfig *config, bool on_gpu) {
-    return config->readers && config->readers <= PUMP_MAX_READERS && config->slice_bytes &&
-           (config->slice_bytes | config->copy_bytes | config->ring_bytes) % SECTOR_BYTES == 0 &&
-           (!on_gpu || (config->copies && config->copies <= PUMP_MAX_COPIES && config->copy_bytes &&
-                        config->ring_bytes / 2 >= config->slice_bytes && config->sums_count));
+    size_t sizes =
+        config->slice_bytes | config->disk_slice_bytes | config->copy_bytes | config->ring_bytes;
+    if (!config->readers || config->readers > PUMP_MAX_READERS || !config->disk_readers ||
+        !config->slice_bytes || config->disk_slice_bytes < config->slice_bytes ||
+        sizes % SECTOR_BYTES)
+        return false;
+    return !on_gpu || (config->copies && config->copies <= PUMP_MAX_COPIES && config->copy_bytes &&
+                       config->ring_bytes / 2 >= config->disk_slice_bytes && config->sums_count);
 }
 
 Pump *pump_start(const PumpConfig *config, const Gpu *gpu, Fault *fault) {

@@ -18,6 +18,10 @@
 typedef struct {
     size_t readers;
     size_t slice_bytes; /* what a reader takes at a time; whole sectors */
+    /* These two take over while slices come from the disk by O_DIRECT. The cache needs many cores
+     * and small slices; a disk is fastest with few, long reads in order. */
+    size_t disk_readers;
+    size_t disk_slice_bytes;
     /* The rest is for a GPU only. */
     size_t copy_bytes; /* a copy joins slices until it has this much */
     size_t copies;     /* in flight at once */

@@ -15,8 +15,7 @@ from ..formats.manifest import FileEntry, Manifest
 from ..formats.page import SECTOR_BYTES, SUM_BYTES, VECTOR_ALIGNMENT
 from ..formats.schema import row_bytes, stored_order
 from ..formats.streams import align_up
-from ..memory.resource import Allocation
-from ..transfer.block import Block, OpenFile
+from ..transfer.block import Block, History, OpenFile
 from .folder import Folder
 
 _OPEN_FILES = 16  # per dataset, beside those that a prefetcher is reading
@@ -26,12 +25,10 @@ _PAGES_PER_PLAN = 128  # planning one alone costs the training loop nearly as mu
 class DataFile(OpenFile):
     """An open data file with its validated index."""
 
-    def __init__(
-        self, folder: Folder, manifest: Manifest, number: int, registered: dict[str, Allocation]
-    ) -> None:
+    def __init__(self, folder: Folder, manifest: Manifest, number: int, history: History) -> None:
         self.entry = entry = manifest.files[number]
         try:
-            super().__init__(folder.join(entry.name), registered)
+            super().__init__(folder.join(entry.name), history)
         except FileNotFoundError:
             raise _missing(folder, entry) from None
         if self.nbytes != entry.nbytes:
@@ -85,7 +82,7 @@ class Snapshot:
         self.pages = sum(entry.pages for entry in manifest.files)
         self._columns = {name: at for at, name in enumerate(stored_order(manifest.fields))}
         self._widths = np.array([row_bytes(manifest.fields[n]) for n in self._columns], np.int64)
-        opener = functools.partial(DataFile, folder, manifest, registered={})
+        opener = functools.partial(DataFile, folder, manifest, history=History())
         self._open = functools.lru_cache(_OPEN_FILES)(opener)
 
     def __reduce__(self) -> tuple[Any, ...]:

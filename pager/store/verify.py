@@ -15,7 +15,7 @@ from ..formats.schema import row_bytes, stored_order
 from ..formats.streams import AlignedReadStream, read_vec
 from ..progress import progress_bar
 from ..stats import Stats
-from ..transfer.block import Block
+from ..transfer.block import Block, History
 from ..transfer.prefetch import Plan, Prefetcher
 from .snapshot import DataFile, Snapshot
 
@@ -23,7 +23,9 @@ from .snapshot import DataFile, Snapshot
 def _whole_pages(snapshot: Snapshot, start: int) -> Iterator[Block]:
     """Each page's body, padding included, after a check of its trailer."""
     for number in range(snapshot.file_number(start), len(snapshot.manifest.files)):
-        file = DataFile(snapshot.folder, snapshot.manifest, number, {})  # as it is on disk now
+        file = DataFile(
+            snapshot.folder, snapshot.manifest, number, History()
+        )  # as it is on disk now
         index = file.index
         edges = (index.row_edges + snapshot.file_edges[number]).tolist()
         for page in range(file.entry.pages):
@@ -66,7 +68,9 @@ def verify(snapshot: Snapshot, progress: bool | None) -> None:
     files = snapshot.manifest.files
     total = sum(entry.index_offset for entry in files)
     largest = max((entry.max_page_bytes for entry in files), default=0)
-    plan = Plan(functools.partial(_whole_pages, snapshot), largest, snapshot.pages, total)
+    plan = Plan(
+        functools.partial(_whole_pages, snapshot), largest, snapshot.pages, snapshot.rows, total
+    )
     device = CpuDevice()
     prefetcher = Prefetcher(plan, device, Stats(), memory=None, transport="auto", verify=True)
     with contextlib.closing(prefetcher), progress_bar(progress, "verify", total) as advance:

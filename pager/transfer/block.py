@@ -13,23 +13,26 @@ from ..memory.host import map_descriptor
 from ..memory.resource import Allocation
 
 
+@dataclasses.dataclass
+class History:
+    """What transports remember about one source, from one reader to the next."""
+
+    rows_read: int = 0
+    # Registering is too slow to repeat, so these mappings outlive their files' descriptors.
+    registered: dict[str, Allocation] = dataclasses.field(default_factory=dict)
+
+
 class OpenFile:
-    """A file's descriptors and mapping, closed when the last block that uses them is gone.
+    """A file's descriptors and mapping, closed when the last block that uses them is gone."""
 
-    `registered` holds registered mappings by path. It belongs to the source and outlives this
-    object, since registering is too slow to repeat.
-    """
-
-    def __init__(self, path: str, registered: dict[str, Allocation]) -> None:
-        self.path, self.registered = path, registered
+    def __init__(self, path: str, history: History) -> None:
+        self.path, self.history = path, history
         self.fd = self._open(0)
         self._direct_fd: int | None = None
         self._mapping: Allocation | None = None
         self.lock = threading.Lock()  # held while mapping and registering, so each happens once
         with naming(path):
             self.nbytes = os.fstat(self.fd).st_size
-            # The pump does its own reading ahead, and knows what will be skipped.
-            os.posix_fadvise(self.fd, 0, 0, os.POSIX_FADV_RANDOM)
 
     def _open(self, flags: int) -> int:
         fd = os.open(self.path, os.O_RDONLY | flags)

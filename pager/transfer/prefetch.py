@@ -31,6 +31,7 @@ class Plan(NamedTuple):
     blocks_from: Callable[[int], Iterator[Block]]  # in order, from the one that starts at a row
     max_block_bytes: int
     blocks_per_pass: int
+    rows_per_pass: int
     bytes_per_pass: int
 
 
@@ -68,7 +69,7 @@ class Prefetcher:
     ) -> None:
         self.lock = threading.RLock()
         self._plan, self._stats, self._verify = plan, stats, verify
-        self._transport = Transport(transport, device, plan.bytes_per_pass)
+        self._transport = Transport(transport, device, plan.rows_per_pass, plan.bytes_per_pass)
         self._arena: Arena | None = Arena(device, plan.max_block_bytes, memory)
         depth = round(device.prefetch_bytes / max(plan.max_block_bytes, 1))
         self._depth = min(max(depth, 2), _MAX_DEPTH, plan.blocks_per_pass)
@@ -165,11 +166,9 @@ class Prefetcher:
 
     def _submit(self, arena: Arena) -> bool:
         block = self._upcoming = self._upcoming or next(self._blocks, None)
-        if block is None:
+        if block is None or (lease := arena.lease()) is None:
             return False
-        files, mapped = self._transport.route(block.file)
-        if (lease := arena.lease()) is None:
-            return False
+        files, mapped = self._transport.route(block)
         self._stats.arena_bytes = arena.nbytes
         slot, self._upcoming = lease.slot, None
         self._queue.append(_Pending(block, lease, mapped))

@@ -8,7 +8,7 @@ from ..devices import Device
 from ..errors import DeviceError
 from ..memory.resource import Allocation
 from ..native import _core
-from .block import OpenFile
+from .block import Block, OpenFile
 
 TRANSPORTS = ("auto", "mmap", "staged", "direct")
 
@@ -25,24 +25,31 @@ def file_table(route: int, fd: int, direct_fd: int = -1, mapping: int = 0) -> by
 
 
 class Transport:
-    """Routes for one reader that will go through `total_bytes` in each pass."""
+    """Routes for one reader, whose every pass covers so many rows and bytes.
 
-    def __init__(self, name: str, device: Device, total_bytes: int) -> None:
+    "auto" takes from the page cache what is there. The rest it reads with O_DIRECT, which is faster
+    than filling the cache and evicts nothing. Only data that is being read again and that fits in
+    RAM goes through the cache, which from then on is many times faster than any disk.
+    """
+
+    def __init__(self, name: str, device: Device, pass_rows: int, pass_bytes: int) -> None:
         self._name, self._device = check_transport(name), device
-        # Data that fits stays in the page cache, which is many times faster than any disk. Other
-        # data would only push out what is there, to be evicted itself before the next pass.
-        self._fits = name == "auto" and total_bytes <= linux.available_ram() * 3 // 4
+        self._pass_rows = pass_rows
+        self._fits = name == "auto" and pass_bytes <= linux.available_ram() * 3 // 4
         self._may_register = True
         self._warned = False
 
-    def route(self, file: OpenFile) -> tuple[bytes, bool]:
-        """The file's entry for the pump, and whether it is read through a mapping."""
+    def route(self, block: Block) -> tuple[bytes, bool]:
+        """The pump's entry for the block's file, and whether that is read through a mapping."""
+        file = block.file
+        worth_caching = self._fits and file.history.rows_read >= self._pass_rows
+        file.history.rows_read += block.rows
         if self._name == "mmap":
             try:
                 return self._mapped(file), True
             except OSError as error:
                 self._warn(f"{file.path} cannot be mapped ({error.strerror}), so it is read")
-        elif self._name == "direct" or (self._name == "auto" and not self._fits):
+        elif self._name != "staged" and not worth_caching:
             if file.direct_fd() >= 0:
                 route = _core.ROUTE_DIRECT if self._name == "direct" else _core.ROUTE_DIRECT_IF_COLD
                 return file_table(route, file.fd, file.direct_fd()), False
@@ -51,14 +58,15 @@ class Transport:
         return file_table(_core.ROUTE_BUFFERED, file.fd), False
 
     def _mapped(self, file: OpenFile) -> bytes:
+        known = file.history.registered
         with file.lock:
-            if file.path not in file.registered:
+            if file.path not in known:
                 mapping = file.mapping()
                 registered = self._register(file, mapping) if self._may_register else None
                 if registered is None:
                     return file_table(_core.ROUTE_MAPPED, file.fd, mapping=mapping.ptr)
-                file.registered.setdefault(file.path, registered)
-        return file_table(_core.ROUTE_REGISTERED, file.fd, mapping=file.registered[file.path].ptr)
+                known.setdefault(file.path, registered)
+        return file_table(_core.ROUTE_REGISTERED, file.fd, mapping=known[file.path].ptr)
 
     def _register(self, file: OpenFile, mapping: Allocation) -> Allocation | None:
         try:
