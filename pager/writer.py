@@ -20,6 +20,9 @@ from .store.folder import Folder
 from .store.intake import is_batch, take_batch
 from .store.transaction import MODES, Transaction
 
+_DROPPED = "the rows since the last commit were dropped"
+_UNCERTAIN = "the last commit took effect either whole or not at all: check the row count"
+
 
 def _plain(value: Any) -> Any:
     """`value` in JSON's own types, unless that would change it."""
@@ -78,6 +81,7 @@ class Writer:
         self._filler: PageFiller | None = None
         self._failure: str | None = None
         self._lock, self._pid = threading.RLock(), os.getpid()
+        self._busy = False
         self._open = True
 
     def write(self, batch: Any) -> None:
@@ -89,27 +93,32 @@ class Writer:
             if self._filler is None:
                 self._filler = PageFiller(taken.fields, self._page_bytes, self._files)
                 self._fields = self._fields or taken.fields
-            with self._all_or_nothing():
+            with self._all_or_nothing(_DROPPED):
                 self._filler.add(taken)
 
     def commit(self, attrs: Mapping[str, Any] | None = None) -> None:
         """Make all rows so far durable and visible, and merge `attrs` by key, in one step."""
         with self._usable():
-            merged = self._attrs | _checked_attrs(attrs)
-            with self._all_or_nothing():
-                if self._filler is not None:
-                    self._filler.flush()
-                self._transaction.commit(self._fields, self._files.finish(), merged)
-                self._attrs = {}
+            self._commit(self._attrs | _checked_attrs(attrs))
+
+    def _commit(self, attrs: dict[str, Any]) -> None:
+        with self._all_or_nothing(_DROPPED):
+            if self._filler is not None:
+                self._filler.flush()
+            files = self._files.finish()
+        with self._all_or_nothing(_UNCERTAIN):
+            self._transaction.commit(self._fields, files, attrs)
+        self._attrs = {}
 
     def close(self) -> None:
         """Commit and finish. Closing again does nothing."""
         if self._open or self._failure:
-            try:
-                self.commit()
-            finally:
-                self._finish()
-                self._failure = None
+            with self._usable(closing=True):
+                try:
+                    self._commit(self._attrs)
+                finally:
+                    self._finish()
+                    self._failure = None
 
     def __enter__(self) -> Self:
         return self
@@ -127,27 +136,34 @@ class Writer:
             warnings.warn(message, RuntimeWarning, stacklevel=1)
 
     @contextlib.contextmanager
-    def _usable(self) -> Iterator[None]:
+    def _usable(self, closing: bool = False) -> Iterator[None]:
         if self._pid != os.getpid():
             raise PagerError(
                 f'this Writer belongs to process {self._pid}; open another here, with mode="append"'
             )
         with self._lock:
-            if self._failure is not None:
+            if self._busy:
                 raise PagerError(
-                    f"{self._folder.path}: the rows since the last commit were dropped after "
-                    f'{self._failure}; go on with a new Writer and mode="append"'
+                    "the Writer was called from within one of its own calls, as by a signal "
+                    "handler; have the handler set a flag, and commit between writes"
                 )
+            if (failure := self._failure) is not None:
+                self._failure = None if closing else failure
+                raise PagerError(f'{failure}. Go on with a new Writer and mode="append"')
             if not self._open:
                 raise ValueError("the writer is closed")
-            yield
+            try:
+                self._busy = True
+                yield
+            finally:
+                self._busy = False
 
     @contextlib.contextmanager
-    def _all_or_nothing(self) -> Iterator[None]:
+    def _all_or_nothing(self, consequence: str) -> Iterator[None]:
         try:
             yield
         except BaseException as error:
-            self._failure = f"{type(error).__name__}: {error}"
+            self._failure = f"{self._folder.path}: after {error!r}, {consequence}"
             self._finish()
             raise
 

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import ROOT, assert_same, data_files, joined, python_command, sample
+from support import ROOT, assert_same, data_files, joined, python_command, run_python, sample
 
 import pager
 from pager.formats.streams import AlignedWriteStream
@@ -216,3 +216,72 @@ def test_a_killed_writer_leaves_its_last_commit_and_the_next_tidies_up(path, com
     ds = pager.write(path, np.arange(1000), mode="append" if commits else "create")
     assert_same(ds[:], {"data": np.tile(np.arange(1000), commits + 1)})
     assert_tidy(path)
+
+
+@pytest.mark.parametrize("call", ["commit", "close"])
+def test_a_call_from_a_signal_handler_in_mid_write_is_refused(path, monkeypatch, call):
+    real = np.copyto
+
+    def copy_then_handle_a_signal(*arguments, **options):
+        real(*arguments, **options)
+        with pytest.raises(pager.PagerError, match="signal handler"):
+            getattr(writer, call)()
+
+    with pager.Writer(path, page_bytes=80) as writer, monkeypatch.context() as patch:
+        patch.setattr(np, "copyto", copy_then_handle_a_signal)
+        writer.write(np.arange(25))
+    assert_same(pager.open(path)[:], {"data": np.arange(25)})
+
+
+def test_a_writer_whose_folder_was_replaced_does_not_harm_the_new_dataset(path):
+    stale = pager.Writer(path, mode="append", page_bytes=80)
+    stale.write(np.arange(25))
+    shutil.rmtree(path)
+    pager.write(path, np.arange(3))
+    with pytest.raises(pager.PagerError, match="removed while writing"):
+        stale.close()
+    assert_same(pager.open(path)[:], {"data": np.arange(3)})
+
+
+def test_a_thread_writes_on_after_the_main_thread_has_ended(path):
+    code = """
+        import sys, threading, numpy as np, pager
+        def write():
+            threading.main_thread().join()
+            pager.write(sys.argv[1], np.arange(1 << 20), page_bytes="1MiB")
+        threading.Thread(target=write).start()
+    """
+    run_python(code, path)
+    assert_same(pager.open(path)[:], {"data": np.arange(1 << 20)})
+
+
+def test_a_commit_that_failed_late_is_not_called_dropped(path, monkeypatch):
+    real = os.replace
+
+    def replace_then_interrupt(*arguments):
+        real(*arguments)
+        raise KeyboardInterrupt
+
+    writer = pager.Writer(path)
+    writer.write(np.arange(3))
+    monkeypatch.setattr(os, "replace", replace_then_interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        writer.commit()
+    with pytest.raises(pager.PagerError, match="check the row count"):
+        writer.close()
+    writer.close()
+    assert len(pager.open(path)[:]["data"]) == 3
+
+
+def test_a_dead_writers_commits_are_kept_when_the_manifest_is_lost(path):
+    writer = pager.Writer(path)
+    writer.write(np.arange(3))
+    writer.commit()
+    with pytest.warns(RuntimeWarning):
+        del writer
+    (path / "manifest.pager").unlink()
+    with pytest.raises(pager.CorruptionError, match="missing"):
+        pager.open(path)
+    with pytest.raises(FileExistsError):
+        pager.Writer(path)
+    assert len(list(path.glob("*.pages"))) == 1

@@ -64,7 +64,11 @@ class PageFiller:
         rows, self._rows = self._rows, 0
         vectors = [vector[:rows] for vector in self._filling]
         if in_background:
-            self._writing = self._thread.submit(self._files.add_page, vectors, rows)
-            self._filling, self._spare = self._spare, self._filling
-        else:
+            try:
+                self._writing = self._thread.submit(self._files.add_page, vectors, rows)
+            except RuntimeError:  # no thread can be had, as once the main thread has ended
+                self._thread.shutdown(cancel_futures=True)
+        if self._writing is None:
             self._files.add_page(vectors, rows)
+        else:
+            self._filling, self._spare = self._spare, self._filling

@@ -23,6 +23,10 @@ _LOCK_NAME = "commit.lock"
 _WRITERS_FILE = re.compile(r"([0-9a-f]{32})(\.writing|\.manifest|-[0-9]+\.pages)")
 
 
+def marker_name(writer: str) -> str:
+    return f"{writer}.writing"
+
+
 def sync_folder(path: str) -> None:
     fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     try:
@@ -67,10 +71,15 @@ class Folder:
         return sorted(name for name in os.listdir(self.path) if name != _LOCK_NAME)
 
     def has_orphans(self) -> bool:
-        """Whether there are data files whose writer has left."""
-        names = set(self.names())
-        matches = filter(None, map(_WRITERS_FILE.fullmatch, names))
-        return any(f"{match[1]}.writing" not in names for match in matches)
+        """For a folder without a manifest: whether it has files that may have been committed."""
+        matches = filter(None, map(_WRITERS_FILE.fullmatch, self.names()))
+        return not all(self._never_committed(match[1]) for match in matches)
+
+    def _never_committed(self, writer: str) -> bool:
+        try:
+            return os.path.getsize(self.join(marker_name(writer))) == 0
+        except FileNotFoundError:
+            return False
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -98,7 +107,7 @@ class Folder:
 
     def mark_alive(self, writer: str) -> int:
         """Returns a descriptor. The writer counts as alive while it is open and locked."""
-        path = self.join(f"{writer}.writing")
+        path = self.join(marker_name(writer))
         fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
         try:
             with naming(path):
@@ -108,6 +117,10 @@ class Folder:
             os.close(fd)
             raise
         return fd
+
+    def mark_committed(self, marker: int) -> None:
+        """From now on the writer's files are not debris just because the manifest is lost."""
+        os.ftruncate(marker, 1)
 
     def publish(self, manifest: Manifest, writer: str) -> None:
         """Replace the manifest atomically and durably. Its data files are already synced."""
@@ -127,24 +140,22 @@ class Folder:
         debris, foreign = [], []
         for name in sorted(names - kept):
             match = _WRITERS_FILE.fullmatch(name)
-            marker = f"{match[1]}.writing" if match else None
-            if marker in names:
-                if not self._is_locked(marker):
-                    debris.append(name)
-            elif match and manifest:
+            if match is None or not (manifest or self._never_committed(match[1])):
+                foreign.append(name)  # someone else's, or part of a damaged dataset
+            elif not self._is_alive(match[1]):
                 debris.append(name)
-            else:  # data files with neither marker nor manifest may be a damaged dataset
-                foreign.append(name)
         if debris:
             sync_folder(self.path)  # the manifest that dropped them must not be undone
         for name in debris:  # sorted, so each marker goes after the files it accounts for
             os.unlink(self.join(name))
         return foreign
 
-    def _is_locked(self, name: str) -> bool:
+    def _is_alive(self, writer: str) -> bool:
         try:
-            with open(self.join(name), "rb") as file:
+            with open(self.join(marker_name(writer)), "rb") as file:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except (BlockingIOError, PermissionError):
             return True
+        except FileNotFoundError:
+            pass
         return False

@@ -65,8 +65,19 @@ def _column(name: str, value: Any) -> tuple[tuple[int, ...], str, Fetch]:
     if hasattr(value, "__dlpack__"):
         return _column(name, from_dlpack(value))
     if isinstance(value, list | tuple | range) or hasattr(value, "__array__"):
-        return _column(name, np.asarray(value))
+        array = np.asarray(value)
+        if array.dtype == np.float64 and isinstance(value, list | tuple):
+            _check_unchanged(name, np.array(value, object), array)
+        return _column(name, array)
     raise TypeError(f"field {name!r} must be a dense array, not a {type(value).__name__}")
+
+
+def _check_unchanged(name: str, given: NDArray[Any], floats: NDArray[Any]) -> None:
+    """NumPy turns a list into floats even where that rounds its large integers."""
+    large = np.abs(floats) >= 2**53
+    for number, rounded in zip(given[large], floats[large].tolist(), strict=True):
+        if isinstance(number, int | np.integer) and int(number) != rounded:
+            raise ValueError(f"field {name!r} would round {number}; give an array with its dtype")
 
 
 def _from_cupy(array: Any) -> NDArray[Any]:

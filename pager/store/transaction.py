@@ -11,7 +11,7 @@ from typing import Any
 from ..errors import FormatError, PagerError
 from ..formats.manifest import FileEntry, Manifest
 from ..formats.schema import Field, check_fits
-from .folder import Folder, make_folders
+from .folder import Folder, make_folders, marker_name
 
 MODES = ("create", "append", "overwrite")
 
@@ -68,6 +68,7 @@ class Transaction:
     ) -> None:
         folder = self.folder
         with folder.locked():
+            self._check_files(files)
             current = folder.read_manifest()
             if self._mode != "append" and current != self._base:
                 raise PagerError(
@@ -86,9 +87,15 @@ class Transaction:
                 manifest = Manifest(fields, tuple(files), attrs)
             folder.publish(manifest, self.writer_id)
             replaced, self._mode = self._mode == "overwrite", "append"
-            if replaced:
-                with contextlib.suppress(OSError):  # the commit stands; the next writer sweeps
+            with contextlib.suppress(OSError):  # the commit stands; the next writer sweeps
+                folder.mark_committed(self._marker)
+                if replaced:
                     folder.sweep(manifest)
+
+    def _check_files(self, files: list[FileEntry]) -> None:
+        for name in (marker_name(self.writer_id), *(entry.name for entry in files)):
+            if not os.path.exists(path := self.folder.join(name)):
+                raise PagerError(f"{path} was removed while writing; nothing was committed")
 
     def leave(self) -> None:
         """Remove what was not committed. Whatever cannot be removed is left to the next writer."""
