@@ -8,7 +8,7 @@ CUDA_MAJOR := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA [A-Za-z ]*Versio
 CUDA := $(if $(CUDA_MAJOR),$(shell [ $(CUDA_MAJOR) -ge 13 ] && echo cuda13 || { [ $(CUDA_MAJOR) -eq 12 ] && echo cuda12; }))
 NATIVE := $(wildcard formats/*.[ch] pager/native/*.[ch])
 
-.PHONY: demo test lint sanitize bench clean
+.PHONY: demo test lint sanitize test-gpu bench clean
 
 demo: .venv/installed
 	$(BIN)/pager demo
@@ -23,6 +23,9 @@ lint: .venv/installed-dev
 
 sanitize: .venv/installed-dev
 	PYTHON=$(CURDIR)/$(BIN)/python .ci/sanitize
+
+test-gpu: .venv/installed-dev
+	.ci/gpu
 
 bench: .venv/installed-dev
 	$(BIN)/python -m pytest bench $(BENCH)

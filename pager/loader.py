@@ -112,6 +112,13 @@ class Loader:
             if self._batcher is not None:
                 self._batcher.close()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, as for a spawned process, has the settings and the epoch, and starts afresh."""
+        return vars(self) | {"_batcher": None, "_stats": Stats(), "_starting": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _starting=threading.RLock())
+
     def __enter__(self) -> Self:
         return self
 

@@ -1,10 +1,11 @@
 """Ordering against the caller's CUDA streams, and GPU memory."""
 
 import gc
+import threading
 
 import numpy as np
 import pytest
-from support import assert_same, joined, random_array, sample
+from support import PAGE_ROWS, assert_same, joined, random_array, sample
 
 import pager
 from pager.formats.dtypes import DTYPES
@@ -168,3 +169,30 @@ def test_a_gpu_without_virtual_memory(ds, data, monkeypatch):
 def test_a_page_larger_than_the_staging_ring_and_one_round_of_sums(path):
     data = {"data": np.arange(40_000_000)}
     assert_same(joined(pager.write(path, data, page_bytes="1GiB").pages()), data)
+
+
+def test_a_limit_counts_the_steps_in_which_the_arena_grows(path):
+    pages = pager.write(path, np.arange(2_000_000), page_bytes="1200KiB").pages(memory="5.9MiB")
+    held = [next(pages) for _ in range(3)]  # a fourth fits 5.9 MiB, but would map 6
+    with pytest.raises(pager.BudgetError):
+        held.append(next(pages))
+
+
+def test_neither_pages_nor_a_drop_in_another_thread_break_a_capture(ds, cupy):
+    pages, doomed = ds.pages(memory="150KiB"), [next(ds.pages())]
+    counter, stream = cupy.zeros(1, np.int64), cupy.cuda.Stream(non_blocking=True)
+    counter += 1
+    next(pages)
+    cupy.cuda.runtime.deviceSynchronize()
+    with stream:
+        stream.begin_capture()
+        counter += 1
+        dropper = threading.Thread(target=doomed.clear)
+        dropper.start()
+        dropper.join()
+        with pytest.raises(pager.DeviceError, match="being captured"):
+            for _ in range(5):
+                next(pages)
+        stream.end_capture().launch()
+        assert int(counter[0]) == 2
+    assert next(pages).start == 2 * PAGE_ROWS

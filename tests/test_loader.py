@@ -1,10 +1,13 @@
 """The loader's own arguments and epochs. test_contract.py has what it shares with `pages()`."""
 
+import pickle
+
 import pytest
 from support import PAGE_ROWS, assert_same, joined, pump_threads, rows_of
 
 import pager
 from pager.store.snapshot import Snapshot
+from pager.transfer.prefetch import Prefetcher
 
 
 @pytest.mark.parametrize(("batch_size", "batches"), [(1000, 5), (1500, 3), (4999, 1)])
@@ -81,3 +84,19 @@ def test_progress(ds, capsys):
 def test_bad_arguments_are_refused_at_once(ds, options, error):
     with pytest.raises(error, match=next(iter(options))):
         pager.Loader(**{"ds": ds, "batch_size": 1} | options)
+
+
+def test_a_copy_has_the_settings_and_the_epoch(ds, data):
+    loader = pager.Loader(ds, 999, device="cpu")
+    list(loader)
+    copy = pickle.loads(pickle.dumps(loader))
+    loader.close()
+    assert_same(joined(copy), data)
+    assert (copy.epoch, copy.stats.rows, len(copy)) == (1, 5000, 6)
+
+
+def test_closing_from_a_signal_handler_while_waiting(ds, monkeypatch):
+    loader, real = pager.Loader(ds, 999, device="cpu"), Prefetcher._take_oldest
+    monkeypatch.setattr(Prefetcher, "_take_oldest", lambda self: loader.close() or real(self))
+    with pytest.raises(ValueError, match="closed"):
+        list(loader)

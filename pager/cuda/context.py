@@ -4,6 +4,7 @@ import collections
 import contextlib
 import os
 import sys
+import threading
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -85,18 +86,20 @@ class Context:
         """Call `free` once `owner` is gone and the GPU has finished all that was queued by then.
 
         Memory may be read on streams that we never see, so freeing waits for the whole context, as
-        cudaFree does. That would break a graph capture, so during one it is put off until
-        gpu-pager next takes or frees memory.
+        cudaFree does. That would break a graph capture, and only a thread's own capture can be
+        seen. So it happens at once only in the main thread while that is not capturing, and
+        otherwise when gpu-pager next takes or frees memory.
         """
         weakref.finalize(owner, self._retire, free).atexit = False
 
     def _retire(self, free: Callable[[], object]) -> None:
         if os.getpid() == self._pid:
             self._retired.append(free)
-            self.free_retired()
+            if threading.get_ident() == threading.main_thread().ident:
+                self.free_retired()
 
     def free_retired(self) -> None:
-        if not self._retired or self._capturing():
+        if not self._retired or self.capturing():
             return
         batch = []
         with contextlib.suppress(IndexError):  # another thread may be taking them too
@@ -108,7 +111,7 @@ class Context:
             for free in batch:
                 free()
 
-    def _capturing(self) -> bool:
+    def capturing(self) -> bool:
         """Whether CuPy or torch is capturing a graph in this thread."""
         import cupy
 

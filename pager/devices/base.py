@@ -9,7 +9,7 @@ import numpy as np
 from ..memory.resource import Allocation
 from ..native import _core
 
-Grow = Callable[[], Allocation]
+Grow = Callable[[], Allocation | None]
 
 
 class Device(Protocol):
@@ -20,7 +20,13 @@ class Device(Protocol):
     staging_bytes: int  # pinned memory that a pump takes
 
     def slots(self, slot_bytes: int, limit_bytes: int | None) -> Grow:
-        """A function that gives one more slot with each call, at an address that never changes."""
+        """A function that gives one more slot with each call, at an address that never changes.
+
+        It gives None if the device's own rounding would take the slots past the limit.
+        """
+
+    def capturing(self) -> bool:
+        """Whether this thread is capturing a graph, which a fence of the context would break."""
 
     def pump(self) -> contextlib.AbstractContextManager[_core.Pump]:
         """A running pump, stopped on exit."""

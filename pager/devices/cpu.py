@@ -24,10 +24,13 @@ class CpuDevice:
     def slots(self, slot_bytes: int, limit_bytes: int | None) -> Grow:
         return lambda: allocate_host(slot_bytes)
 
+    def capturing(self) -> bool:
+        return False
+
     def pump(self) -> contextlib.AbstractContextManager[_core.Pump]:
         readers = min(max(linux.usable_cores(), 4), 12)
         return stopping(
-            _core.Pump(None, readers, 2 * MiB, disk_readers=4, disk_slice_bytes=8 * MiB)
+            _core.Pump(None, readers, 2 * MiB, disk_readers=4, disk_slice_bytes=16 * MiB)
         )
 
     def view(self, ptr: int, shape: tuple[int, ...], dtype: np.dtype[Any], owner: object) -> Any:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,7 +16,7 @@ from ..formats.streams import align_up
 from ..memory.device import CudaGrowOnlyResource, CudaMallocResource, growth_step
 from ..memory.host import allocate_host
 from ..memory.pinned import device_address, pin
-from ..memory.resource import Allocation, Resource
+from ..memory.resource import Allocation
 from ..memory.views import device_view
 from ..native import _core
 from ..sizes import MiB
@@ -27,12 +28,12 @@ class Tuning:
     """The settings of pump.h. docs/benchmarks.md has the sweep that chose them."""
 
     readers: int = 12  # at most; the loop, the copier and the verifier need cores too
-    slice_bytes: int = 4 * MiB
-    disk_readers: int = 2
+    slice_bytes: int = 2 * MiB
+    disk_readers: int = 4
     disk_slice_bytes: int = 16 * MiB
     copy_bytes: int = 16 * MiB
     copies: int = 3
-    ring_bytes: int = 128 * MiB
+    ring_bytes: int = 96 * MiB
     sums_count: int = 65536
     prefetch_bytes: int = 256 * MiB
 
@@ -54,18 +55,25 @@ class GpuDevice:
 
     def slots(self, slot_bytes: int, limit_bytes: int | None) -> Grow:
         step = growth_step(self._context)
+        limit = math.inf if limit_bytes is None else limit_bytes
         arena = CudaGrowOnlyResource(device=self.ordinal)
 
-        def grow() -> Allocation:
-            used = arena.nbytes
-            if step and (limit_bytes is None or align_up(used + slot_bytes, step) <= limit_bytes):
-                arena.resize(used + slot_bytes)
-                return Allocation(arena.ptr + used, arena)
-            # There is no virtual memory, or its next step would pass the limit.
-            plain: Resource = CudaMallocResource(slot_bytes, device=self.ordinal)
-            return Allocation(plain.ptr, plain)
+        def plain() -> Allocation:
+            memory = CudaMallocResource(slot_bytes, device=self.ordinal)
+            return Allocation(memory.ptr, memory)
 
-        return grow
+        def mapped() -> Allocation | None:
+            used = arena.nbytes
+            if align_up(used + slot_bytes, step or 1) > limit:
+                return None
+            arena.resize(used + slot_bytes)
+            return Allocation(arena.ptr + used, arena)
+
+        # A limit may be too tight for the steps in which virtual memory grows.
+        return mapped if step and align_up(2 * slot_bytes, step) <= limit else plain
+
+    def capturing(self) -> bool:
+        return self._context.capturing()
 
     @contextlib.contextmanager
     def pump(self) -> Iterator[_core.Pump]:

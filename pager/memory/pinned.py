@@ -33,10 +33,12 @@ def pin(
     span = align_up(memory.ptr + nbytes - start, mmap.PAGESIZE)
     with _pinning:
         already, limit = sum(_pinned.copy().values()), linux.available_ram() // 2
+        if read_only:  # mappings can do without, so they leave room for staging rings, which cannot
+            limit -= limit // 8
         if already + span > limit:
             raise DeviceError(
                 f"cannot pin {format_size(span)} beside {format_size(already)} already pinned: "
-                f"the limit is half of the available RAM, {format_size(limit)}"
+                f"the limit is {format_size(limit)}, at most half of the available RAM"
             )
         flags = _PORTABLE_AND_MAPPED | (_READ_ONLY if read_only else 0)
         context.call("cuMemHostRegister", start, span, flags)

@@ -8,6 +8,7 @@ from ..devices import Device
 from ..errors import BudgetError
 from ..memory.resource import Allocation
 from ..native import _core
+from .faults import capture_error
 
 
 @dataclasses.dataclass(slots=True, eq=False)
@@ -51,7 +52,7 @@ class Arena:
             )
         self.slot_bytes, self.limit_bytes = slot_bytes, limit_bytes
         self.nbytes = 0
-        self._native = device.native
+        self._device = device
         self._grow = device.slots(slot_bytes, limit_bytes)
         self._claims: dict[Slot, _Claim] = {}  # each slot's latest
         self._ended: collections.deque[_Claim] = collections.deque()
@@ -61,6 +62,8 @@ class Arena:
         slot = self._free_slot() or self._new_slot()
         if slot is None:
             return None
+        if slot.exposed and self._device.capturing():
+            raise capture_error()
         lease = Lease(slot)
         claim = _Claim(lease.token, self._ended.append)
         claim.slot, self._claims[slot] = slot, claim  # the one step that takes the slot
@@ -81,6 +84,8 @@ class Arena:
     def _new_slot(self) -> Slot | None:
         if self.limit_bytes is not None and self.nbytes + self.slot_bytes > self.limit_bytes:
             return None
-        slot = Slot(self._grow(), _core.Fence(self._native))
+        if (memory := self._grow()) is None:
+            return None
+        slot = Slot(memory, _core.Fence(self._device.native))
         self.nbytes += self.slot_bytes
         return slot

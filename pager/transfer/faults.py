@@ -15,12 +15,16 @@ if TYPE_CHECKING:
 _CAPTURE_UNSUPPORTED = 900
 
 
+def capture_error() -> DeviceError:
+    return DeviceError(
+        "data cannot be taken while a CUDA graph is being captured; take it before the capture, "
+        "and copy it into the graph's inputs"
+    )
+
+
 def driver_error(status: int) -> DeviceError:
     if status == _CAPTURE_UNSUPPORTED:
-        return DeviceError(
-            "data cannot be taken while a CUDA graph is being captured; take it before the "
-            "capture, and copy it into the graph's inputs"
-        )
+        return capture_error()
     return DeviceError(f"the GPU failed while moving data: {describe_status(status)}")
 
 

@@ -101,18 +101,28 @@ class Prefetcher:
 
         An error belongs to this block, and is raised again if the block is asked for again.
         """
-        if self._arena is None or not self._shut_down.alive:
-            if self._arena is not None and threading.current_thread().daemon:
-                raise SystemExit  # the interpreter is exiting, and this ends a thread quietly
-            raise ValueError("the reader is closed")
+        arena = self._open_arena()
         # Ctrl-C can strike between any two lines. Unless they all ran, start afresh the next time.
         in_step, self._in_step = self._in_step, False
         try:
             if not (in_step and self._queue and self._queue[0].block.start == row):
-                self._restart(self._arena, row)
-            self._submit_ahead(self._arena)
+                self._restart(arena, row)
+            self._submit_ahead(arena)
+            return self._take_oldest()
         except _core.DriverFailure as failure:
             raise driver_error(*failure.args) from None
+        except (IndexError, OSError):
+            self._open_arena()  # a signal handler may have closed the reader meanwhile
+            raise
+
+    def _open_arena(self) -> Arena:
+        if self._arena is not None and self._shut_down.alive:
+            return self._arena
+        if self._arena is not None and threading.current_thread().daemon:
+            raise SystemExit  # the interpreter is exiting, and this ends a thread quietly
+        raise ValueError("the reader is closed") from None
+
+    def _take_oldest(self) -> tuple[Block, Lease]:
         began = time.perf_counter()
         while (outcome := self._pump.take(_SIGNAL_CHECK_MS)) is None:
             pass
@@ -154,7 +164,7 @@ class Prefetcher:
                 f"memory={arena.limit_bytes} has room for {arena.nbytes // arena.slot_bytes} pages "
                 f"of {arena.slot_bytes} bytes, and all of them are still held, so the page at row "
                 f"{row} cannot be read. Drop earlier pages and views of them, copy what you keep, "
-                f"or raise memory to at least {arena.nbytes + arena.slot_bytes}"
+                "or raise memory"
             )
 
     def _submit_ahead(self, arena: Arena) -> None:
