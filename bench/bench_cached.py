@@ -2,12 +2,13 @@
 
 import itertools
 import shutil
+import statistics
 
 import numpy as np
 import pytest
 from corpus import ROW_BYTES, array_module, make_cached
 from measure import timed
-from readers import consume, link, passes, synchronize
+from readers import consume, passes, synchronize
 
 import pager
 from pager.sizes import MiB, format_size
@@ -15,12 +16,7 @@ from pager.sizes import MiB, format_size
 KINDS = ["pages", "Loader", "torch Loader"]
 
 
-def test_link(benchmark, results, corpus, gpu):
-    run, nbytes = link(corpus.nbytes)
-    results.run(benchmark, "link", nbytes, run, rounds=5)
-
-
-def test_kvikio(benchmark, results, corpus, gpu):
+def test_kvikio(benchmark, results, corpus, link, gpu):
     """Each setting reads the whole file in one call, into memory that is allocated beforehand."""
     kvikio = pytest.importorskip("kvikio")
     defaults = pytest.importorskip("kvikio.defaults")
@@ -50,9 +46,7 @@ def test_kvikio(benchmark, results, corpus, gpu):
 
     opener, threads, task_bytes = best = min(settings, key=trial)
     target.fill(0)
-    results.run(
-        benchmark, "kvikio", corpus.nbytes, configure(*best), rounds=9, against={"link": None}
-    )
+    results.run(benchmark, "kvikio", corpus.nbytes, configure(*best), rounds=9, ceiling=link)
     results.note(f"kvikio's best: {opener.__name__}, {threads} threads, {format_size(task_bytes)}")
     assert (target.view(np.int64) == corpus.raw_on_device.view(np.int64)).all()
 
@@ -60,23 +54,27 @@ def test_kvikio(benchmark, results, corpus, gpu):
 @pytest.mark.parametrize("transport", ["auto", "mmap"])
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("busy", [False, True], ids=["idle", "busy"])
-def test_reading(benchmark, results, corpus, on_gpu, kind, transport, busy):
+def test_reading(benchmark, results, corpus, link, on_gpu, kind, transport, busy):
     if busy and not on_gpu:
         pytest.skip("the loop's load is set by the link")
     start_pass = passes(kind, pager.open(make_cached(corpus.dataset_path)), transport=transport)
-    spin = ROW_BYTES / results.speed("link") / 2 if busy else 0.0
+    spin = ROW_BYTES / statistics.median(link[1]() for _ in range(3)) / 2 if busy else 0.0
+    name = f"{kind}, {transport}{', busy loop' if busy else ''}"
     results.run(
         benchmark,
-        f"{kind}, {transport}{', busy loop' if busy else ''}",
+        name,
         corpus.nbytes,
         lambda: consume(start_pass, on_gpu, spin),
         rounds=9,
-        against={"link": 0.85} if busy else {"link": 0.90, "kvikio": 1.0},
+        ceiling=link,
+        target=0.85 if busy else 0.90,
     )
+    if not busy:
+        results.compare(name, "kvikio")
     corpus.check(start_pass())
 
 
-def test_memmap(benchmark, results, corpus, on_gpu):
+def test_memmap(benchmark, results, corpus, link, on_gpu):
     mapping = np.memmap(make_cached(corpus.plain_path), np.uint8, "r")
     target = array_module(on_gpu).empty(32 * MiB, np.uint8)
 
@@ -86,9 +84,7 @@ def test_memmap(benchmark, results, corpus, on_gpu):
             target[: part.size].set(part) if on_gpu else np.copyto(target[: part.size], part)
         synchronize(on_gpu)
 
-    results.run(
-        benchmark, "np.memmap and a copy", mapping.size, run, rounds=2, against={"link": None}
-    )
+    results.run(benchmark, "np.memmap and a copy", mapping.size, run, rounds=2, ceiling=link)
 
 
 def test_memory(results, corpus):

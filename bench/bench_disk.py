@@ -1,4 +1,4 @@
-"""Reading from a cold disk, and writing. Disks drift, so each case alternates with its ceiling."""
+"""Reading from a cold disk, and writing."""
 
 import itertools
 import os
@@ -12,7 +12,7 @@ from readers import consume, passes, read_direct
 import pager
 from pager.sizes import MiB, format_size
 
-ROUNDS = 2
+ROUNDS = 3
 
 
 @pytest.fixture(scope="module")
@@ -20,61 +20,57 @@ def read_plain(corpus, results):
     """The plain file with O_DIRECT, at the setting that is best on an eighth of it."""
     path = corpus.plain_path
     make_cold(path)
-    settings = itertools.product([1, 4, 16], [1 * MiB, 4 * MiB, 16 * MiB])
+    settings = itertools.product([1, 4, 16], [4 * MiB, 16 * MiB, 64 * MiB])
     best = min(settings, key=lambda setting: timed(read_direct, path, corpus.nbytes // 8, *setting))
     results.note(f"O_DIRECT's best: {best[0]} threads, {format_size(best[1])}")
     return lambda: read_direct(path, corpus.nbytes, *best)
 
 
-@pytest.mark.parametrize(
-    ("kind", "transport"), [("pages", "auto"), ("Loader", "auto"), ("pages", "direct")]
-)
-def test_cold(benchmark, results, corpus, on_gpu, read_plain, kind, transport):
-    path, ceiling = corpus.dataset_path, []
+@pytest.mark.parametrize("kind", ["pages", "Loader"])
+def test_cold(benchmark, results, corpus, on_gpu, read_plain, kind):
+    path = corpus.dataset_path
 
-    def setup():
-        ceiling.append(timed(read_plain))
+    def ceiling():
+        speed = corpus.nbytes / timed(read_plain)
         make_cold(path)
+        return speed
 
     def start_pass():
-        return passes(kind, pager.open(path), transport=transport)()
+        return passes(kind, pager.open(path))()
 
-    name = f"cold {kind}, {transport}"
-    reference = f"O_DIRECT beside {name}"
     results.run(
         benchmark,
-        name,
+        f"{kind}, auto, cold",
         corpus.nbytes,
         lambda: consume(start_pass, on_gpu),
-        setup=setup,
         rounds=ROUNDS,
         warm=False,
-        against={reference: 0.90},
+        ceiling=("O_DIRECT", ceiling),
+        target=0.90,
     )
-    results.record(reference, corpus.nbytes, ceiling)
     corpus.check(start_pass())
 
 
 def test_writer(benchmark, results, corpus):
-    path, ceiling = corpus.folder / "written", []
+    path = corpus.folder / "written"
 
-    def setup():
+    def ceiling():
         shutil.rmtree(path, ignore_errors=True)
         os.sync()
-        ceiling.append(timed(corpus.write_plain, path))
+        speed = corpus.nbytes / timed(corpus.write_plain, path)
         path.unlink()
         os.sync()
+        return speed
 
     results.run(
         benchmark,
         "Writer",
         corpus.nbytes,
         lambda: corpus.write_dataset(path),
-        setup=setup,
         rounds=ROUNDS,
         warm=False,
-        against={"write and fsync": 0.80},
+        ceiling=("write and fsync", ceiling),
+        target=0.80,
     )
-    results.record("write and fsync", corpus.nbytes, ceiling)
     corpus.check(pager.open(path).pages())
     shutil.rmtree(path)

@@ -6,8 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from corpus import CHUNK_ROWS, ROW_BYTES, WIDTH
-from measure import timed
-from readers import link
 
 import pager
 from pager.sizes import GiB, format_size
@@ -28,7 +26,7 @@ def append_share(path, seed, chunks):
     return total
 
 
-def test_oversize(request, benchmark, results, gpu):
+def test_oversize(request, benchmark, results, link, gpu):
     folder = request.config.getoption("--oversize-dir")
     if folder is None:
         pytest.skip("needs --oversize-dir")
@@ -52,9 +50,7 @@ def test_oversize(request, benchmark, results, gpu):
             arenas.append(pages.stats.arena_bytes)
 
         name = f"{format_size(ds.nbytes)} summed under 1 GiB"
-        results.run(benchmark, name, ds.nbytes, run, rounds=3, against={"link beside it": None})
+        results.run(benchmark, name, ds.nbytes, run, rounds=3, ceiling=link)
     assert set(sums) == {expected % 2**64} and max(arenas) <= GiB
     assert ds.nbytes > pager.cuda.total_memory()
-    copy, nbytes = link(16 * GiB)
-    results.record("link beside it", nbytes, [timed(copy) for _ in range(3)])
     results.note(f"the GPU has {format_size(pager.cuda.total_memory())}; the sums are right")

@@ -7,7 +7,7 @@ import time
 import pytest
 from corpus import make_cached, make_cold
 from measure import timed
-from readers import consume, link, passes, read_direct
+from readers import consume, passes, read_direct
 
 import pager
 from pager.devices import gpu as gpu_device
@@ -59,10 +59,8 @@ def median_seconds(*arguments):
     return statistics.median([timed(consume, *arguments) for _ in range(6)][1:])
 
 
-def test_cached_settings(results, corpus, tune):
+def test_cached_settings(results, tune, corpus, link):
     ds = pager.open(make_cached(corpus.dataset_path))
-    copy, nbytes = link(corpus.nbytes)
-    floor = min(timed(copy) for _ in range(3)) * corpus.nbytes / nbytes
     alone = statistics.median(launch_rate(range(300), 50) for _ in range(5))
     for readers, slice_mib, copy_mib, ring_mib, copies in CACHED:
         tune(
@@ -72,6 +70,7 @@ def test_cached_settings(results, corpus, tune):
             ring_bytes=ring_mib * MiB,
             copies=copies,
         )
+        floor = corpus.nbytes / statistics.median(link[1]() for _ in range(3))
         idle = floor / median_seconds(passes("pages", ds), True)
         busy = floor / median_seconds(passes("torch Loader", ds), True, floor / corpus.rows / 2)
         kept = statistics.median(launch_rate(ds.pages(), 50) for _ in range(3)) / alone
@@ -81,7 +80,7 @@ def test_cached_settings(results, corpus, tune):
         )
 
 
-def test_cold_settings(results, corpus, tune):
+def test_cold_settings(results, tune, corpus):
     ds = pager.open(corpus.dataset_path)
     make_cold(corpus.dataset_path)
     make_cold(corpus.plain_path)

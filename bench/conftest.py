@@ -7,6 +7,7 @@ import tempfile
 import pytest
 from corpus import Corpus
 from measure import Results
+from readers import Link
 
 from pager.devices import open_device
 from pager.sizes import parse_size
@@ -40,6 +41,12 @@ def corpus(request, on_gpu):
         yield Corpus(pathlib.Path(folder), parse_size(size, "--size"), on_gpu)
     finally:
         shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="session")
+def link(on_gpu):
+    """The ceiling for cached data. The CPU device has none."""
+    return ("the link", Link().speed) if on_gpu else None
 
 
 @pytest.fixture(scope="session")

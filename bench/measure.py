@@ -12,33 +12,46 @@ def timed(function, *arguments):
 
 class Results:
     def __init__(self):
-        self._speeds, self._against, self._notes = {}, {}, []
+        self._speeds, self._ceilings, self._notes = {}, {}, []
 
-    def record(self, name, nbytes, seconds, against=None):
-        """`against` maps the names of other cases to the target ratio, or to None."""
-        self._speeds[name] = [nbytes / s for s in seconds]
-        self._against[name] = against or {}
+    def run(self, benchmark, name, nbytes, function, *, rounds, ceiling, target=None, warm=True):
+        """Time a case. Shared machines drift, so its ceiling is measured before every round.
 
-    def run(
-        self, benchmark, name, nbytes, function, *, rounds, warm=True, setup=None, against=None
-    ):
+        `ceiling` is None, or a name and a function that returns bytes per second.
+        """
+        beside = []
+
+        def setup():
+            if ceiling:
+                beside.append(ceiling[1]())
+
         benchmark.pedantic(function, setup=setup, rounds=rounds, warmup_rounds=int(warm))
-        self.record(name, nbytes, benchmark.stats.stats.data, against)
-
-    def speed(self, name):
-        return statistics.median(self._speeds[name])
+        self._speeds[name] = [nbytes / seconds for seconds in benchmark.stats.stats.data]
+        if ceiling:
+            self._ceilings[name] = ceiling[0], statistics.median(beside), target
 
     def note(self, text):
         self._notes.append(text)
 
+    def compare(self, name, peer):
+        if peer in self._speeds:
+            ratio = self._median(name) / self._median(peer)
+            self.note(f"{name}: {ratio:.2f} of {peer}{_verdict(ratio, 1.0)}")
+
+    def _median(self, name):
+        return statistics.median(self._speeds[name])
+
     def lines(self):
         for name, speeds in self._speeds.items():
             spread = f"({min(speeds) / 1e9:.2f} to {max(speeds) / 1e9:.2f})"
-            line = f"{name:<38}{self.speed(name) / 1e9:6.2f} GB/s {spread:<17}"
-            for other, target in self._against[name].items():
-                if other in self._speeds:
-                    ratio = self.speed(name) / self.speed(other)
-                    line += f" {ratio:.3f} of {other}"
-                    line += f" (MISSED {target});" if target and ratio < target else ";"
-            yield line.rstrip("; ")
+            line = f"{name:<32}{self._median(name) / 1e9:6.2f} GB/s {spread:<17}"
+            if name in self._ceilings:
+                other, speed, target = self._ceilings[name]
+                ratio = self._median(name) / speed
+                line += f" {ratio:.3f} of {other} at {speed / 1e9:.2f}{_verdict(ratio, target)}"
+            yield line.rstrip()
         yield from self._notes
+
+
+def _verdict(ratio, target):
+    return f"  MISSED {target:.2f}" if target and ratio < target else ""

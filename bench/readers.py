@@ -1,14 +1,17 @@
 """The ways of reading that the benchmarks time, and the ceilings that they are held to."""
 
 import functools
+import itertools
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+from measure import timed
 
 import pager
 from pager.memory import CudaPinnedResource, MallocResource
+from pager.sizes import GiB, MiB
 
 BATCH_SIZE = 8192
 
@@ -38,21 +41,32 @@ def consume(start_pass, on_gpu, seconds_per_row=0.0):
     synchronize(on_gpu)
 
 
-def link(nbytes):
-    """A function that copies about `nbytes` from pinned memory to the GPU, and the exact count."""
-    import cupy
+class Link:
+    """Copies from pinned memory to the GPU, at the best of several settings."""
 
-    source = CudaPinnedResource("256MiB").view(np.uint8)
-    source[:] = np.random.default_rng(0).integers(256, size=source.size, dtype=np.uint8)
-    target, stream = cupy.empty_like(source), cupy.cuda.Stream(non_blocking=True)
-    copies = max(nbytes // source.nbytes, 1)
+    nbytes = 4 * GiB
 
-    def run():
-        for _ in range(copies):
-            target.data.copy_from_host_async(source.ctypes.data, source.nbytes, stream)
-        stream.synchronize()
+    def __init__(self):
+        import cupy
 
-    return run, copies * source.nbytes
+        pinned = cupy.cuda.alloc_pinned_memory(256 * MiB)
+        sources = [CudaPinnedResource(256 * MiB).view(np.uint8), np.frombuffer(pinned, np.uint8)]
+        for source in sources:
+            source[:] = np.random.default_rng(0).integers(256, size=source.size, dtype=np.uint8)
+        self._target = cupy.empty(256 * MiB, np.uint8)
+        self._streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(2)]
+        settings = itertools.product(sources, [32 * MiB, 256 * MiB], [1, 2])
+        self._best = min(settings, key=lambda s: min(timed(self._copy, *s) for _ in range(2)))
+
+    def _copy(self, source, copy_bytes, streams):
+        for number in range(self.nbytes // copy_bytes):
+            stream = self._streams[number % streams]
+            self._target.data.copy_from_host_async(source.ctypes.data, copy_bytes, stream)
+        synchronize(True)
+
+    def speed(self):
+        """Bytes per second, just now."""
+        return self.nbytes / timed(self._copy, *self._best)
 
 
 def read_direct(path, nbytes, threads, read_bytes):
