@@ -50,16 +50,18 @@ class Corpus:
                 file.write(self.raw[start : start + chunk_bytes])
             file.flush()
             os.fsync(file.fileno())
+
+    @property
+    def dataset_path(self):
+        if not (path := self.folder / "dataset").exists():
+            self.write_dataset(path)
         return path
 
-    @functools.cached_property
-    def dataset_path(self):
-        self.write_dataset(self.folder / "dataset")
-        return self.folder / "dataset"
-
-    @functools.cached_property
+    @property
     def plain_path(self):
-        return self.write_plain(self.folder / "plain")
+        if not (path := self.folder / "plain").exists():
+            self.write_plain(path)
+        return path
 
     @functools.cached_property
     def raw_on_device(self):
@@ -113,11 +115,12 @@ def make_cold(path):
 
 
 def make_cached(path):
-    if cached_share(path) < 1:
-        buffer = bytearray(32 << 20)
+    buffer = bytearray(32 << 20)
+    for _ in range(4):  # a kernel that reclaims idle pages may be at work on the file meanwhile
+        if (share := cached_share(path)) > 0.999:
+            return path
         for file in _files(path):
             with open(file, "rb", buffering=0) as stream:
                 while stream.readinto(buffer):
                     pass
-    assert cached_share(path) > 0.999, f"{path} does not fit in the page cache; lower --size"
-    return path
+    raise AssertionError(f"only {share:.1%} of {path} stays in the page cache; lower --size")

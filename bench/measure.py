@@ -29,6 +29,7 @@ class Results:
         self._speeds[name] = [nbytes / seconds for seconds in benchmark.stats.stats.data]
         if ceiling:
             self._ceilings[name] = ceiling[0], statistics.median(beside), target
+        print(f"\n{self._line(name)}")  # with -s, a run that is cut short still shows its figures
 
     def note(self, text):
         self._notes.append(text)
@@ -41,16 +42,18 @@ class Results:
     def _median(self, name):
         return statistics.median(self._speeds[name])
 
+    def _line(self, name):
+        speeds = self._speeds[name]
+        spread = f"({min(speeds) / 1e9:.2f} to {max(speeds) / 1e9:.2f})"
+        line = f"{name:<32}{self._median(name) / 1e9:6.2f} GB/s {spread:<17}"
+        if name in self._ceilings:
+            other, speed, target = self._ceilings[name]
+            ratio = self._median(name) / speed
+            line += f" {ratio:.3f} of {other} at {speed / 1e9:.2f}{_verdict(ratio, target)}"
+        return line.rstrip()
+
     def lines(self):
-        for name, speeds in self._speeds.items():
-            spread = f"({min(speeds) / 1e9:.2f} to {max(speeds) / 1e9:.2f})"
-            line = f"{name:<32}{self._median(name) / 1e9:6.2f} GB/s {spread:<17}"
-            if name in self._ceilings:
-                other, speed, target = self._ceilings[name]
-                ratio = self._median(name) / speed
-                line += f" {ratio:.3f} of {other} at {speed / 1e9:.2f}{_verdict(ratio, target)}"
-            yield line.rstrip()
-        yield from self._notes
+        return [*map(self._line, self._speeds), *self._notes]
 
 
 def _verdict(ratio, target):

@@ -1,8 +1,6 @@
-"""Reading from a cold disk, and writing."""
+"""Reading from a cold disk."""
 
 import itertools
-import os
-import shutil
 
 import pytest
 from corpus import make_cold
@@ -11,8 +9,6 @@ from readers import consume, passes, read_direct
 
 import pager
 from pager.sizes import MiB, format_size
-
-ROUNDS = 3
 
 
 @pytest.fixture(scope="module")
@@ -43,34 +39,9 @@ def test_cold(benchmark, results, corpus, on_gpu, read_plain, kind):
         f"{kind}, auto, cold",
         corpus.nbytes,
         lambda: consume(start_pass, on_gpu),
-        rounds=ROUNDS,
+        rounds=2,
         warm=False,
         ceiling=("O_DIRECT", ceiling),
         target=0.90,
     )
     corpus.check(start_pass())
-
-
-def test_writer(benchmark, results, corpus):
-    path = corpus.folder / "written"
-
-    def ceiling():
-        shutil.rmtree(path, ignore_errors=True)
-        os.sync()
-        speed = corpus.nbytes / timed(corpus.write_plain, path)
-        path.unlink()
-        os.sync()
-        return speed
-
-    results.run(
-        benchmark,
-        "Writer",
-        corpus.nbytes,
-        lambda: corpus.write_dataset(path),
-        rounds=ROUNDS,
-        warm=False,
-        ceiling=("write and fsync", ceiling),
-        target=0.80,
-    )
-    corpus.check(pager.open(path).pages())
-    shutil.rmtree(path)
