@@ -113,14 +113,18 @@ def test_a_forked_child_works_or_says_why_not_and_leaves_the_parent_whole(ds, pa
         first, page = next(batches), next(pages)
         writer = pager.Writer(sys.argv[1] + "-more")
         writer.write(np.arange(5))
-        if not (child := os.fork()):
+        ds._source._open(0).lock.acquire()  # as if another thread were mapping the file
+        if child := os.fork():
+            ds._source._open(0).lock.release()
+        else:
             for use in (lambda: next(batches), lambda: next(pages), writer.commit):
                 with pytest.raises(pager.PagerError, match="process"):
                     use()
             if device == "cuda":
                 with pytest.raises(pager.DeviceError, match="spawn"):
                     ds.pages(device="cuda")
-            assert sum(p.rows for p in ds.pages(device="cpu")) == len(ds[:]["y"]) == 5000
+            own = ds.pages(device="cpu", transport="mmap")
+            assert sum(page.rows for page in own) == len(ds[:]["y"]) == 5000
             loader.close()
             del loader, batches, pages, page, writer
             os._exit(0) if device == "cuda" else sys.exit()

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 #include <time.h>
@@ -79,16 +80,21 @@ static Fault read_fully(int64_t fd, uint8_t *buffer, size_t nbytes, int64_t offs
     return (Fault){0};
 }
 
-/* Ask the page cache for one byte of the part. A miss starts a read of that sector, so the place
- * varies: a fixed one would be found cached the next time. File systems that cannot answer (tmpfs
- * for one) count as cached. */
+/* Judge a part by one of its pages.
+ *
+ * mincore reports a miss without any I/O, but calls every page of a file that we may not write
+ * cached. So a hit is confirmed by a read that does not wait. Should that miss, it starts to load
+ * the page, and so the place varies: a fixed one would be found cached the next time. File systems
+ * that cannot answer the read (tmpfs for one) count as cached. */
 static bool is_cold(const Part *part) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     uint64_t noise = ((uint64_t)now.tv_nsec * 0x9E3779B97F4A7C15u) >> 24;
-    uint8_t byte;
-    struct iovec probe = {&byte, 1};
     int64_t offset = part->offset + (int64_t)(noise % part->nbytes);
+    int64_t page = (part->file->mapping + offset) & -(int64_t)getpagesize();
+    uint8_t byte;
+    if (part->file->mapping && !mincore((void *)page, 1, &byte) && !(byte & 1)) return true;
+    struct iovec probe = {&byte, 1};
     return preadv2((int)part->file->fd, &probe, 1, offset, RWF_NOWAIT) < 0 && errno == EAGAIN;
 }
 
@@ -136,8 +142,9 @@ Outcome job_fill(Job *job, size_t from, size_t to, uint8_t *buffer, bool sum) {
         outcome.fault = read_part(&part, buffer, &outcome.direct_bytes);
         if (job->expected && !outcome.fault.kind) {
             if (sum) crc32c_sectors(buffer, part.nbytes / SECTOR_BYTES, job->found + sector);
-            if (part.offset == part.extent->offset)
-                outcome.fault = read_sums(&part, job->expected + sector);
+            size_t before = (size_t)(part.offset - part.extent->offset);
+            if (before + part.nbytes == (size_t)part.extent->nbytes) /* sums follow their data */
+                outcome.fault = read_sums(&part, job->expected + sector - before / SECTOR_BYTES);
         }
         outcome.fault.file = part.extent->file;
         from += part.nbytes;

@@ -34,7 +34,7 @@ typedef struct {
     int64_t route;
     int64_t fd;
     int64_t direct_fd; /* for the two direct routes */
-    int64_t mapping;   /* address of the whole file, for the two mapped routes */
+    int64_t mapping;   /* address of the whole file, for the two mapped routes; see also is_cold */
 } File;
 
 typedef struct {
@@ -91,7 +91,7 @@ void job_destroy(Job *job);
 Part job_part(const Job *job, size_t from, size_t to);
 
 /* Read the job's bytes from `from` up to `to` into `buffer`, and the expected sums of each extent
- * that begins there. A NULL buffer reads the sums alone. With `sum`, also fill in `found`. */
+ * that ends there. A NULL buffer reads the sums alone. With `sum`, also fill in `found`. */
 Outcome job_fill(Job *job, size_t from, size_t to, uint8_t *buffer, bool sum);
 
 /* The first sector whose sum is not the expected one, if any. */

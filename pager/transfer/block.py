@@ -30,9 +30,14 @@ class OpenFile:
         self.fd = self._open(0)
         self._direct_fd: int | None = None
         self._mapping: Allocation | None = None
-        self.lock = threading.Lock()  # held while mapping and registering, so each happens once
+        self._locks: dict[int, threading.Lock] = {}
         with naming(path):
             self.nbytes = os.fstat(self.fd).st_size
+
+    @property
+    def lock(self) -> threading.Lock:
+        """Held while mapping and registering, so each happens once. A forked child gets its own."""
+        return self._locks.setdefault(os.getpid(), threading.Lock())
 
     def _open(self, flags: int) -> int:
         fd = os.open(self.path, os.O_RDONLY | flags)

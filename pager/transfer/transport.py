@@ -1,5 +1,6 @@
 """The transports: by which route the bytes of each file travel."""
 
+import contextlib
 import struct
 import warnings
 
@@ -51,11 +52,18 @@ class Transport:
                 self._warn(f"{file.path} cannot be mapped ({error.strerror}), so it is read")
         elif self._name != "staged" and not worth_caching:
             if file.direct_fd() >= 0:
-                route = _core.ROUTE_DIRECT if self._name == "direct" else _core.ROUTE_DIRECT_IF_COLD
-                return file_table(route, file.fd, file.direct_fd()), False
+                return self._direct(file), False
             if self._name == "direct":
                 self._warn(f"{file.path} does not open with O_DIRECT, so it is read without")
         return file_table(_core.ROUTE_BUFFERED, file.fd), False
+
+    def _direct(self, file: OpenFile) -> bytes:
+        if self._name == "direct":
+            return file_table(_core.ROUTE_DIRECT, file.fd, file.direct_fd())
+        mapping = 0  # never read, so it cannot raise SIGBUS: it tells which pages are cached
+        with file.lock, contextlib.suppress(OSError):
+            mapping = file.mapping().ptr
+        return file_table(_core.ROUTE_DIRECT_IF_COLD, file.fd, file.direct_fd(), mapping)
 
     def _mapped(self, file: OpenFile) -> bytes:
         known = file.history.registered
