@@ -27,7 +27,7 @@ from .base import Grow, stopping
 class Tuning:
     """The settings of pump.h. docs/benchmarks.md has the sweep that chose them."""
 
-    readers: int = 12  # at most; the loop, the copier and the verifier need cores too
+    readers: int | None = None  # by default up to 12, leaving a quarter of the cores to others
     slice_bytes: int = 2 * MiB
     disk_readers: int = 4
     disk_slice_bytes: int = 16 * MiB
@@ -84,7 +84,7 @@ class GpuDevice:
         )
         pump = _core.Pump(
             self.native,
-            readers=min(max(linux.usable_cores() * 3 // 4, 4), tuning.readers),
+            readers=tuning.readers or min(max(linux.usable_cores() * 3 // 4, 4), 12),
             slice_bytes=tuning.slice_bytes,
             disk_readers=tuning.disk_readers,
             disk_slice_bytes=tuning.disk_slice_bytes,
