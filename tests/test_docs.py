@@ -1,0 +1,28 @@
+"""The manual's code runs, and its links lead somewhere."""
+
+import re
+
+import pytest
+from support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def samples(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if samples(page)], ids=lambda p: p.name)
+def test_samples(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(compile("\n".join(samples(page)), page, "exec"), {})
+    assert any(tmp_path.iterdir())
+
+
+def test_links():
+    links = [
+        page.parent / target
+        for page in PAGES
+        for target in re.findall(r"\]\(([^)#]+)", page.read_text())
+    ]
+    assert links and [link for link in links if not link.exists()] == []
