@@ -14,4 +14,4 @@ def rows_and_size(dataset: Dataset) -> str:
 
 
 def speed(nbytes: int, seconds: float) -> str:
-    return f"{seconds:.2f} s, {nbytes / seconds / 1e9:.2f} GB/s"
+    return f"{seconds:.2f} s, {nbytes / seconds / 1e9:.3g} GB/s"
