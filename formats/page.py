@@ -27,7 +27,6 @@ class EncodedPage:
     pieces: list[memoryview]
     payload_offsets: list[int]  # from the start of the file
     body_bytes: int
-    trailer_bytes: int
     trailer_crc: int
 
 
@@ -63,7 +62,7 @@ def encode_page(vectors: Sequence[NDArray[Any]], offset: int, salt: int) -> Enco
     crcs = np.frombuffer(body.crcs, np.uint32)
     trailer = encode_sectors([crcs ^ sector_tags(salt, offset // SECTOR_BYTES, len(crcs))])
     pieces = [*body.pieces, memoryview(trailer)]
-    return EncodedPage(pieces, payload_offsets, stream.tell(), len(trailer), crc32c(trailer))
+    return EncodedPage(pieces, payload_offsets, stream.tell(), crc32c(trailer))
 
 
 class _SummedPieces:

@@ -54,7 +54,8 @@ class Writer:
     a path) or "overwrite" (replaces the dataset at the first commit). A page holds as many rows as
     fit in `page_bytes`, and at least one. Two pages are kept in memory.
 
-    A batch that is refused changes nothing. Any other failure drops the uncommitted rows.
+    A batch that is refused changes nothing. Any other failure ends the writer and drops the
+    uncommitted rows; a commit that fails has taken effect either whole or not at all.
     """
 
     _open = False

@@ -29,19 +29,23 @@ class _DataFile:
         self.file = io.FileIO(self.path, "xb")  # unbuffered, so a forked child has nothing to flush
         self.stream = AlignedWriteStream(self.file, alignment=1)
         self.salt = secrets.randbits(32)
-        self.nbytes = self.written_back = 0
+        self.written_back = 0
         self.pages: list[PageRecord] = []
         self.vectors: list[VectorRecord] = []
 
+    @property
+    def nbytes(self) -> int:
+        return self.stream.tell()
+
     def add_page(self, vectors: Sequence[NDArray[Any]], rows: int) -> None:
-        page = encode_page(vectors, self.nbytes, self.salt)
+        start = self.nbytes
+        page = encode_page(vectors, start, self.salt)
         with naming(self.path):
             for piece in page.pieces:
                 self.stream.write(piece)
-        self.pages.append((self.nbytes, rows, page.body_bytes, page.trailer_crc))
+        self.pages.append((start, rows, page.body_bytes, page.trailer_crc))
         for offset, vector in zip(page.payload_offsets, vectors, strict=True):
             self.vectors.append((offset, vector.nbytes, vector.size, RAW))
-        self.nbytes += page.body_bytes + page.trailer_bytes
         # Keep the disk busy from the start, so that the commit has little left to wait for.
         if (fresh := self.nbytes - self.written_back) >= _WRITEBACK_BYTES:
             linux.start_writeback(self.file.fileno(), self.written_back, fresh)
@@ -55,13 +59,13 @@ class _DataFile:
         _, rows, body_bytes, _ = zip(*self.pages, strict=True)
         return FileEntry(
             name=self.name,
-            nbytes=self.nbytes + len(index),
+            nbytes=self.nbytes,
             salt=self.salt,
             rows=sum(rows),
             pages=len(rows),
             max_page_rows=max(rows),
             max_page_bytes=max(body_bytes),
-            index_offset=self.nbytes,
+            index_offset=self.nbytes - len(index),
             index_crc=crc32c(index, self.salt),
         )
 

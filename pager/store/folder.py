@@ -27,6 +27,13 @@ def marker_name(writer: str) -> str:
     return f"{writer}.writing"
 
 
+def _is_named(fd: int, path: str) -> bool:
+    try:
+        return os.path.samestat(os.fstat(fd), os.stat(path))
+    except FileNotFoundError:
+        return False
+
+
 def sync_folder(path: str) -> None:
     fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     try:
@@ -90,17 +97,14 @@ class Folder:
                 with naming(path):
                     fcntl.flock(file, fcntl.LOCK_EX)
                 try:
-                    current = os.path.samestat(os.fstat(file.fileno()), os.stat(path))
-                except FileNotFoundError:
-                    current = False
-                try:
-                    if current:  # else the last holder removed it while we waited
-                        yield
+                    if _is_named(file.fileno(), path):  # else its last holder has removed it
+                        try:
+                            yield
+                        finally:
+                            with contextlib.suppress(OSError):
+                                os.unlink(path)
                         return
                 finally:
-                    if current:
-                        with contextlib.suppress(OSError):
-                            os.unlink(path)
                     fcntl.flock(file, fcntl.LOCK_UN)  # closing would not, if we forked meanwhile
 
     # The methods below need the lock.
@@ -134,14 +138,13 @@ class Folder:
         sync_folder(self.path)
 
     def sweep(self, manifest: Manifest | None) -> list[str]:
-        """Remove debris. Returns the names that belong to neither `manifest` nor a live writer."""
-        names = set(self.names())
+        """Remove debris. Returns the names that are someone else's or a damaged dataset's."""
         kept = {MANIFEST_NAME, *(entry.name for entry in manifest.files)} if manifest else set()
         debris, foreign = [], []
-        for name in sorted(names - kept):
+        for name in sorted(set(self.names()) - kept):
             match = _WRITERS_FILE.fullmatch(name)
             if match is None or not (manifest or self._never_committed(match[1])):
-                foreign.append(name)  # someone else's, or part of a damaged dataset
+                foreign.append(name)
             elif not self._is_alive(match[1]):
                 debris.append(name)
         if debris:

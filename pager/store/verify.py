@@ -20,12 +20,20 @@ from ..transfer.prefetch import Plan, Prefetcher
 from .snapshot import DataFile, Snapshot
 
 
+def _check_trailer(file: DataFile, page: int, body_bytes: int) -> None:
+    offset, expected = int(file.index.trailer_offsets[page]), file.index.trailer_crcs[page]
+    if (found := crc32c(file.read(offset, trailer_bytes(body_bytes)))) != expected:
+        raise CorruptionError(
+            f"{file.path}: the trailer of page {page}, at offset {offset}, fails its "
+            f"checksum: expected {expected:08x}, found {found:08x}"
+        )
+
+
 def _whole_pages(snapshot: Snapshot, start: int) -> Iterator[Block]:
     """Each page's body, padding included, after a check of its trailer."""
     for number in range(snapshot.file_number(start), len(snapshot.manifest.files)):
-        file = DataFile(
-            snapshot.folder, snapshot.manifest, number, History()
-        )  # as it is on disk now
+        # Opened anew, since the file may have changed under the snapshot's descriptor.
+        file = DataFile(snapshot.folder, snapshot.manifest, number, History())
         index = file.index
         edges = (index.row_edges + snapshot.file_edges[number]).tolist()
         for page in range(file.entry.pages):
@@ -33,16 +41,8 @@ def _whole_pages(snapshot: Snapshot, start: int) -> Iterator[Block]:
                 continue
             pages = np.array([page])
             extents = file.extents(pages, index.page_offsets[pages], index.trailer_offsets[pages])
-            nbytes, offset = int(extents[0, 2]), int(index.trailer_offsets[page])
-            found, expected = (
-                crc32c(file.read(offset, trailer_bytes(nbytes))),
-                index.trailer_crcs[page],
-            )
-            if found != expected:
-                raise CorruptionError(
-                    f"{file.path}: the trailer of page {page}, at offset {offset}, fails its "
-                    f"checksum: expected {expected:08x}, found {found:08x}"
-                )
+            nbytes = int(extents[0, 2])
+            _check_trailer(file, page, nbytes)
             offsets = index.payload_offsets[pages] - index.page_offsets[page]
             yield Block(file, extents, nbytes, offsets, edges[page], edges[page + 1] - edges[page])
 
