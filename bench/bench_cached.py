@@ -46,7 +46,7 @@ def test_kvikio(benchmark, results, corpus, link, gpu):
 
     opener, threads, task_bytes = best = min(settings, key=trial)
     target.fill(0)
-    results.run(benchmark, "kvikio", corpus.nbytes, configure(*best), rounds=9, ceiling=link)
+    results.run(benchmark, "kvikio", corpus.nbytes, configure(*best), rounds=7, ceiling=link)
     results.note(f"kvikio's best: {opener.__name__}, {threads} threads, {format_size(task_bytes)}")
     assert (target.view(np.int64) == corpus.raw_on_device.view(np.int64)).all()
 
@@ -65,7 +65,7 @@ def test_reading(benchmark, results, corpus, link, on_gpu, kind, transport, busy
         name,
         corpus.nbytes,
         lambda: consume(start_pass, on_gpu, spin),
-        rounds=9,
+        rounds=7,
         ceiling=link,
         target=0.85 if busy else 0.90,
     )
@@ -84,7 +84,7 @@ def test_memmap(benchmark, results, corpus, link, on_gpu):
             target[: part.size].set(part) if on_gpu else np.copyto(target[: part.size], part)
         synchronize(on_gpu)
 
-    results.run(benchmark, "np.memmap and a copy", mapping.size, run, rounds=2, ceiling=link)
+    results.run(benchmark, "np.memmap and a copy", mapping.size, run, rounds=1, ceiling=link)
 
 
 def test_memory(results, corpus):

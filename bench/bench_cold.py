@@ -22,8 +22,10 @@ def read_plain(corpus, results):
     return lambda: read_direct(path, corpus.nbytes, *best)
 
 
-@pytest.mark.parametrize("kind", ["pages", "Loader"])
-def test_cold(benchmark, results, corpus, on_gpu, read_plain, kind):
+@pytest.mark.parametrize(
+    ("kind", "shuffle"), [("pages", False), ("Loader", False), ("torch Loader", True)]
+)
+def test_cold(benchmark, results, corpus, on_gpu, read_plain, kind, shuffle):
     path = corpus.dataset_path
 
     def ceiling():
@@ -31,17 +33,17 @@ def test_cold(benchmark, results, corpus, on_gpu, read_plain, kind):
         make_cold(path)
         return speed
 
-    def start_pass():
-        return passes(kind, pager.open(path))()
+    def start_pass(**more):
+        return passes(kind, pager.open(path), **({"shuffle": True} | more if shuffle else {}))()
 
     results.run(
         benchmark,
-        f"{kind}, auto, cold",
+        f"{'shuffle=True' if shuffle else kind}, auto, cold",
         corpus.nbytes,
         lambda: consume(start_pass, on_gpu),
         rounds=2,
         warm=False,
         ceiling=("O_DIRECT", ceiling),
-        target=0.90,
+        target=0.80 if shuffle else 0.90,
     )
-    corpus.check(start_pass())
+    corpus.check(start_pass(index="i"))

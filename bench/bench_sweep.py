@@ -13,24 +13,20 @@ import pager
 from pager.devices import gpu as gpu_device
 from pager.sizes import MiB
 
-# Readers; then in MiB a slice, a copy and the ring; then the copies in flight.
+# Readers; then in MiB a slice, a copy, the ring and its use below which readers hurry.
 CACHED = [
-    (12, 4, 16, 128, 3),
-    (10, 4, 16, 96, 3),
-    (16, 4, 16, 128, 3),
-    (16, 2, 16, 96, 3),
-    (16, 1, 4, 32, 4),
-    (14, 2, 16, 96, 3),
-    (12, 2, 16, 96, 3),
-    (10, 2, 16, 96, 3),
-    (12, 2, 8, 64, 4),
-    (10, 2, 8, 64, 4),
-    (8, 2, 8, 64, 4),
-    (10, 1, 8, 48, 3),
-    (10, 1, 4, 32, 4),
+    (12, 2, 16, 96, 64),
+    (12, 2, 16, 96, 0),
+    (12, 2, 16, 96, 48),
+    (12, 4, 16, 128, 80),
+    (12, 1, 8, 48, 32),
+    (8, 2, 16, 96, 64),
+    (8, 2, 16, 96, 0),
+    (4, 2, 16, 96, 64),
+    (4, 2, 16, 96, 0),
 ]
 # Readers, and a slice in MiB.
-COLD = [(12, 4), (1, 4), (2, 8), (1, 16), (2, 16), (4, 16), (2, 32)]
+COLD = [(4, 16), (2, 16), (6, 16), (8, 8), (12, 4)]
 
 
 def launch_rate(items, launches_per_item):
@@ -65,20 +61,20 @@ def median_seconds(*arguments):
 def test_cached_settings(results, tune, corpus, link):
     ds = pager.open(make_cached(corpus.dataset_path))
     alone = statistics.median(launch_rate(range(300), 50) for _ in range(5))
-    for readers, slice_mib, copy_mib, ring_mib, copies in CACHED:
+    for readers, slice_mib, copy_mib, ring_mib, hurry_mib in CACHED:
         tune(
             readers=readers,
             slice_bytes=slice_mib * MiB,
             copy_bytes=copy_mib * MiB,
             ring_bytes=ring_mib * MiB,
-            copies=copies,
+            hurry_bytes=hurry_mib * MiB,
         )
         floor = corpus.nbytes / statistics.median(link[1]() for _ in range(3))
         idle = floor / median_seconds(passes("pages", ds), True)
         busy = floor / median_seconds(passes("torch Loader", ds), True, floor / corpus.rows / 2)
         kept = statistics.median(launch_rate(ds.pages(), 50) for _ in range(3)) / alone
         results.note(
-            f"{readers} readers, {slice_mib}/{copy_mib}/{ring_mib} MiB, {copies} copies: of the "
+            f"{readers} readers, {slice_mib}/{copy_mib}/{ring_mib}/{hurry_mib} MiB: of the "
             f"link, pages {idle:.2f}, busy torch Loader {busy:.2f}; launch rate kept {kept:.2f}"
         )
 
@@ -90,7 +86,11 @@ def test_cold_settings(results, tune, corpus):
     for readers, slice_mib in COLD:
         tune(disk_readers=readers, disk_slice_bytes=slice_mib * MiB)
         floor = timed(read_direct, corpus.plain_path, corpus.nbytes, 1, 16 * MiB)
-        ratio = floor / timed(consume, passes("pages", ds, transport="direct"), True)
+        ratios = [
+            floor / timed(consume, passes("Loader", ds, transport="direct", shuffle=shuffle), True)
+            for shuffle in (False, True)
+        ]
         results.note(
-            f"{readers} disk readers, {slice_mib} MiB: {ratio:.2f} of O_DIRECT, 1 x 16 MiB"
+            f"{readers} disk readers, {slice_mib} MiB: of O_DIRECT at 1 x 16 MiB, "
+            f"{ratios[0]:.2f} in order, {ratios[1]:.2f} shuffled"
         )

@@ -23,7 +23,7 @@ class Corpus:
         self.rows = nbytes // ROW_BYTES // 8192 * 8192
         self.nbytes = self.rows * ROW_BYTES
         self.raw = MallocResource(self.nbytes).view(np.uint8)
-        self.arrays = self._split(self.raw)
+        self.arrays = self.split(self.raw)
 
         def fill(start):
             random, batch = np.random.default_rng(start), self.batch(start, CHUNK_ROWS)
@@ -33,7 +33,7 @@ class Corpus:
         with ThreadPoolExecutor() as pool:
             list(pool.map(fill, range(0, self.rows, CHUNK_ROWS)))
 
-    def _split(self, raw):
+    def split(self, raw):
         x, y = raw[: self.rows * 4 * WIDTH], raw[self.rows * 4 * WIDTH :]
         return {"x": x.view(np.float32).reshape(-1, WIDTH), "y": y.view(np.int64)}
 
@@ -75,17 +75,23 @@ class Corpus:
         return raw
 
     def check(self, batches):
-        """Compare every delivered byte with the source, on the device."""
-        expected, row, wrong = self._split(self.raw_on_device), 0, 0
+        """Compare every delivered byte with the source, on the device.
+
+        Rows are in order, unless the field "i" has their numbers.
+        """
+        xp, expected = array_module(self.on_gpu), self.split(self.raw_on_device)
+        seen, row, wrong = xp.zeros(self.rows, bool), 0, 0
         for batch in batches:
+            batch = {name: self.own_array(value) for name, value in batch.items()}
+            rows = batch.get("i", slice(row, row + len(batch["y"])))
             for name, array in expected.items():
-                value = batch[name]
-                if hasattr(value, "data_ptr"):
-                    value = array_module(self.on_gpu).from_dlpack(value)
-                want = array[row : row + len(value)]
-                wrong += (value.view(np.int64) != want.view(np.int64)).any()
-            row += len(value)
-        assert row == self.rows and not wrong
+                wrong += (batch[name].view(np.int64) != array[rows].view(np.int64)).any()
+            seen[rows] = True
+            row += len(batch["y"])
+        assert row == self.rows and seen.all() and not wrong
+
+    def own_array(self, value):
+        return array_module(self.on_gpu).from_dlpack(value) if hasattr(value, "data_ptr") else value
 
 
 def array_module(on_gpu):

@@ -18,14 +18,20 @@ class Results:
         """Time a case. Shared machines drift, so its ceiling is measured before every round.
 
         `ceiling` is None, or a name and a function that returns bytes per second.
+
+        A loader reads on into its next epoch. That must neither slow the ceiling down nor give a
+        round a head start, so with `warm` there is a pause, and an untimed pass before each round.
         """
         beside = []
 
         def setup():
+            time.sleep(0.1)
             if ceiling:
                 beside.append(ceiling[1]())
+            if warm:
+                function()
 
-        benchmark.pedantic(function, setup=setup, rounds=rounds, warmup_rounds=int(warm))
+        benchmark.pedantic(function, setup=setup, rounds=rounds)
         self._speeds[name] = [nbytes / seconds for seconds in benchmark.stats.stats.data]
         if ceiling:
             self._ceilings[name] = ceiling[0], statistics.median(beside), target
@@ -33,11 +39,12 @@ class Results:
 
     def note(self, text):
         self._notes.append(text)
+        print(f"\n{text}")
 
-    def compare(self, name, peer):
-        if peer in self._speeds:
+    def compare(self, name, peer, target=1.0):
+        if name in self._speeds and peer in self._speeds:
             ratio = self._median(name) / self._median(peer)
-            self.note(f"{name}: {ratio:.2f} of {peer}{_verdict(ratio, 1.0)}")
+            self.note(f"{name}: {ratio:.2f} of {peer}{_verdict(ratio, target)}")
 
     def _median(self, name):
         return statistics.median(self._speeds[name])
@@ -56,5 +63,9 @@ class Results:
         return [*map(self._line, self._speeds), *self._notes]
 
 
+def verdict(met, target):
+    return "" if met else f"  MISSED {target}"
+
+
 def _verdict(ratio, target):
-    return f"  MISSED {target:.2f}" if target and ratio < target else ""
+    return verdict(ratio >= target, f"{target:.2f}") if target else ""

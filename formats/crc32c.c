@@ -78,6 +78,20 @@ uint32_t crc32c(uint32_t crc, const uint8_t *data, size_t nbytes) {
     return crc32c_portable(crc, data, nbytes);
 }
 
+/* Of two polynomials, modulo ours. The top bit is x^0. */
+static uint32_t product(uint32_t a, uint32_t b) {
+    uint32_t sum = 0;
+    for (; a; a <<= 1, b = (b >> 1) ^ (b & 1 ? POLYNOMIAL : 0))
+        if (a >> 31) sum ^= b;
+    return sum;
+}
+
+uint32_t crc32c_combine(uint32_t first, uint32_t second, uint64_t nbytes) {
+    for (uint32_t power = 1u << 23 /* x^8 */; nbytes; nbytes >>= 1, power = product(power, power))
+        if (nbytes & 1) first = product(first, power);
+    return first ^ second;
+}
+
 void crc32c_sectors(const uint8_t *data, size_t count, uint32_t *sums) {
     size_t done = 0;
 #ifdef HARDWARE

@@ -26,6 +26,13 @@ static PyObject *py_crc32c_portable(PyObject *Py_UNUSED(module), PyObject *args)
     return checksum(args, crc32c_portable);
 }
 
+static PyObject *py_crc32c_combine(PyObject *Py_UNUSED(module), PyObject *args) {
+    unsigned int first, second;
+    unsigned long long nbytes;
+    if (!PyArg_ParseTuple(args, "IIK", &first, &second, &nbytes)) return NULL;
+    return PyLong_FromUnsignedLong(crc32c_combine(first, second, nbytes));
+}
+
 static PyObject *py_crc32c_sectors(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_buffer data;
     if (!PyArg_ParseTuple(args, "y*", &data)) return NULL;
@@ -47,6 +54,7 @@ static PyObject *py_crc32c_sectors(PyObject *Py_UNUSED(module), PyObject *args) 
 static PyMethodDef functions[] = {
     {"crc32c", py_crc32c, METH_VARARGS, NULL},
     {"crc32c_portable", py_crc32c_portable, METH_VARARGS, NULL},
+    {"crc32c_combine", py_crc32c_combine, METH_VARARGS, NULL},
     {"crc32c_sectors", py_crc32c_sectors, METH_VARARGS, NULL},
     {0},
 };

@@ -9,11 +9,12 @@ from ._crc32c import crc32c
 from .errors import CorruptionError, FormatError
 from .manifest import FileEntry
 from .page import SECTOR_BYTES, VECTOR_ALIGNMENT, encode_sectors, trailer_bytes
-from .schema import Schema, row_bytes, stored_order
+from .schema import Schema, stored_vectors
 from .streams import AlignedReadStream, align_up, read_vec
 
 RAW = 0  # the encoding of a vector that is stored as it is
 MAX_INDEX_BYTES = 1 << 30
+MAX_ITEM_BYTES = (1 << 40) - 1  # of one vector of a ragged or sparse field in one page
 
 Int64s = NDArray[np.int64]
 PageRecord = tuple[int, int, int, int]  # offset, rows, body bytes, trailer CRC
@@ -28,7 +29,8 @@ class Index:
     page_offsets: Int64s
     trailer_offsets: Int64s
     trailer_crcs: Int64s
-    payload_offsets: Int64s  # by page, then by field in stored order
+    payload_offsets: Int64s  # by page, then by vector in stored order
+    payload_bytes: Int64s
 
 
 def encode_index(pages: list[PageRecord], vectors: list[VectorRecord]) -> bytes:
@@ -47,14 +49,15 @@ def decode_index(raw: bytes, entry: FileEntry, schema: Schema, path: str) -> Ind
         if not holds:
             raise CorruptionError(f"{place} is malformed: {rule}")
 
+    listed = stored_vectors(schema)
     stream = AlignedReadStream(raw, VECTOR_ALIGNMENT)
     try:
         pages, vectors = read_vec(stream, np.int64), read_vec(stream, np.int64)
     except CorruptionError as error:
         raise CorruptionError(f"{place} is malformed: {error}") from None
     require(
-        (pages.size, vectors.size) == (4 * entry.pages, 4 * entry.pages * len(schema)),
-        f"it does not list {entry.pages} pages of {len(schema)} vectors",
+        (pages.size, vectors.size) == (4 * entry.pages, 4 * entry.pages * len(listed)),
+        f"it does not list {entry.pages} pages of {len(listed)} vectors",
     )
     offsets, rows, body_bytes, trailer_crcs = pages.reshape(-1, 4).T.copy()
     payloads, stored, elements, encodings = vectors.reshape(-1, 4).T.reshape(4, entry.pages, -1)
@@ -68,10 +71,16 @@ def decode_index(raw: bytes, entry: FileEntry, schema: Schema, path: str) -> Ind
         rows.min() > 0 and rows.max() == entry.max_page_rows and rows.sum() == entry.rows,
         "its rows are not those in the manifest",
     )
-    fields = [schema[name] for name in stored_order(schema)]
+    widths = np.array([vector.width for vector in listed])
+    roles = np.array([vector.role for vector in listed])
+    items = roles == "items"
+    entries = np.where(items, stored // widths.clip(1), rows[:, None] + (roles == "offsets"))
+    paired = np.flatnonzero(items[1:] & items[:-1])  # the indices and the values of a sparse field
     require(
-        (stored == rows[:, None] * [row_bytes(field) for field in fields]).all()
-        and (elements == stored // [field.dtype.itemsize for field in fields]).all(),
+        (stored == entries * widths).all()
+        and (elements == stored // [vector.dtype.itemsize for vector in listed]).all()
+        and (stored[:, items].astype(np.uint64) <= MAX_ITEM_BYTES).all()
+        and (entries[:, paired] == entries[:, paired + 1]).all(),
         "the size of a vector does not fit its rows",
     )
     padded = align_up(stored, VECTOR_ALIGNMENT)
@@ -89,4 +98,6 @@ def decode_index(raw: bytes, entry: FileEntry, schema: Schema, path: str) -> Ind
         "the pages do not lie end to end",
     )
     row_edges = np.append(0, np.cumsum(rows))
-    return Index(row_edges, offsets, offsets + body_bytes, trailer_crcs, payloads.copy())
+    return Index(
+        row_edges, offsets, offsets + body_bytes, trailer_crcs, payloads.copy(), stored.copy()
+    )

@@ -1,16 +1,18 @@
 """The manifest: a line of JSON that names a dataset's fields and files, then its checksum."""
 
 import dataclasses
+import itertools
 import json
 import math
 import re
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeVar
 
-from ._crc32c import crc32c
+from ._crc32c import crc32c, crc32c_combine
 from .dtypes import DTYPES
 from .errors import CorruptionError, FormatError
 from .page import SECTOR_BYTES
-from .schema import Field, schema_row_bytes
+from .schema import KINDS, Field, schema_row_bytes, stored_vectors
 
 FORMAT = "gpu-pager"
 VERSION = 1
@@ -39,11 +41,27 @@ class FileEntry:
     index_crc: int
 
 
+class Total(NamedTuple):
+    """Of one vector over all rows. It does not depend on how they are cut into pages and files."""
+
+    nbytes: int = 0
+    crc: int = 0
+
+
+def join_totals(first: Sequence[Total], second: Sequence[Total]) -> tuple[Total, ...]:
+    """Those of two runs of rows end to end. Either may be empty, for no rows."""
+    return tuple(
+        Total(a.nbytes + b.nbytes, crc32c_combine(a.crc, b.crc, b.nbytes))
+        for a, b in itertools.zip_longest(first, second, fillvalue=Total())
+    )
+
+
 @dataclasses.dataclass(frozen=True)
 class Manifest:
     fields: dict[str, Field]
     files: tuple[FileEntry, ...]
     attrs: dict[str, Any]
+    totals: tuple[Total, ...]  # by vector, in stored order
 
 
 def _checksum_line(body: bytes) -> bytes:
@@ -59,6 +77,7 @@ def encode_manifest(manifest: Manifest) -> bytes:
             for name, field in manifest.fields.items()
         ],
         "attrs": manifest.attrs,
+        "totals": manifest.totals,
         "files": [vars(entry) for entry in manifest.files],
     }
     body = json.dumps(document, separators=(",", ":"), allow_nan=False).encode() + b"\n"
@@ -101,7 +120,14 @@ def _parse(document: object, path: str) -> Manifest:
         raise ValueError("there are files but no fields")
     if (rows := sum(entry.rows for entry in files)) > MAX_COUNT:
         raise ValueError(f"{rows} rows exceed the limit of {MAX_COUNT}")
-    return Manifest(fields, files, _member(document, "attrs", dict))
+    totals = tuple(
+        Total(*(_count(number, "a total") for number in pair))
+        for pair in _member(document, "totals", list)
+        if isinstance(pair, list) and len(pair) == 2
+    )
+    if len(totals) != len(stored_vectors(fields)):
+        raise ValueError(f"the totals are not {len(stored_vectors(fields))} pairs of numbers")
+    return Manifest(fields, files, _member(document, "attrs", dict), totals)
 
 
 def _member(parent: object, key: str, kind: type[_T]) -> _T:
@@ -119,15 +145,22 @@ def _count(value: object, what: str) -> int:
 
 def _parse_field(item: Any, path: str) -> Field:
     kind, dtype = _member(item, "kind", str), _member(item, "dtype", str)
-    if kind != "dense" or dtype not in DTYPES:
+    if kind not in KINDS or dtype not in DTYPES:
         raise FormatError(
             f"{path}: field {item['name']!r} has kind {kind!r} and dtype {dtype!r}, "
             "which this release cannot read; upgrade gpu-pager"
         )
-    shape = tuple(_count(size, "a dimension") for size in _member(item, "shape", list))
+    shape = tuple(_member(item, "shape", list))
+    if (kind == "ragged" and shape[:1] != (None,)) or (kind == "sparse" and len(shape) != 1):
+        raise ValueError(f"a {kind} row cannot have the shape {shape}")
+    for size in shape[kind == "ragged" :]:
+        _count(size, "a dimension")
     if len(shape) > MAX_DIMENSIONS:
         raise ValueError(f"a row has {len(shape)} dimensions; the limit is {MAX_DIMENSIONS}")
-    _count(math.prod(filter(None, shape)) * DTYPES[dtype].itemsize, "the size of a row")
+    if kind != "sparse":
+        _count(math.prod(filter(None, shape)) * DTYPES[dtype].itemsize, "the size of a row")
+    if kind == "ragged" and 0 in shape:
+        raise ValueError(f"the items of a ragged row cannot have the shape {shape[1:]}")
     categories = None
     if item.get("categories") is not None:
         categories = tuple(_member(item, "categories", list))

@@ -3,20 +3,23 @@
 import dataclasses
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .errors import SchemaError
 
+KINDS = ("dense", "ragged", "sparse")
+OFFSET_DTYPE = np.dtype(np.int64)
+
 
 @dataclasses.dataclass(frozen=True)
 class Field:
-    """What one field holds in each row."""
+    """What one field holds in each row. The shape of a ragged row starts with None."""
 
     kind: str
     dtype: np.dtype[Any]
-    shape: tuple[int, ...]
+    shape: tuple[Any, ...]
     categories: tuple[str, ...] | None = None
     attrs: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)
 
@@ -24,8 +27,35 @@ class Field:
 Schema = Mapping[str, Field]
 
 
+class Vector(NamedTuple):
+    """One of the flat arrays that hold a field."""
+
+    role: str  # it has an entry for each of the "rows", the "offsets" between them, or the "items"
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]  # of an entry
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+def field_vectors(field: Field) -> tuple[Vector, ...]:
+    if field.kind == "dense":
+        return (Vector("rows", field.dtype, field.shape),)
+    offsets = Vector("offsets", OFFSET_DTYPE, ())
+    if field.kind == "ragged":
+        return offsets, Vector("items", field.dtype, field.shape[1:])
+    indices = np.dtype(np.int32 if field.shape[0] < 1 << 31 else np.int64)
+    return offsets, Vector("items", indices, ()), Vector("items", field.dtype, ())
+
+
+def stored_vectors(schema: Schema) -> list[Vector]:
+    return [vector for name in stored_order(schema) for vector in field_vectors(schema[name])]
+
+
 def row_bytes(field: Field) -> int:
-    return math.prod(field.shape) * field.dtype.itemsize
+    """What every row takes, apart from the items of a ragged or sparse one."""
+    return field_vectors(field)[0].width
 
 
 def schema_row_bytes(schema: Schema) -> int:
@@ -49,8 +79,13 @@ def check_fits(schema: Schema, expected: Schema, subject: str, reference: str) -
     for name, field in schema.items():
         want = expected[name]
         if (field.kind, field.dtype, field.shape) != (want.kind, want.dtype, want.shape):
-            remedy = f"; cast it to {want.dtype} first" if field.shape == want.shape else ""
+            alike = (field.kind, field.shape) == (want.kind, want.shape)
             raise SchemaError(
-                f"field {name!r} of {subject} is {field.dtype} with rows of shape {field.shape}, "
-                f"but in {reference} it is {want.dtype} with rows of shape {want.shape}{remedy}"
+                f"field {name!r} of {subject} is {_describe(field)}, but in {reference} it is "
+                f"{_describe(want)}{f'; cast it to {want.dtype} first' if alike else ''}"
             )
+
+
+def _describe(field: Field) -> str:
+    kind = "" if field.kind == "dense" else f"{field.kind} "
+    return f"{kind}{field.dtype} with rows of shape {field.shape}"

@@ -7,11 +7,13 @@ from .errors import BudgetError, CorruptionError, DeviceError, FormatError, Page
 from .formats.schema import Field
 from .loader import Loader
 from .pages import Page
+from .values import Csr, Ragged
 from .writer import Writer, write
 
 __all__ = [
     "BudgetError",
     "CorruptionError",
+    "Csr",
     "Dataset",
     "DeviceError",
     "Field",
@@ -19,6 +21,7 @@ __all__ = [
     "Loader",
     "Page",
     "PagerError",
+    "Ragged",
     "SchemaError",
     "Writer",
     "convert",

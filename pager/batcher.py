@@ -1,68 +1,125 @@
 """Copies batches out of the prefetcher's blocks, into arrays that the caller owns."""
 
+import itertools
+import operator
 from typing import Any
 
-from .formats.schema import Schema, row_bytes
-from .native._core import DriverFailure, gather
+from .formats.schema import Schema, field_vectors
+from .native._core import KIND_ITEMS, KIND_OFFSETS, DriverFailure, gather
+from .order.shares import Share
+from .plan.columns import Columns
+from .plan.layout import Layout
 from .sinks import Sink
 from .transfer.arena import Lease
 from .transfer.faults import driver_error
 from .transfer.prefetch import Prefetcher
+from .values import join_vectors
+
+
+class _Held:
+    """The block that batches are being taken from."""
+
+    __slots__ = ("fence", "layout", "lease", "native", "share", "start", "stop")
+
+    def __init__(self, share: Share, start: int, layout: Layout, lease: Lease) -> None:
+        self.share, self.start, self.stop = share, start, start + layout.rows
+        self.layout, self.lease, self.fence = layout, lease, lease.slot.fence
+        self.native = layout.in_slot(lease.slot.memory.ptr)
 
 
 class Batcher:
     """Holds one block at a time, so a batch may be of any size, whatever the arena's."""
 
-    def __init__(self, prefetcher: Prefetcher, sink: Sink, fields: Schema) -> None:
-        self._prefetcher, self._sink = prefetcher, sink
-        self._widths = [row_bytes(field) for field in fields.values()]
-        self._lease: Lease | None = None
-        self._sources: list[int] = []  # where each field's row `_start` lies
-        self._start = self._stop = 0
+    def __init__(
+        self, prefetcher: Prefetcher, sink: Sink, fields: Schema, columns: Columns
+    ) -> None:
+        self._prefetcher, self._sink, self._fields, self._columns = (
+            prefetcher,
+            sink,
+            fields,
+            columns,
+        )
+        casts = (output.dtype for output in sink.outputs)
+        self._native = b"".join(c.native(cast) for c, cast in zip(columns, casts, strict=True))
+        self._vector_counts = [len(field_vectors(field)) for field in fields.values()]
+        self._ragged = len(columns.offsets)
+        self._held: _Held | None = None
 
-    def batch(self, start: int, rows: int) -> dict[str, Any]:
-        """These rows, filled on the framework's current stream."""
+    def batch(self, share: Share, start: int, rows: int) -> dict[str, Any]:
+        """These rows of the share, filled on the framework's current stream."""
         self._prefetcher.check_process()
         with self._prefetcher.lock:
-            batch, targets, stream = self._sink(rows)
-            row, stop = start, start + rows
+            held, row, stop = self._held, start, start + rows
             try:
-                while row < stop:
-                    lease = self._lease
-                    if lease is None or not self._start <= row < self._stop:
-                        lease = self._take(row)
-                    count = min(stop, self._stop) - row
+                if held is None or held.share is not share or not held.start <= row < held.stop:
+                    del held  # so that its slot can be freed, should the arena be made anew
+                    held = self._take(share, row)
+                lengths = (
+                    self._lengths(held, row, stop) if self._ragged else [rows] * len(self._columns)
+                )
+                arrays, targets, stream = self._sink.empty(lengths)
+                items = [0] * self._ragged
+                while True:
+                    position, count = row - held.start, min(stop, held.stop) - row
                     gather(
-                        self._sources,
-                        row - self._start,
+                        held.native,
+                        self._native,
+                        position,
+                        count,
                         targets,
                         row - start,
-                        self._widths,
-                        count,
+                        items,
                         stream,
-                        lease.slot.fence,
+                        held.fence,
                     )
-                    row += count
-                if row == self._stop:
+                    if (row := row + count) == stop:
+                        break
+                    items = list(
+                        map(operator.add, items, held.layout.items(position, position + count))
+                    )
+                    del held
+                    held = self._take(share, row)
+                if row == held.stop:
                     self._release()
                     self._prefetcher.read_ahead()
+                arrays = self._sink.finish(arrays)
             except DriverFailure as failure:
                 raise driver_error(*failure.args) from None
-            return batch
+        return (
+            self._joined(arrays) if self._ragged else dict(zip(self._fields, arrays, strict=True))
+        )
 
     def close(self) -> None:
         self._prefetcher.close()
-        self._lease = None
+        self._held = None
 
-    def _take(self, row: int) -> Lease:
+    def _lengths(self, held: _Held, start: int, stop: int) -> list[int]:
+        """Of each array. The rows may lie in blocks that are still to come."""
+        row = min(stop, held.stop)
+        items = held.layout.items(start - held.start, row - held.start)
+        while row < stop:
+            layout: Layout = self._prefetcher.peek(held.share, row).contents
+            count = min(layout.rows, stop - row)
+            items, row = list(map(operator.add, items, layout.items(0, count))), row + count
+        return [
+            items[c.ragged] if c.kind == KIND_ITEMS else stop - start + (c.kind == KIND_OFFSETS)
+            for c in self._columns
+        ]
+
+    def _joined(self, arrays: list[Any]) -> dict[str, Any]:
+        rest = iter(arrays)
+        return {
+            name: join_vectors(f.kind, f.shape, list(itertools.islice(rest, count)))
+            for (name, f), count in zip(self._fields.items(), self._vector_counts, strict=True)
+        }
+
+    def _take(self, share: Share, row: int) -> _Held:
         self._release()
-        block, lease = self._prefetcher.take(row)
-        self._sources = [lease.slot.memory.ptr + offset for offset in block.offsets[0].tolist()]
-        self._start, self._stop = block.start, block.start + block.rows
-        self._lease = lease
-        return lease
+        block, lease = self._prefetcher.take(share, row)
+        self._held = _Held(share, row, block.contents, lease)
+        return self._held
 
     def _release(self) -> None:
-        lease, self._lease = self._lease, None
-        if lease is not None:
-            lease.release()
+        held, self._held = self._held, None
+        if held is not None:
+            held.lease.release()

@@ -2,6 +2,8 @@
 
 import copy
 import errno
+import functools
+import math
 import os
 from collections.abc import Iterable
 from typing import Any
@@ -10,69 +12,94 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .errors import CorruptionError, FormatError
-from .formats.manifest import MANIFEST_NAME
-from .formats.schema import Field, schema_row_bytes
+from .formats.manifest import MANIFEST_NAME, MAX_COUNT, MAX_DIMENSIONS
+from .formats.schema import Field
+from .order.intervals import interval
+from .order.view import View
 from .pages import Pages
-from .sizes import format_size
+from .plan.selection import Selection
+from .plan.stored import exact_nbytes, read_batch
+from .sizes import format_size, parse_count
 from .store.folder import Folder
-from .store.rows import read_range, read_rows
 from .store.snapshot import Snapshot
 from .store.verify import verify
+from .values import Csr, Ragged
 
 
 class Dataset:
     """Rows of named fields, as of one commit. `pager.open` makes one."""
 
-    def __init__(self, source: Snapshot, fields: dict[str, Field]) -> None:
-        self._source, self._fields = source, fields
+    def __init__(self, selection: Selection) -> None:
+        self._selection, self._source = selection, selection.source
 
     def __len__(self) -> int:
-        return self._source.rows
+        return self._selection.view.rows
 
-    @property
+    @functools.cached_property
     def nbytes(self) -> int:
-        """The size of all rows as arrays."""
-        return len(self) * schema_row_bytes(self._fields)
+        """The size of all rows as arrays. For a subset of ragged rows, this reads their offsets."""
+        return exact_nbytes(self._selection)
 
     @property
     def fields(self) -> dict[str, Field]:
-        return dict(self._fields)
+        return dict(self._selection.viewed_fields)
 
     @property
     def attrs(self) -> dict[str, Any]:
         return copy.deepcopy(self._source.manifest.attrs)
 
     def __repr__(self) -> str:
-        fields = ", ".join(f"{n!r}: {f.dtype}{list(f.shape)}" for n, f in self._fields.items())
-        path, size = self._source.folder.path, format_size(self.nbytes)
+        fields = ", ".join(
+            f"{name!r}: {'sparse ' * (field.kind == 'sparse')}{field.dtype}{list(field.shape)}"
+            for name, field in self.fields.items()
+        )
+        path, size = self._source.folder.path, format_size(self._selection.nbytes())
         return f"<Dataset {path!r}: {len(self):,} rows, {size}, {{{fields}}}>"
 
-    def __getitem__(self, key: Any) -> dict[str, NDArray[Any]]:
+    def __getitem__(self, key: Any) -> dict[str, Any]:
         """A slice, row numbers or a mask, as verified NumPy arrays that the caller owns.
 
-        As in NumPy, the shape of the row numbers leads each array's: one integer gives one row.
+        As in NumPy, the shape of the row numbers leads each array's: one integer gives one row,
+        which for a ragged field is its values and for a sparse one a `Csr` of that row.
         """
-        names = list(self._fields)
+        view, shape = self._choose(key)
+        if len(shape) > 1 and not self._selection.is_dense:
+            raise ValueError(f"ragged and sparse rows cannot be arranged in the shape {shape}")
+        batch = read_batch(self._selection.with_view(view))
+        for name, value in batch.items():
+            if isinstance(value, Ragged):
+                batch[name] = value if shape else value.values
+            elif not isinstance(value, Csr):
+                batch[name] = value.reshape(shape + value.shape[1:])
+        return batch
+
+    def _choose(self, key: Any) -> tuple[View, tuple[int, ...]]:
+        """The chosen rows, and the shape in which they were given."""
+        view = self._selection.view
         if isinstance(key, slice):
             start, stop, step = key.indices(len(self))
-            if step == 1:
-                return read_range(self._source, names, start, stop)
-            key = np.arange(start, stop, step)
+            view = (
+                view.between(start, stop) if step == 1 else view.pick(np.arange(start, stop, step))
+            )
+            return view, (view.rows,)
         rows = self._row_numbers(key)
-        batch = read_rows(self._source, names, rows.reshape(-1))
-        return {name: value.reshape(rows.shape + value.shape[1:]) for name, value in batch.items()}
+        if rows.dtype == bool:
+            view = view.where(rows)
+            return view, (view.rows,)
+        return view.pick(rows.reshape(-1)), rows.shape
 
-    def _row_numbers(self, key: Any) -> NDArray[np.int64]:
+    def _row_numbers(self, key: Any) -> NDArray[Any]:
+        """Or a mask."""
         if isinstance(key, str | tuple):
             raise TypeError(
                 f"a dataset is indexed by rows alone, not by {key!r}; pick fields with select(), "
                 "and give several rows as a list"
             )
-        rows, count = np.asarray(key), len(self)
+        rows, count = _on_host(key), len(self)
         if rows.dtype == bool:
             if rows.shape != (count,):
                 raise IndexError(f"a mask of shape {rows.shape} does not fit {count} rows")
-            return np.flatnonzero(rows)
+            return rows
         if rows.size and rows.dtype.kind not in "iu" and not isinstance(key, int):
             raise TypeError(f"rows are chosen by a slice, integers or a mask, not by {rows.dtype}")
         for row in (int(rows.min()), int(rows.max())) if rows.size else ():
@@ -83,12 +110,45 @@ class Dataset:
     def select(self, names: str | Iterable[str]) -> "Dataset":
         """The same rows with only these fields, in this order. The others are not read."""
         chosen = [names] if isinstance(names, str) else list(names)
+        fields = self._selection.fields
         for name in chosen:
-            if name not in self._fields:
-                raise ValueError(f"there is no field {name!r}; the fields are {list(self._fields)}")
+            if name not in fields:
+                raise ValueError(f"there is no field {name!r}; the fields are {list(fields)}")
         if not chosen or len(set(chosen)) < len(chosen):
             raise ValueError(f"select needs one or more different fields, not {chosen}")
-        return Dataset(self._source, {name: self._fields[name] for name in chosen})
+        picked = {name: fields[name] for name in chosen}
+        return Dataset(Selection(self._source, picked, self._selection.view))
+
+    def subset(self, rows: Any) -> "Dataset":
+        """These rows alone: a slice, a mask, or row numbers, whose order and repeats are kept.
+
+        Rows keep their numbers for a loader's `index`. A shuffle reads them in storage order.
+        """
+        view, shape = self._choose(rows)
+        if len(shape) != 1:
+            raise ValueError(
+                f"subset takes a slice, a mask or a list of rows, not the shape {shape}"
+            )
+        return Dataset(self._selection.with_view(view))
+
+    def windows(self, length: int, *, stride: int | None = None) -> "Dataset":
+        """Each row is `length` consecutive rows of every field, and starts `stride` after the last.
+
+        `stride` defaults to `length`. The tail is dropped, and no window spans a gap of `subset`.
+        """
+        length = parse_count(length, "length", 1)
+        stride = length if stride is None else parse_count(stride, "stride", 1)
+        for name, field in self.fields.items():
+            if field.kind != "dense":
+                raise ValueError(
+                    f"windows need dense fields, and {name!r} is {field.kind}; select the others, "
+                    "or write its values as a dense field"
+                )
+            nbytes = length * math.prod(filter(None, field.shape)) * field.dtype.itemsize
+            if len(field.shape) == MAX_DIMENSIONS or nbytes > MAX_COUNT:
+                raise ValueError(f"windows of {length} rows of field {name!r} are too large")
+        view = self._selection.view.windows(length, min(stride, MAX_COUNT))
+        return Dataset(self._selection.with_view(view))
 
     def pages(
         self,
@@ -100,17 +160,19 @@ class Dataset:
     ) -> Pages:
         """All rows in order, a page at a time, as views in an arena of at most `memory`."""
         return Pages(
-            self._source,
-            self._fields,
-            device=device,
-            memory=memory,
-            transport=transport,
-            verify=verify,
+            self._selection, device=device, memory=memory, transport=transport, verify=verify
         )
 
     def verify(self, *, progress: bool | None = False) -> None:
         """Check every byte of the stored dataset, selected or not. Raises `CorruptionError`."""
         verify(self._source, progress)
+
+
+def _on_host(key: Any) -> NDArray[Any]:
+    """A batch's index field, on whatever device, will do for row numbers."""
+    if hasattr(key, "__cuda_array_interface__"):
+        key = key.cpu() if hasattr(key, "cpu") else key.get() if hasattr(key, "get") else key
+    return np.asarray(key)
 
 
 def open(source: str | os.PathLike[str], *, fields: str | Iterable[str] | None = None) -> Dataset:
@@ -119,7 +181,8 @@ def open(source: str | os.PathLike[str], *, fields: str | Iterable[str] | None =
     manifest = folder.read_manifest()
     if manifest is None:
         raise _not_a_dataset(folder)
-    dataset = Dataset(Snapshot(folder, manifest), manifest.fields)
+    snapshot = Snapshot(folder, manifest)
+    dataset = Dataset(Selection(snapshot, manifest.fields, View.of(*interval(0, snapshot.rows))))
     return dataset if fields is None else dataset.select(fields)
 
 

@@ -1,28 +1,48 @@
 """The loader: batches for a training loop."""
 
+import copy
 import dataclasses
+import functools
 import threading
-from collections.abc import Iterator
+import types
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
+
+import numpy as np
 
 from .batcher import Batcher
 from .dataset import Dataset
 from .devices import check_device_name
-from .formats.schema import schema_row_bytes
-from .plan import in_order
+from .order.ranks import check_ranks, resolve_ranks
+from .order.schedule import Schedule, Settings
+from .order.shares import Share, Stage
+from .outputs import batch_fields, batch_outputs
+from .plan.batches import BatchPlanner
 from .progress import progress_bar
-from .sinks import check_framework, open_sink
+from .sinks import check_framework, choose_sink
 from .sizes import parse_count, parse_size
 from .stats import Stats
 from .transfer.prefetch import Prefetcher
 from .transfer.transport import check_transport
 
 
-class Loader:
-    """Batches of `batch_size` rows in storage order, as dicts of arrays that the caller owns.
+def _check_shuffle(shuffle: object) -> bool | str:
+    if isinstance(shuffle, bool | np.bool_ | int | None) and shuffle in (None, 0, 1):
+        return bool(shuffle)
+    if isinstance(shuffle, str) and shuffle == "full":
+        return "full"
+    raise ValueError(f'shuffle must be False, True or "full", not {shuffle!r}')
 
-    Every pass is a new epoch, and reading runs on into the next one. Nothing is started, and the
-    device is not chosen, until the first batch is asked for.
+
+def _following(settings: Settings, stage: Stage, rank: int, share: Share) -> Share:
+    return settings.fresh_share(share.shuffle.epoch + 1 if share.shuffle else 0, stage, rank)
+
+
+class Loader:
+    """Batches of `batch_size` rows for this rank, as dicts of arrays that the caller owns.
+
+    Every pass is a new epoch, and reading runs on into the next one. Nothing is started, and
+    neither the device nor the rank is settled, until the first batch is asked for.
     """
 
     def __init__(
@@ -30,10 +50,16 @@ class Loader:
         ds: Dataset,
         batch_size: int,
         *,
-        shuffle: bool = False,
+        shuffle: bool | str = False,
+        seed: int = 0,
+        shuffle_bytes: int | str = "1GiB",
         drop_last: bool = False,
         device: str = "auto",
         framework: str | None = None,
+        dtypes: Mapping[str, Any] | None = None,
+        index: str | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
         memory: int | str | None = None,
         transport: str = "auto",
         verify: bool = True,
@@ -41,69 +67,131 @@ class Loader:
     ) -> None:
         if not isinstance(ds, Dataset):
             raise TypeError(f"ds must be a Dataset, as from pager.open, not a {type(ds).__name__}")
-        if shuffle:
-            raise ValueError(f"shuffle={shuffle!r} is not supported: rows come in storage order")
-        self._dataset = ds
-        self._batch_size = parse_count(batch_size, "batch_size", 1)
-        self._rows = len(ds) - (len(ds) % self._batch_size if drop_last else 0)
+        self._dataset, self._selection = ds, ds._selection
+        self._batch_size, self._drop_last = (
+            parse_count(batch_size, "batch_size", 1),
+            bool(drop_last),
+        )
+        self._schedule = Schedule(
+            Settings(
+                len(ds),
+                self._selection.nbytes(),
+                _check_shuffle(shuffle),
+                parse_count(seed, "seed", None),
+                parse_size(shuffle_bytes, "shuffle_bytes", 1),
+            )
+        )
         self._device, self._framework = check_device_name(device), framework
         check_framework(framework, self._device)
+        self._index, self._fields = index, batch_fields(self._selection, index)
+        self._outputs = batch_outputs(self._selection, self._fields, dtypes, index)
+        self._given_ranks = check_ranks(rank, world_size)
         self._memory = None if memory is None else parse_size(memory, "memory")
         self._transport = check_transport(transport)
         self._verify, self._progress = verify, progress
-        self._epoch = self._next_epoch = 0
+        self._closed = False
+        self.__setstate__({})
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, as for a spawned process, has the settings and the epoch, and starts afresh."""
+        running = ("_ranks", "_stats", "_batcher", "_starting")
+        state = {name: value for name, value in vars(self).items() if name not in running}
+        return state | {"_schedule": copy.deepcopy(self._schedule)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._ranks: tuple[int, int] | None = None
         self._stats = Stats()
         self._batcher: Batcher | None = None
-        self._closed = False
         self._starting = threading.RLock()
 
+    @property
+    def dataset(self) -> Dataset:
+        return self._dataset
+
+    @property
+    def batch_size(self) -> int:
+        return self._batch_size
+
     def __len__(self) -> int:
-        return -(-self._rows // self._batch_size)
+        """This rank's batches in a whole epoch. All ranks have the same number."""
+        _, world_size = self._ranks or resolve_ranks(*self._given_ranks)
+        return self._schedule.settings.batches(Stage(world_size, self._batch_size, self._drop_last))
 
     @property
     def epoch(self) -> int:
-        """The number of the latest pass, or what `set_epoch` has set since."""
-        return self._epoch
+        """That of the latest pass; after `set_epoch` or `load_state_dict`, that of the next."""
+        return self._schedule.epoch
 
     def set_epoch(self, epoch: int) -> None:
-        """Give the next pass this number."""
-        self._epoch = self._next_epoch = parse_count(epoch, "epoch")
+        """Give the next pass this number. A restored epoch keeps its restored position."""
+        self._schedule.set_epoch(parse_count(epoch, "epoch"))
+
+    @property
+    def sampler(self) -> Any:
+        """Has `set_epoch`, where Lightning and users of torch's `DataLoader` look for it."""
+        return types.SimpleNamespace(set_epoch=self.set_epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the batches handed out. It is JSON-ready, and alike on all ranks."""
+        return self._schedule.state(self._selection.fingerprint)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Have the next pass go on from there. `world_size` and `batch_size` may have changed."""
+        self._schedule.restore(state, self._selection.fingerprint)
 
     @property
     def stats(self) -> Stats:
         return dataclasses.replace(self._stats)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        batcher = self._start()
-        self._epoch, self._next_epoch = self._next_epoch, self._next_epoch + 1
-        row_bytes = schema_row_bytes(self._dataset.fields)
-        label = f"epoch {self._epoch}"
-        with progress_bar(self._progress, label, self._rows * row_bytes) as advance:
-            for start in range(0, self._rows, self._batch_size):
-                rows = min(self._batch_size, self._rows - start)
-                batch = batcher.batch(start, rows)
-                self._stats.rows += rows
-                advance(rows * row_bytes)
-                yield batch
-                del batch  # so that its memory can serve the next one
-
-    def _start(self) -> Batcher:
+        schedule, stats = self._schedule, self._stats
         with self._starting:
             if self._closed:
                 raise ValueError("the loader is closed")
-            if self._batcher is None:
-                fields = self._dataset.fields
-                device, sink = open_sink(self._framework, self._device, fields)
-                prefetcher = Prefetcher(
-                    in_order(self._dataset._source, fields, self._rows, repeat=True),
-                    device,
-                    self._stats,
-                    memory=self._memory,
-                    transport=self._transport,
-                    verify=self._verify,
-                )
-                self._batcher = Batcher(prefetcher, sink, fields)
-            return self._batcher
+            rank, world_size = ranks = self._ranks or resolve_ranks(*self._given_ranks)
+            stage = Stage(world_size, self._batch_size, self._drop_last)
+            this = schedule.next_pass(stage, rank)
+            batcher = self._batcher = self._batcher or self._start(this.share, stage, rank)
+            self._ranks = ranks
+            schedule.begin(this)
+        share, row, row_bytes = this.share, this.start, self._selection.nbytes(1)
+        label = f"epoch {schedule.epoch}"
+        with progress_bar(self._progress, label, (share.rows - row) * row_bytes) as advance:
+            for rows in this.sizes():
+                batch = batcher.batch(share, row, rows)
+                row += rows
+                stats.rows += rows
+                advance(rows * row_bytes)
+                this.steps, schedule.latest = this.steps + 1, this
+                yield batch
+                del batch  # so that its memory can serve the next one
+
+    def _start(self, share: Share, stage: Stage, rank: int) -> Batcher:
+        settings = self._schedule.settings
+        device, make_sink = choose_sink(self._framework, self._device)
+        sink = make_sink(self._outputs, device)
+        planner = BatchPlanner(
+            self._selection,
+            share,
+            functools.partial(_following, settings, stage, rank),
+            device,
+            self._stats,
+            full=settings.shuffle == "full",
+            index=self._index,
+            memory=self._memory,
+            transport=self._transport,
+            verify=self._verify,
+        )
+        prefetcher = Prefetcher(
+            planner.plan(),
+            device,
+            planner.transport,
+            self._stats,
+            memory=self._memory,
+            verify=self._verify,
+        )
+        return Batcher(prefetcher, sink, self._fields, planner.columns)
 
     def close(self) -> None:
         """End the threads and free the arena, as dropping the loader does. Batches stay valid."""
@@ -111,13 +199,6 @@ class Loader:
             self._closed = True
             if self._batcher is not None:
                 self._batcher.close()
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A copy, as for a spawned process, has the settings and the epoch, and starts afresh."""
-        return vars(self) | {"_batcher": None, "_stats": Stats(), "_starting": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _starting=threading.RLock())
 
     def __enter__(self) -> Self:
         return self

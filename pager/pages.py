@@ -5,12 +5,15 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 from .devices import open_device
-from .formats.schema import Schema
-from .plan import in_order
+from .native import _core
+from .plan.budget import check_minimum
+from .plan.pages import PagePlanner
+from .plan.selection import Selection
 from .sizes import parse_size
 from .stats import Stats
-from .store.snapshot import Snapshot
-from .transfer.prefetch import Prefetcher
+from .transfer.prefetch import Plan, Prefetcher, depth_for
+from .transfer.transport import Transport
+from .values import join_vectors
 
 
 class Page(Mapping[str, Any]):
@@ -43,8 +46,7 @@ class Pages(Iterator[Page]):
 
     def __init__(
         self,
-        source: Snapshot,
-        fields: Schema,
+        selection: Selection,
         *,
         device: str,
         memory: int | str | None,
@@ -52,11 +54,21 @@ class Pages(Iterator[Page]):
         verify: bool,
     ) -> None:
         limit = None if memory is None else parse_size(memory, "memory")
-        self._fields, self._row, self._stop = fields, 0, source.rows
+        self._fields, self._row, self._stop = selection.fields, 0, selection.view.rows
         self._device, self._stats = open_device(device), Stats()
-        plan = in_order(source, fields, source.rows, repeat=False)
+        history, nbytes = selection.source.history, selection.nbytes()
+        routes = Transport(transport, self._device, history, self._stop, nbytes)
+        planner = PagePlanner(selection, routes, verify)
+        check_minimum(limit, planner.slot_bytes)
+        lead = {_core.KIND_DENSE: selection.view.shape}
+        self._vectors = [
+            (column.name, (*lead.get(column.kind, ()), *column.shape), column.dtype)
+            for column in planner.columns
+        ]
+        depth = depth_for(self._device, planner.slot_bytes, planner.blocks)
+        plan = Plan(planner.blocks_from, planner.slot_bytes, depth)
         self._prefetcher = Prefetcher(
-            plan, self._device, self._stats, memory=limit, transport=transport, verify=verify
+            plan, self._device, routes, self._stats, memory=limit, verify=verify
         )
 
     @property
@@ -69,15 +81,13 @@ class Pages(Iterator[Page]):
             if self._row >= self._stop:
                 self.close()
                 raise StopIteration
-            block, lease = self._prefetcher.take(self._row)
+            block, lease = self._prefetcher.take(None, self._row)
             lease.slot.exposed = True
             ptr, view = lease.slot.memory.ptr, self._device.view
-            views = {
-                name: view(ptr + offset, (block.rows, *field.shape), field.dtype, lease)
-                for (name, field), offset in zip(
-                    self._fields.items(), block.offsets[0].tolist(), strict=True
-                )
-            }
+            vectors: dict[str, list[Any]] = {name: [] for name in self._fields}
+            for (name, shape, dtype), at, count in zip(self._vectors, *block.contents, strict=True):
+                vectors[name].append(view(ptr + at, (count, *shape), dtype, lease))
+            views = {n: join_vectors(f.kind, f.shape, vectors[n]) for n, f in self._fields.items()}
             page = Page(views, block.start, block.rows)
             self._stats.rows += block.rows
             self._row += block.rows

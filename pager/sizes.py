@@ -10,12 +10,12 @@ KiB, MiB, GiB = 1 << 10, 1 << 20, 1 << 30
 _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgtp])(i?)b|b)?\s*", re.IGNORECASE | re.ASCII)
 
 
-def parse_count(value: Any, name: str, minimum: int = 0) -> int:
+def parse_count(value: Any, name: str, minimum: int | None = 0) -> int:
     """Check that the argument called `name` is an integer of at least `minimum`."""
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be an integer, not {value!r}")
     count = operator.index(value)
-    if count < minimum:
+    if minimum is not None and count < minimum:
         raise ValueError(f"{name} must be at least {minimum}, not {count}")
     return count
 

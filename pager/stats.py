@@ -4,24 +4,37 @@ import dataclasses
 
 from .sizes import format_size
 
+_LIMITS = {
+    "disk": "the disk",
+    "host": "the host's cores and memory",
+    "link": "the link to the GPU",
+    "loop": "the loop itself",
+}
+
 
 @dataclasses.dataclass
 class Stats:
-    """Totals over all passes. `device` and `transport` are None until there is data."""
+    """Totals over all passes, of what the loop has reached. The last three start as None."""
 
     rows: int = 0  # handed out
-    bytes_read: int = 0  # for the pages that were reached, whole sectors counted
-    wait_seconds: float = 0.0  # that the loop spent waiting for a page
+    bytes_read: int = 0  # from files, whole sectors counted
+    bytes_transferred: int = 0  # into the arena
+    wait_seconds: float = 0.0  # that the loop spent waiting for data
     arena_bytes: int = 0  # the most device memory held
+    kept_bytes: int = 0  # of that, data that stays for later epochs
     staging_bytes: int = 0  # pinned host memory
     device: str | None = None
     transport: str | None = None  # the one that carried the most
+    limit: str | None = None  # the stage that held reading back: "disk", "host", "link" or "loop"
 
     def __str__(self) -> str:
-        if self.transport is None:
+        if self.limit is None:
             return "nothing read yet"
+        kept = f" ({format_size(self.kept_bytes)} kept)" if self.kept_bytes else ""
         return (
-            f"{self.rows:,} rows, {format_size(self.bytes_read)} read to {self.device} "
-            f"({self.transport}); waited {self.wait_seconds:.2f} s; "
-            f"arena {format_size(self.arena_bytes)}, staging {format_size(self.staging_bytes)}"
+            f"{self.rows:,} rows; {format_size(self.bytes_read)} read ({self.transport}), "
+            f"{format_size(self.bytes_transferred)} transferred to {self.device}\n"
+            f"waited {self.wait_seconds:.2f} s; limited by {_LIMITS[self.limit]}\n"
+            f"peak memory: arena {format_size(self.arena_bytes)}{kept}, "
+            f"staging {format_size(self.staging_bytes)}"
         )

@@ -106,9 +106,9 @@ class Writer:
         with self._all_or_nothing(_DROPPED):
             if self._filler is not None:
                 self._filler.flush()
-            files = self._files.finish()
+            files, totals = self._files.finish()
         with self._all_or_nothing(_UNCERTAIN):
-            self._transaction.commit(self._fields, files, attrs)
+            self._transaction.commit(self._fields, files, totals, attrs)
         self._attrs = {}
 
     def close(self) -> None:

@@ -1,11 +1,15 @@
+import ctypes
 import os
 import pathlib
+import struct
+import subprocess
 
 import hypothesis
 import pytest
-from support import HAS_GPU, sample
+from support import HAS_GPU, ROOT, mixed_sample, rows_of, sample
 
 import pager
+from pager.native import _core
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40)
@@ -42,6 +46,48 @@ def data():
 def ds(path, data):
     """Eleven pages, the last of them short."""
     return pager.write(path, data, page_bytes="64KiB")
+
+
+@pytest.fixture
+def mixed():
+    return mixed_sample(3000)
+
+
+@pytest.fixture
+def mixed_ds(tmp_path, mixed):
+    """Every kind of field, in three files with pages of different sizes."""
+    for rows, page_bytes in (
+        (slice(1200), "32KiB"),
+        (slice(1200, 1201), 1),
+        (slice(1201, None), "50KiB"),
+    ):
+        ds = pager.write(
+            tmp_path / "mixed", rows_of(mixed, rows), mode="append", page_bytes=page_bytes
+        )
+    return ds
+
+
+@pytest.fixture(params=[False, True, "full"], ids=["in order", "shuffled", "full"])
+def shuffle(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def driver(tmp_path_factory):
+    """lazy_driver.c, with `table` for the `gpu` argument of native code."""
+    library = tmp_path_factory.mktemp("driver") / "lazy_driver.so"
+    command = ["gcc", "-shared", "-fPIC", "-pthread", *os.environ.get("CFLAGS", "").split()]
+    command += ["-Iformats", "-Ipager/native", "tests/lazy_driver.c", "formats/crc32c.c"]
+    command += ["-O1", "-Wno-unknown-pragmas"]
+    subprocess.run(
+        [*command, "-o", library], cwd=ROOT, check=True, env={"PATH": os.environ["PATH"]}
+    )
+    driver = ctypes.CDLL(library)
+    functions = (getattr(driver, name, None) for name, _ in _core.DRIVER_FUNCTIONS)
+    pointers = [1, 1, 2, *(ctypes.cast(f, ctypes.c_void_p).value or 0 for f in functions)]
+    driver.table = struct.pack(f"{len(pointers)}P", *pointers)
+    driver.fail_after(ctypes.c_long(-1))
+    return driver
 
 
 @pytest.fixture

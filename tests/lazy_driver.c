@@ -1,14 +1,30 @@
-/* A host-only driver, so that the pump's copier and verifier can run under the sanitizers.
+/* A host-only driver, so that the copier, the verifier and the gather kernel can run
+ * under the sanitizers.
  *
  * It says nothing about real GPUs; the tests marked `gpu` do that. Queued work runs as late as the
  * rules allow, only when something waits for it, so a buffer that is reused too early gives wrong
  * bytes. Any one call can be made to fail. */
 #include <pthread.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "crc32c.h"
-#include "gather.h"
+
+/* The gather kernel, with one thread to a block. */
+#define THREADS 1
+#define KERNEL static void
+#define __shared__
+#define __grid_constant__
+#define __syncthreads()
+#define __ldg(address) (*(address))
+typedef struct __attribute__((aligned(16))) {
+    uint32_t x, y, z, w;
+} uint4;
+static struct {
+    unsigned x;
+} threadIdx, blockIdx;
+#include "../pager/cuda/gather.cu"
 
 typedef struct Stream Stream;
 typedef struct {
@@ -17,15 +33,15 @@ typedef struct {
 } Event;
 
 typedef struct {
-    enum { COPY, SUM, WAIT } kind;
+    enum { COPY, SUM, GATHER, WAIT } kind;
     void *target;
     const void *source;
     size_t count;
     Event event;
-} Work;
+} Queued;
 
 struct Stream {
-    Work *work;
+    Queued *work;
     size_t queued, done;
 };
 
@@ -38,9 +54,13 @@ static Stream *resolve(void *stream) { return stream ? stream : &default_stream;
 
 static void run(Event until) {
     while (until.stream && until.stream->done < until.count) {
-        Work work = until.stream->work[until.stream->done++];
+        Queued work = until.stream->work[until.stream->done++];
         if (work.kind == COPY) memcpy(work.target, work.source, work.count);
         if (work.kind == SUM) crc32c_sectors(work.source, work.count, work.target);
+        if (work.kind == GATHER) {
+            for (blockIdx.x = 0; blockIdx.x < work.count; blockIdx.x++) gather(*(Launch *)work.target);
+            free(work.target);
+        }
         if (work.kind == WAIT) run(work.event);
     }
 }
@@ -55,7 +75,7 @@ static void run(Event until) {
     pthread_mutex_unlock(&lock);                                                                   \
     return status
 
-static void queue(void *handle, Work work) {
+static void queue(void *handle, Queued work) {
     Stream *stream = resolve(handle);
     stream->work = realloc(stream->work, (stream->queued + 1) * sizeof work);
     stream->work[stream->queued++] = work;
@@ -75,6 +95,12 @@ int cuStreamGetId(void *stream, unsigned long long *id) { return *id = (uintptr_
 int cuCtxSynchronize(void) { LOCKED(0, run(now(NULL))); }
 int cuStreamSynchronize(void *stream) { LOCKED(0, run(now(stream))); }
 int cuEventSynchronize(Event *event) { LOCKED(0, run(*event)); }
+int cuEventQuery(Event *event) {
+    pthread_mutex_lock(&lock);
+    bool done = !event->stream || event->stream->done >= event->count;
+    pthread_mutex_unlock(&lock);
+    return done ? 0 : 600;
+}
 int cuEventRecord(Event *event, void *stream) { LOCKED(1, *event = now(stream)); }
 int cuEventDestroy(Event *event) { LOCKED(0, free(event), live_objects--); }
 int cuStreamDestroy(Stream *stream) { LOCKED(0, free(stream->work), free(stream), live_objects--); }
@@ -88,23 +114,22 @@ int cuStreamCreateWithPriority(Stream **stream, unsigned flags, int priority) {
 }
 
 int cuStreamWaitEvent(void *stream, Event *event, unsigned flags) {
-    LOCKED(1, (void)flags, queue(stream, (Work){.kind = WAIT, .event = *event}));
+    LOCKED(1, (void)flags, queue(stream, (Queued){.kind = WAIT, .event = *event}));
 }
 
 int cuMemcpyHtoDAsync(void *target, const void *source, size_t nbytes, void *stream) {
-    LOCKED(1, queue(stream, (Work){COPY, target, source, nbytes, {0}}));
+    LOCKED(1, queue(stream, (Queued){COPY, target, source, nbytes, {0}}));
 }
 
-/* Kernel 1 is the checksum. Any other is the gather, of which only the first span is copied. */
-static Work launch(uintptr_t kernel, void **arguments) {
+/* Kernel 1 is the checksum. Any other is the gather. */
+static Queued launch(uintptr_t kernel, unsigned blocks, void **arguments) {
     if (kernel == 1)
-        return (Work){SUM, *(void **)arguments[2], *(void **)arguments[0], *(unsigned *)arguments[1], {0}};
-    const Span *span = arguments[0];
-    return (Work){COPY, (void *)span->target, (void *)span->source, span->nbytes, {0}};
+        return (Queued){SUM, *(void **)arguments[2], *(void **)arguments[0], *(unsigned *)arguments[1], {0}};
+    return (Queued){GATHER, memcpy(malloc(sizeof(Launch)), arguments[0], sizeof(Launch)), NULL, blocks, {0}};
 }
 
 int cuLaunchKernel(uintptr_t kernel, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
                    unsigned bz, unsigned shared, void *stream, void **arguments, void **extra) {
-    (void)gx, (void)gy, (void)gz, (void)bx, (void)by, (void)bz, (void)shared, (void)extra;
-    LOCKED(1, queue(stream, launch(kernel, arguments)));
+    (void)gy, (void)gz, (void)bx, (void)by, (void)bz, (void)shared, (void)extra;
+    LOCKED(1, queue(stream, launch(kernel, gx, arguments)));
 }

@@ -35,8 +35,49 @@ def sample(rows, seed=0):
     }
 
 
+def ragged_sample(rows, seed=0, shape=(), dtype=np.uint16, longest=40_000):
+    """Short rows, many of them empty, and a few that are longer than a page."""
+    random = np.random.default_rng(seed)
+    lengths = random.integers(12, size=rows) * (random.random(rows) < 0.7)
+    lengths[rows // 3 :: 1400] = longest
+    offsets = np.append(0, lengths.cumsum())
+    return pager.Ragged(random_array((offsets[-1], *shape), dtype, seed), offsets)
+
+
+def sparse_sample(rows, seed=0, columns=300):
+    random = np.random.default_rng(seed)
+    present = random.random((rows, columns)) < random.random((rows, 1)) ** 4 / 5
+    indices, indptr = present.nonzero()[1].astype(np.int32), np.append(0, present.sum(1).cumsum())
+    return pager.Csr(random.random(len(indices), np.float32), indices, indptr, (rows, columns))
+
+
+def mixed_sample(rows):
+    return sample(rows) | {
+        "tokens": ragged_sample(rows),
+        "sparse": sparse_sample(rows),
+        "points": ragged_sample(rows, 1, (3,), np.float32, longest=50),
+    }
+
+
+def vectors_of(value):
+    if isinstance(value, pager.Ragged):
+        return [value.offsets, value.values]
+    return [value.indptr, value.indices, value.data] if isinstance(value, pager.Csr) else [value]
+
+
+def _like(value, vectors):
+    if isinstance(value, pager.Csr):
+        return pager.Csr(*vectors[::-1], (len(vectors[0]) - 1, value.shape[1]))
+    return pager.Ragged(*vectors[::-1]) if isinstance(value, pager.Ragged) else vectors[0]
+
+
 def to_host(array):
     """A NumPy copy of any framework's array."""
+    if isinstance(array, pager.Ragged | pager.Csr):
+        copy = _like(array, [to_host(vector) for vector in vectors_of(array)])
+        offsets, *items = vectors_of(copy)
+        assert len(copy) == len(array) and offsets[0] == 0 and {offsets[-1]} == set(map(len, items))
+        return copy
     library = type(array).__module__.partition(".")[0]
     if library == "torch":
         import torch
@@ -50,21 +91,51 @@ def to_host(array):
 def joined(batches):
     """Copies each batch as it comes, then joins them."""
     copies = [{name: to_host(value) for name, value in batch.items()} for batch in batches]
-    return {name: np.concatenate([copy[name] for copy in copies]) for name in copies[0]}
+    return {name: _concatenate([copy[name] for copy in copies]) for name in copies[0]}
+
+
+def _concatenate(values):
+    first, *items = zip(*map(vectors_of, values), strict=True)
+    if items:
+        first = [np.append(0, np.concatenate([np.diff(each) for each in first]).cumsum())]
+    return _like(values[0], [np.concatenate(arrays) for arrays in (first, *items)])
 
 
 def rows_of(data, key):
-    return {name: value[key] for name, value in data.items()}
+    return {name: _rows(value, key) for name, value in data.items()}
+
+
+def _rows(value, key):
+    offsets, *items = vectors_of(value)
+    if not items:
+        return value[key]
+    starts, stops = offsets[:-1][key], offsets[1:][key]
+    picks = np.concatenate([np.arange(0), *map(np.arange, starts, stops)])
+    return _like(value, [np.append(0, (stops - starts).cumsum()), *(v[picks] for v in items)])
 
 
 def assert_same(actual, expected):
     """Bit for bit, and with the fields in the same order."""
     assert list(actual) == list(expected)
-    for name, want in expected.items():
-        got = to_host(actual[name])
-        assert (got.dtype, got.shape) == (want.dtype, want.shape), name
-        same = got.tobytes() == want.tobytes()
-        assert same, f"field {name!r} differs"
+    for name, value in expected.items():
+        copy = to_host(actual[name])
+        assert getattr(copy, "shape", None) == getattr(value, "shape", None), name
+        for got, want in zip(vectors_of(copy), vectors_of(value), strict=True):
+            assert (got.dtype, got.shape) == (want.dtype, want.shape), name
+            same = got.tobytes() == want.tobytes()
+            assert same, f"field {name!r} differs"
+
+
+def checked_order(batches, data):
+    """The row numbers in the field "i", after comparing all other fields with those rows."""
+    got = joined(batches)
+    order = got.pop("i")
+    assert_same(got, rows_of(data, order))
+    return order
+
+
+def order_of(loader):
+    return [number for batch in loader for number in batch["i"].tolist()]
 
 
 def data_files(path):

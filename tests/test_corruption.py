@@ -88,5 +88,5 @@ def test_a_count_that_disagrees_with_the_index_fails_verify(path, monkeypatch):
         return stream.write((vector.size - 1).to_bytes(8, "little")) + stream.write(vector)
 
     monkeypatch.setattr(pager.formats.page, "write_vec", miscount)
-    with pytest.raises(pager.CorruptionError, match="does not hold the 9 rows"):
+    with pytest.raises(pager.CorruptionError, match="not have the size that the index"):
         pager.write(path, np.arange(9, dtype=np.int16)).verify()

@@ -6,7 +6,7 @@ import struct
 
 import numpy as np
 import pytest
-from support import assert_same, data_files, joined, read_manifest, sample, write_manifest
+from support import assert_same, data_files, joined, mixed_sample, read_manifest, write_manifest
 
 import pager
 from pager.formats._crc32c import crc32c
@@ -26,7 +26,7 @@ def read_by_the_specification(path):
     assert line == b"%08x\n" % checksum.value(body)
     manifest = json.loads(body)
     assert (manifest["format"], manifest["version"]) == ("gpu-pager", 1)
-    parts = {field["name"]: [] for field in manifest["fields"]}
+    parts, totals = [], [[0, 0] for _ in manifest["totals"]]
     fields = sorted(manifest["fields"], key=lambda field: field["name"].encode())
     for entry in manifest["files"]:
         raw = (path / entry["name"]).read_bytes()
@@ -38,12 +38,27 @@ def read_by_the_specification(path):
         for offset, rows, body_bytes, trailer_crc in struct.iter_unpack("<4Q", pages):
             assert offset == end and offset % 4096 == 0
             at = offset
+            page, logical = {}, []
             for field in fields:
-                dtype, start = np.dtype(field["dtype"]), at
-                payload, at = vector(raw, at, dtype.itemsize)
-                values = np.frombuffer(payload, dtype).reshape(rows, *field["shape"])
-                assert next(vectors) == (start + 256, len(payload), values.size, 0)
-                parts[field["name"]].append(values)
+                arrays, shape = [], field["shape"]
+                structure = {"dense": [], "ragged": ["i8"], "sparse": ["i8", "i4"]}[field["kind"]]
+                for dtype in map(np.dtype, [*structure, field["dtype"]]):
+                    start = at
+                    payload, at = vector(raw, at, dtype.itemsize)
+                    arrays.append(np.frombuffer(payload, dtype))
+                    assert next(vectors) == (start + 256, len(payload), arrays[-1].size, 0)
+                logical += [np.diff(arrays[0]), *arrays[1:]] if structure else arrays
+                if field["kind"] == "dense":
+                    page[field["name"]] = arrays[0].reshape(rows, *shape)
+                elif field["kind"] == "ragged":
+                    page[field["name"]] = pager.Ragged(arrays[1].reshape(-1, *shape[1:]), arrays[0])
+                else:
+                    page[field["name"]] = pager.Csr(*arrays[::-1], (rows, *shape))
+            parts.append({field["name"]: page[field["name"]] for field in manifest["fields"]})
+            totals = [
+                [nbytes + array.nbytes, checksum.extend(crc, array.tobytes())]
+                for (nbytes, crc), array in zip(totals, logical, strict=True)
+            ]
             assert offset + body_bytes == math.ceil(at / 4096) * 4096
             sums, at = vector(raw, offset + body_bytes, 4)
             end = math.ceil(at / 4096) * 4096
@@ -53,12 +68,13 @@ def read_by_the_specification(path):
                 found = checksum.value(raw[sector * 4096 : (sector + 1) * 4096])
                 assert stored == found ^ (entry["salt"] + sector) % 2**32
         assert end == entry["index_offset"]
-    return {name: np.concatenate(arrays) for name, arrays in parts.items()}
+    assert totals == manifest["totals"]
+    return joined(parts)
 
 
 def test_another_reader_gets_the_same_rows(path):
     batches = [
-        sample(rows, rows) | {"é": np.empty((rows, 0)), "Z": np.ones(rows)} for rows in (900, 1)
+        mixed_sample(rows) | {"é": np.empty((rows, 0)), "Z": np.ones(rows)} for rows in (900, 1)
     ]
     for batch in batches:
         pager.write(path, batch, mode="append", page_bytes="32KiB")
@@ -93,6 +109,10 @@ def changed(document, keys, value):
         (["fields", 0, "shape"], [1] * 40, "40 dimensions"),
         (["fields", 0, "shape"], [2**40, 2**40, 0], "size of a row"),
         (["fields", 0, "shape"], [16], "size of a vector"),
+        (["fields", 0, "kind"], "ragged", "a ragged row cannot have the shape"),
+        (["fields", 1, "kind"], "sparse", "a sparse row cannot have the shape"),
+        (["totals"], [], "the totals are not 3 pairs"),
+        (["totals", 0, 0], -1, "a total is -1"),
         (["fields", 0, "categories"], [1], "not a string"),
         (["files", 0, "name"], "../outside.pages", "not the name of a data file"),
         (["files", 0, "rows"], "many", "'rows' of"),

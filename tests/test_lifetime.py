@@ -113,9 +113,9 @@ def test_a_forked_child_works_or_says_why_not_and_leaves_the_parent_whole(ds, pa
         first, page = next(batches), next(pages)
         writer = pager.Writer(sys.argv[1] + "-more")
         writer.write(np.arange(5))
-        ds._source._open(0).lock.acquire()  # as if another thread were mapping the file
+        ds._source.file(0).open().lock.acquire()  # as if another thread were mapping the file
         if child := os.fork():
-            ds._source._open(0).lock.release()
+            ds._source.file(0).open().lock.release()
         else:
             for use in (lambda: next(batches), lambda: next(pages), writer.commit):
                 with pytest.raises(pager.PagerError, match="process"):

@@ -6,7 +6,7 @@ import pytest
 from support import PAGE_ROWS, assert_same, joined, pump_threads, rows_of
 
 import pager
-from pager.store.snapshot import Snapshot
+from pager.plan.batches import BatchPlanner
 from pager.transfer.prefetch import Prefetcher
 
 
@@ -30,14 +30,14 @@ def test_every_pass_is_an_epoch_from_its_first_batch(ds):
 
 
 def test_reading_is_bounded_and_runs_on_into_the_next_epoch(ds, device, monkeypatch):
-    planned, real = [], Snapshot.page_blocks
+    planned, real = [], BatchPlanner._blocks_from
 
     def record(*arguments):
         for block in real(*arguments):
             planned.append(block.start // PAGE_ROWS)
             yield block
 
-    monkeypatch.setattr(Snapshot, "page_blocks", record)
+    monkeypatch.setattr(BatchPlanner, "_blocks_from", record)
     loader = pager.Loader(ds, 100, device=device, memory="220KiB")
     list(loader)
     assert planned == [*range(11), 0, 1, 2, 3]  # three in the arena, and one waiting for a slot
@@ -77,7 +77,20 @@ def test_progress(ds, capsys):
         ({"memory": "lots"}, ValueError),
         ({"memory": -1}, ValueError),
         ({"transport": "post"}, ValueError),
-        ({"shuffle": True}, ValueError),
+        ({"shuffle": "yes"}, ValueError),
+        ({"seed": 0.5}, TypeError),
+        ({"shuffle_bytes": 0}, ValueError),
+        ({"rank": -1}, ValueError),
+        ({"rank": 2, "world_size": 2}, ValueError),
+        ({"world_size": 0}, ValueError),
+        ({"index": "y"}, ValueError),
+        ({"index": True}, TypeError),
+        ({"dtypes": "float16"}, TypeError),
+        ({"dtypes": {"z": "float16"}}, ValueError),
+        ({"dtypes": {"x": "text"}}, TypeError),
+        ({"dtypes": {"x": None}}, TypeError),
+        ({"dtypes": {"x": "float8_e8m0fnu"}}, TypeError),
+        ({"dtypes": {"i": "int8"}, "index": "i"}, ValueError),
         ({"ds": "a path"}, TypeError),
     ],
 )
@@ -97,6 +110,6 @@ def test_a_copy_has_the_settings_and_the_epoch(ds, data):
 
 def test_closing_from_a_signal_handler_while_waiting(ds, monkeypatch):
     loader, real = pager.Loader(ds, 999, device="cpu"), Prefetcher._take_oldest
-    monkeypatch.setattr(Prefetcher, "_take_oldest", lambda self: loader.close() or real(self))
+    monkeypatch.setattr(Prefetcher, "_take_oldest", lambda *given: loader.close() or real(*given))
     with pytest.raises(ValueError, match="closed"):
         list(loader)

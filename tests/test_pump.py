@@ -5,40 +5,27 @@ import ctypes
 import errno
 import itertools
 import os
-import struct
-import subprocess
 import threading
 
 import numpy as np
 import pytest
-from support import ROOT, flip, random_array
+from support import flip, random_array
 
 from pager.formats._crc32c import crc32c_sectors
 from pager.formats.page import sector_tags
+from pager.formats.schema import Field
 from pager.memory import MallocResource, MmapResource
 from pager.native import _core
+from pager.order.intervals import interval
+from pager.order.view import View
+from pager.plan.columns import Columns
+from pager.plan.layout import Layout
 
 SECTOR, SECTORS, SALT = 4096, 300, 2**32 - 100
 BASE = 2**32 - 100 * SECTOR  # the data straddles 4 GiB in a sparse file
 SUMS = BASE + SECTORS * SECTOR
 DATA = random_array((SECTORS, SECTOR), np.uint8)
 ROUTES = [value for name, value in vars(_core).items() if name.startswith("ROUTE_")]
-
-
-@pytest.fixture(scope="module")
-def driver(tmp_path_factory):
-    library = tmp_path_factory.mktemp("driver") / "lazy_driver.so"
-    command = ["gcc", "-shared", "-fPIC", "-pthread", *os.environ.get("CFLAGS", "").split()]
-    command += ["-Iformats", "-Ipager/native", "tests/lazy_driver.c", "formats/crc32c.c"]
-    subprocess.run(
-        [*command, "-o", library], cwd=ROOT, check=True, env={"PATH": os.environ["PATH"]}
-    )
-    driver = ctypes.CDLL(library)
-    functions = (getattr(driver, name, None) for name, _ in _core.DRIVER_FUNCTIONS)
-    pointers = [1, 1, 2, *(ctypes.cast(f, ctypes.c_void_p).value or 0 for f in functions)]
-    driver.table = struct.pack(f"{len(pointers)}P", *pointers)
-    driver.fail_after(ctypes.c_long(-1))
-    return driver
 
 
 class Rig:
@@ -56,6 +43,7 @@ class Rig:
         except OSError:
             self.direct_fd = os.dup(self.fd)
         self.mapping = MmapResource(path, BASE)
+        self.native_path = ctypes.create_string_buffer(os.fsencode(path))
         self.pump = None
 
     @contextlib.contextmanager
@@ -75,6 +63,7 @@ class Rig:
             sums.ctypes.data,
             sums.ctypes.data,
             len(sums),
+            ring.nbytes // 2,
         )
         try:
             yield self.pump
@@ -82,10 +71,19 @@ class Rig:
             self.pump.stop()
 
     def submit(
-        self, runs, route=_core.ROUTE_BUFFERED, target=None, fence=None, verify=True, fd=None
+        self,
+        runs,
+        route=_core.ROUTE_BUFFERED,
+        target=None,
+        fence=None,
+        verify=True,
+        fd=None,
+        by_path=False,
     ):
         """Queues runs of sectors. Returns where they land, and what should land there."""
-        files = np.array([route, fd or self.fd, self.direct_fd, self.mapping.ptr - BASE])
+        files = np.array([route, fd or self.fd, self.direct_fd, self.mapping.ptr - BASE, 0, 0, 0])
+        if by_path:
+            files[[1, 2, 4]] = -1, -1, ctypes.addressof(self.native_path)
         extents = [[0, BASE + at * SECTOR, n * SECTOR, SUMS + 4 * at, SALT + at] for at, n in runs]
         expected = b"".join(DATA[at : at + n].tobytes() for at, n in runs)
         if target is None:  # from malloc, so that AddressSanitizer knows its bounds
@@ -93,7 +91,13 @@ class Rig:
         fence = fence or _core.Fence(self.gpu)
         self.targets.append((target, fence))
         self.pump.submit(
-            files, np.array(extents, np.int64), target.ctypes.data, target.nbytes, verify, fence
+            files,
+            np.array(extents, np.int64),
+            b"",
+            target.ctypes.data,
+            target.nbytes,
+            verify,
+            fence,
         )
         return target, expected
 
@@ -122,7 +126,11 @@ def test_random_jobs_arrive_whole_and_in_order(rig, readers, slice_sectors, ring
         jobs = []
         for number in range(60):
             runs = [(random.integers(200), random.integers(90)) for _ in range(random.integers(5))]
-            jobs.append(rig.submit(runs, random.choice(ROUTES), verify=number % 7 > 0))
+            jobs.append(
+                rig.submit(
+                    runs, random.choice(ROUTES), verify=number % 7 > 0, by_path=number % 3 == 0
+                )
+            )
         for target, expected in jobs:
             assert rig.fault() is None
             assert target.tobytes() == expected
@@ -132,7 +140,7 @@ def test_o_direct_is_counted_and_falls_back_where_it_is_refused(rig):
     with rig.running() as pump:
         memory = MallocResource(11 * SECTOR).view(np.uint8)
         rig.submit([(95, 10)], _core.ROUTE_DIRECT, memory)
-        assert pump.take(60_000) == (None, 10 * SECTOR)
+        assert pump.take(60_000)[:3] == (None, 10 * SECTOR, 10 * SECTOR)
         target, expected = rig.submit([(5, 10)], _core.ROUTE_DIRECT, memory[1:-4095])
         assert rig.fault() is None and target.tobytes() == expected
 
@@ -151,8 +159,11 @@ def test_each_fault_belongs_to_its_own_job(rig, route):
 
 def test_the_true_errno_is_kept(rig):
     with rig.running():
-        rig.submit([(0, 30)], fd=-1)
+        rig.submit([(0, 30)], fd=1 << 20)
         assert rig.fault()[:2] == (_core.FAULT_OS, errno.EBADF)
+        rig.path.unlink()
+        rig.submit([(0, 30)], by_path=True)
+        assert rig.fault()[:2] == (_core.FAULT_OS, errno.ENOENT)
 
 
 def test_after_cancel_nothing_is_written_and_the_pump_goes_on(rig):
@@ -198,7 +209,10 @@ def test_a_slot_is_refilled_only_after_the_gather_that_reads_it(rig):
         fence, batch = _core.Fence(rig.gpu), np.zeros(SECTOR, np.uint8)
         slot, _ = rig.submit([(0, 20)], fence=fence)
         assert rig.fault() is None
-        _core.gather([slot.ctypes.data], 3, [batch.ctypes.data], 0, [SECTOR], 1, 0, fence)
+        layout = Layout.of(View.of(*interval(0, 20)), np.array([0]), np.array([[-1, 0]]))
+        (column,) = Columns({"": Field("dense", batch.dtype, batch.shape)})
+        native = layout.in_slot(slot.ctypes.data), column.native()
+        _core.gather(*native, 3, 1, [batch.ctypes.data], 0, [], 0, fence)
         _, expected = rig.submit([(100, 20)], target=slot, fence=fence)
         assert rig.fault() is None
     assert batch.tobytes() == DATA[3].tobytes() and slot.tobytes() == expected

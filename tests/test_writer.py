@@ -134,7 +134,7 @@ def test_no_rows_no_width_and_no_fields(tmp_path):
         (sample(2) | {"y": np.array([None, 1])}, TypeError, "dtype object"),
         (sample(2) | {"y": np.int64(3)}, ValueError, "0 dimensions"),
         (sample(2) | {"y": np.ma.masked_equal([1, 2], 2)}, ValueError, "masked"),
-        (sample(2) | {"y": None}, TypeError, "must be a dense array"),
+        (sample(2) | {"y": None}, TypeError, "must be an array"),
         (sample(2) | {"y": [2**63 + 1, 5]}, ValueError, "would round"),
         ({1: np.arange(2)}, TypeError, "must be strings"),
         ({}, ValueError, "at least one field"),

@@ -5,7 +5,6 @@ import json
 
 from ..dataset import open
 from ..formats.manifest import VERSION
-from ..formats.schema import row_bytes
 from ..sizes import format_size
 from .output import printable, rows_and_size
 
@@ -41,7 +40,7 @@ def run(arguments: argparse.Namespace) -> None:
     print(f"on disk: {format_size(stored_bytes)}; files: {len(files):,}; pages: {source.pages:,}")
     table = [("field", "kind", "dtype", "row shape", "size")]
     for name, field in dataset.fields.items():
-        size = format_size(len(dataset) * row_bytes(field))
+        size = format_size(dataset.select(name).nbytes)
         table.append((printable(name), field.kind, field.dtype.name, str(field.shape), size))
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     print()

@@ -31,7 +31,7 @@ def run(arguments: argparse.Namespace) -> None:
     with pages, progress_bar(None, "scan", dataset.nbytes) as advance:
         began = time.perf_counter()
         for page in pages:
-            advance(sum(view.nbytes for view in page.values()))
+            advance(page.rows * dataset.nbytes // len(dataset))
             del page  # one page of memory is then enough
         seconds = time.perf_counter() - began
     if arguments.json:

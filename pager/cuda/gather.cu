@@ -1,49 +1,157 @@
-// Copies spans of bytes at any alignment. Each block of 256 threads takes one tile of one span.
+// Copies and casts the rows at a stretch of positions. Each block of threads takes one tile of one
+// column: it looks up the tile's rows once, then moves units in the order of the target.
+//
+// This is also valid C, so that tests/lazy_driver.c can run it under the host's sanitizers.
 
-constexpr unsigned LAUNCH_SPANS = 32;  // these and the structs are as in gather.c
-constexpr unsigned TILE_BYTES = 16384;
-constexpr unsigned THREADS = 256;
+#include "launch.h"
 
-struct Span {
-    const char *source;
-    char *target;
-    size_t nbytes;
-};
+#ifdef __CUDACC__
+#define THREADS 256  // KERNEL_THREADS in gpu.h
+#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
+#endif
 
-struct Launch {
-    Span spans[LAUNCH_SPANS];
-    unsigned first_tile[LAUNCH_SPANS];
-    unsigned count;
-};
+#define EACH(name, count) for (u32 name = threadIdx.x; name < (count); name += THREADS)
 
-// Source and target are equally far from a multiple of the word's size.
-template <typename Word>
-__device__ void copy_tile(const char *__restrict__ source, char *__restrict__ target,
-                          unsigned nbytes) {
-    const unsigned head = min(nbytes, (unsigned)((0 - (size_t)source) % sizeof(Word)));
-    const unsigned words = (nbytes - head) / sizeof(Word);
-    const unsigned tail = head + words * sizeof(Word);
-    const Word *from = reinterpret_cast<const Word *>(source + head);
-    Word *to = reinterpret_cast<Word *>(target + head);
-#pragma unroll 4
-    for (unsigned at = threadIdx.x; at < words; at += THREADS) to[at] = from[at];
-    if (threadIdx.x < head) target[threadIdx.x] = source[threadIdx.x];
-    if (tail + threadIdx.x < nbytes) target[tail + threadIdx.x] = source[tail + threadIdx.x];
+typedef struct {
+    const Launch *launch;
+    const Layout *layout;
+    const Column *column;
+    i64 first;       // unit of the column
+    u32 units;
+    u32 unit_bytes;  // 0 if units are cast
+    char *target;    // of the first unit
+} Tile;
+
+SHARED u32 source_bytes(const Tile *tile) {
+    return tile->unit_bytes ? tile->unit_bytes : tile->column->from.size;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) gather(const Launch launch) {
-    unsigned at = 0;
-    while (at + 1 < launch.count && launch.first_tile[at + 1] <= blockIdx.x) at++;
-    const Span span = launch.spans[at];
-    const size_t start = (size_t)(blockIdx.x - launch.first_tile[at]) * TILE_BYTES;
-    const unsigned nbytes = (unsigned)min(span.nbytes - start, (size_t)TILE_BYTES);
-    const char *source = span.source + start;
-    char *target = span.target + start;
-    const size_t skew = (size_t)source ^ (size_t)target;
-    if (skew % 16 == 0)
-        copy_tile<uint4>(source, target, nbytes);
-    else if (skew % 4 == 0)
-        copy_tile<unsigned>(source, target, nbytes);
+SHARED void move_unit(const Tile *tile, i64 from, u32 at) {
+    const u32 size = tile->unit_bytes;
+    char *to = tile->target + at * (size ? size : tile->column->to.size);
+    if (!size) cast_element(tile->column->from, (const void *)from, tile->column->to, to);
+    if (size == 16) *(uint4 *)to = __ldg((const uint4 *)from);
+    if (size == 8) *(u64 *)to = __ldg((const u64 *)from);
+    if (size == 4) *(u32 *)to = __ldg((const u32 *)from);
+    if (size == 2) *(unsigned short *)to = __ldg((const unsigned short *)from);
+    if (size == 1) *(unsigned char *)to = __ldg((const unsigned char *)from);
+}
+
+// The run of the launch's row `row`, and how far into that run it is.
+SHARED i64 find_run(const Tile *tile, i64 row, i64 *within) {
+    const Layout *layout = tile->layout;
+    i64 number = layout->first + tile->launch->position + row;
+    if (layout->shuffled) number = permute(&tile->launch->permutation, number);
+    const i64 run = find(layout->tables, layout->runs, number);
+    *within = number - layout->tables[run];
+    return run;
+}
+
+SHARED void move_dense(const Tile *tile, i64 *addresses, i64 *straddling) {
+    const Layout *layout = tile->layout;
+    const Column *column = tile->column;
+    const u32 size = source_bytes(tile);
+    const i64 piece_units = layout->span * column->width / size;
+    const i64 first_piece = tile->first / piece_units;
+    const i64 skipped = tile->first - first_piece * piece_units;
+    // A unit's piece is (lead + unit) / period, in 32 bits even where pieces are huge.
+    const u32 period = (u32)least(piece_units, tile->units);
+    const u32 lead = period - (u32)least(piece_units - skipped, period);
+
+    EACH(at, (lead + tile->units - 1) / period + 1) {
+        const i64 piece = first_piece + at;
+        const i64 target_row = layout->pieces == 1 ? piece : piece / layout->pieces;
+        i64 within;
+        const i64 run = find_run(tile, target_row, &within);
+        const i64 row = run_rows(layout)[run] + within * layout->step +
+                        piece_rows(layout)[piece - target_row * layout->pieces];
+        const i64 segment = find(segment_rows(layout), layout->segments, row);
+        addresses[at] = address_of(layout, column, segment, row) + (skipped - at * piece_units) * size;
+        straddling[at] = row + layout->span > segment_rows(layout)[segment + 1] ? row : -1;
+    }
+    __syncthreads();
+
+    if (layout->span == 1) {
+#pragma unroll 4
+        EACH(at, tile->units) move_unit(tile, addresses[(lead + at) / period] + at * size, at);
+        return;
+    }
+    EACH(at, tile->units) {
+        const u32 piece = (lead + at) / period;
+        i64 from = addresses[piece] + at * size;
+        if (straddling[piece] >= 0) {
+            const i64 offset = (skipped + at - piece * piece_units) * size;
+            const i64 row = straddling[piece] + offset / column->width;
+            const i64 segment = find(segment_rows(layout), layout->segments, row);
+            from = address_of(layout, column, segment, straddling[piece]) + offset;
+        }
+        move_unit(tile, from, at);
+    }
+}
+
+SHARED void move_items(const Tile *tile, i64 *bounds) {
+    const Column *column = tile->column;
+    const i64 *before = items_before(tile->layout, column->field) + tile->launch->position;
+    const i64 *place = places(tile->layout, column->field) + tile->launch->position;
+    const u32 size = source_bytes(tile);
+    const i64 item_units = column->width / size, first = before[0] * item_units + tile->first;
+    EACH(end, 2)
+    bounds[end] = find(before, tile->launch->rows, (first + end * (tile->units - 1)) / item_units);
+    __syncthreads();
+
+    EACH(at, tile->units) {
+        const i64 unit = first + at, item = item_units == 1 ? unit : unit / item_units;
+        const i64 row = bounds[0] + find(before + bounds[0], bounds[1] - bounds[0] + 1, item);
+        const i64 start = address_of_place(tile->layout, column, place[row]);
+        move_unit(tile, start + (unit - before[row] * item_units) * size, at);
+    }
+}
+
+SHARED void write_integers(const Tile *tile) {
+    const Column *column = tile->column;
+    EACH(at, tile->units) {
+        i64 value;
+        if (column->kind == KIND_NUMBERS) {
+            const i64 run = find_run(tile, tile->first + at, &value);
+            value += run_numbers(tile->layout)[run];
+        } else {
+            const i64 *before = items_before(tile->layout, column->field) + tile->launch->position;
+            value = before[tile->first + at] - before[0] + column->items;
+        }
+        const Type int64 = {FAMILY_INT, 8, 0, 0};
+        cast_element(int64, &value, column->to, tile->target + at * column->to.size);
+    }
+}
+
+// Called with a constant, so that each size of unit gets loops of its own.
+SHARED void move(Tile tile, u32 unit_bytes, i64 *addresses, i64 *straddling) {
+    tile.unit_bytes = unit_bytes;
+    if (tile.column->kind == KIND_DENSE)
+        move_dense(&tile, addresses, straddling);
     else
-        copy_tile<char>(source, target, nbytes);
+        move_items(&tile, addresses);
+}
+
+KERNEL gather(const __grid_constant__ Launch launch) {
+    __shared__ i64 addresses[TILE_PIECES + 1], straddling[TILE_PIECES + 1];
+    const Work *work = launch.work;
+    while (work + 1 < launch.work + launch.count && work[1].first_tile <= blockIdx.x) work++;
+    Layout layout = launch.layout;
+    if (!layout.tables) layout.tables = launch.tables;
+
+    const Column column = work->column;
+    const u32 size = work->unit_bytes;
+    const bool cast = is_cast(&column);
+    const i64 first = (i64)(blockIdx.x - work->first_tile) * work->tile_units;
+    const u32 units = (u32)least(column.nbytes / size - first, work->tile_units);
+    char *target = (char *)column.target + first * (cast ? column.to.size : size);
+    const Tile tile = {&launch, &layout, &column, first, units, 0, target};
+
+    if (column.kind == KIND_NUMBERS || column.kind == KIND_OFFSETS) write_integers(&tile);
+    else if (cast) move(tile, 0, addresses, straddling);
+    else if (size == 16) move(tile, 16, addresses, straddling);
+    else if (size == 8) move(tile, 8, addresses, straddling);
+    else if (size == 4) move(tile, 4, addresses, straddling);
+    else if (size == 2) move(tile, 2, addresses, straddling);
+    else move(tile, 1, addresses, straddling);
 }

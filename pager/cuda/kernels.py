@@ -1,10 +1,12 @@
 """Compiles the `.cu` files, and packs what native code needs to drive a GPU."""
 
 import functools
+import re
 import struct
 from importlib import resources
 from typing import Any
 
+from .. import native
 from ..errors import DeviceError
 from ..native import _core
 from . import queries
@@ -15,7 +17,16 @@ OPTIONS = ("--std=c++17",)
 
 
 def kernel_source(name: str) -> str:
-    return resources.files(__package__).joinpath(f"{name}.cu").read_text()
+    return _with_headers(resources.files(__package__).joinpath(f"{name}.cu").read_text())
+
+
+def _with_headers(source: str) -> str:
+    """Those that it shares with the C extension. Being in the text, they are in the cache's key."""
+
+    def header(match: re.Match[str]) -> str:
+        return _with_headers(resources.files(native).joinpath(match[1]).read_text())
+
+    return re.sub(r'^#include "(\w+\.h)"$', header, source, flags=re.MULTILINE)
 
 
 @functools.cache  # also keeps the module loaded

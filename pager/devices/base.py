@@ -25,6 +25,8 @@ class Device(Protocol):
         It gives None if the device's own rounding would take the slots past the limit.
         """
 
+    def allocate(self, nbytes: int) -> Allocation: ...
+
     def capturing(self) -> bool:
         """Whether this thread is capturing a graph, which a fence of the context would break."""
 

@@ -24,6 +24,9 @@ class CpuDevice:
     def slots(self, slot_bytes: int, limit_bytes: int | None) -> Grow:
         return lambda: allocate_host(slot_bytes)
 
+    def allocate(self, nbytes: int) -> Allocation:
+        return allocate_host(nbytes)
+
     def capturing(self) -> bool:
         return False
 

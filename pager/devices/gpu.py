@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -34,6 +35,7 @@ class Tuning:
     copy_bytes: int = 16 * MiB
     copies: int = 3
     ring_bytes: int = 96 * MiB
+    hurry_bytes: int = 64 * MiB
     sums_count: int = 65536
     prefetch_bytes: int = 256 * MiB
 
@@ -58,10 +60,6 @@ class GpuDevice:
         limit = math.inf if limit_bytes is None else limit_bytes
         arena = CudaGrowOnlyResource(device=self.ordinal)
 
-        def plain() -> Allocation:
-            memory = CudaMallocResource(slot_bytes, device=self.ordinal)
-            return Allocation(memory.ptr, memory)
-
         def mapped() -> Allocation | None:
             used = arena.nbytes
             if align_up(used + slot_bytes, step or 1) > limit:
@@ -70,7 +68,13 @@ class GpuDevice:
             return Allocation(arena.ptr + used, arena)
 
         # A limit may be too tight for the steps in which virtual memory grows.
-        return mapped if step and align_up(2 * slot_bytes, step) <= limit else plain
+        if step and align_up(2 * slot_bytes, step) <= limit:
+            return mapped
+        return functools.partial(self.allocate, slot_bytes)
+
+    def allocate(self, nbytes: int) -> Allocation:
+        memory = CudaMallocResource(nbytes, device=self.ordinal)
+        return Allocation(memory.ptr, memory)
 
     def capturing(self) -> bool:
         return self._context.capturing()
@@ -95,6 +99,7 @@ class GpuDevice:
             sums=ring.ptr + tuning.ring_bytes,
             sums_on_gpu=device_address(context, ring) + tuning.ring_bytes,
             sums_count=tuning.sums_count,
+            hurry_bytes=tuning.hurry_bytes,
         )
         with stopping(pump):
             yield pump

@@ -1,13 +1,14 @@
 """Addresses are plain integers, and the caller keeps what they point to alive.
 
 `gpu` is None for the CPU, or the packed `Gpu` of gpu.h. `files` and `extents` are buffers of int64
-rows laid out as in job.h, which explains the routes and faults. pump.h has the pump's contract.
+rows laid out as in file.h, which explains the routes and faults. `pack` is job.h's Pack, or empty.
+Layouts and columns are those of layout.h, and are trusted. pump.h has the pump's contract.
 """
 
 from typing import Any, TypeAlias
 
 Fault: TypeAlias = tuple[int, int, int, int, int, int]  # kind, code, file, offset, expected, found
-Outcome: TypeAlias = tuple[Fault | None, int]  # and the bytes read with O_DIRECT
+Outcome: TypeAlias = tuple[Fault | None, int, int, int, int, int, int]  # as in file.h
 
 ROUTE_BUFFERED: int
 ROUTE_DIRECT: int
@@ -18,8 +19,25 @@ FAULT_NONE: int
 FAULT_OS: int
 FAULT_SHORT: int
 FAULT_CHECKSUM: int
+FAULT_OFFSETS: int
 FAULT_DRIVER: int
 FAULT_CANCELLED: int
+KIND_DENSE: int
+KIND_NUMBERS: int
+KIND_OFFSETS: int
+KIND_ITEMS: int
+KIND_BYTES: int
+FAMILY_BOOL: int
+FAMILY_INT: int
+FAMILY_UINT: int
+FAMILY_FLOAT: int
+FAMILY_COMPLEX: int
+FAMILY_SMALL: int
+FAMILY_SMALL_FN: int
+FAMILY_SMALL_FNUZ: int
+FAMILY_POWER: int
+INLINE_WORDS: int
+PLACE_BITS: int
 DRIVER_FUNCTIONS: tuple[tuple[str, int], ...]  # name and CUDA version, in the order of `Gpu`
 
 class DriverFailure(Exception):
@@ -30,6 +48,7 @@ class Fence:
 
     def __init__(self, gpu: bytes | None, /) -> None: ...
     def mark_context(self) -> None: ...
+    def passed(self) -> bool: ...
     def clear(self) -> None: ...
 
 class Pump:
@@ -47,9 +66,18 @@ class Pump:
         sums: int = 0,
         sums_on_gpu: int = 0,
         sums_count: int = 0,
+        hurry_bytes: int = 0,
     ) -> None: ...
     def submit(
-        self, files: Any, extents: Any, target: int, capacity: int, verify: bool, fence: Fence, /
+        self,
+        files: Any,
+        extents: Any,
+        pack: bytes,
+        target: int,
+        capacity: int,
+        verify: bool,
+        fence: Fence,
+        /,
     ) -> None: ...
     def take(self, timeout_ms: int, /) -> Outcome | None:
         """The outcome of the oldest job, or None if it is not done in time."""
@@ -57,18 +85,33 @@ class Pump:
     def cancel(self) -> None: ...
     def stop(self) -> None: ...
 
-def read(files: Any, extents: Any, target: int, capacity: int, verify: bool, /) -> Outcome:
+def read(
+    files: Any, extents: Any, pack: bytes, target: int, capacity: int, verify: bool, /
+) -> Outcome:
     """Run one job into host memory, in the calling thread."""
 
 def gather(
-    sources: list[int],
-    source_row: int,
+    layouts: bytes,
+    columns: bytes,
+    position: int,
+    rows: int,
     targets: list[int],
     target_row: int,
-    row_bytes: list[int],
-    rows: int,
+    target_items: list[int],
     stream: int,
     fence: Fence,
     /,
 ) -> None:
-    """Copy rows of each field on the fence's device, and add that work to the fence."""
+    """Gather on the fence's device, and add that work to the fence.
+
+    `layouts` is the layout twice: with the host's addresses, then with the GPU's. Each column goes
+    to its target, after `target_row` rows and, for each ragged field, `target_items` items.
+    """
+
+def measure(
+    files: bytes, bodies: int, verify: bool, layout: bytes, column: bytes, start: int, stop: int, /
+) -> Outcome:
+    """gather.h's gather_marks. `bodies` is 0 if the offsets are in memory."""
+
+def permute(numbers: Any, count: int, key: int, /) -> None:
+    """Replace int64 numbers below `count` by their images under the bijection of permute.h."""

@@ -37,6 +37,12 @@ int fence_mark_context(Fence *fence, const Gpu *gpu) {
     return status ? status : gpu->cuCtxRecordEvent(gpu->context, event);
 }
 
+int fence_query(const Fence *fence, const Gpu *gpu) {
+    int status = 0;
+    for (size_t at = 0; !status && at < fence->used; at++) status = gpu->cuEventQuery(fence->marks[at].event);
+    return status;
+}
+
 void fence_destroy(Fence *fence, const Gpu *gpu) {
     for (size_t at = 0; at < fence->created; at++) gpu->cuEventDestroy(fence->marks[at].event);
     free(fence->marks);

@@ -22,4 +22,7 @@ int fence_mark_stream(Fence *fence, const Gpu *gpu, void *stream);
 /* Cover all that has been queued on any stream. Drivers before 12.5 wait for it instead. */
 int fence_mark_context(Fence *fence, const Gpu *gpu);
 
+/* 0 once all the work has finished, and ERROR_NOT_READY before. */
+int fence_query(const Fence *fence, const Gpu *gpu);
+
 void fence_destroy(Fence *fence, const Gpu *gpu);

@@ -1,16 +1,26 @@
-/* The gather: copies spans out of the arena into arrays that the caller owns. */
+/* The gather: copies and casts the rows at a stretch of a layout's positions. */
 #pragma once
 
 #include "fence.h"
+#include "spans.h"
 
-typedef struct {
-    uintptr_t source;
-    uintptr_t target;
-    size_t nbytes;
-} Span;
+/* The bytes, before any cast, that these rows have in the column. */
+i64 column_bytes(const Layout *layout, const Column *column, i64 position, i64 rows);
 
-void gather_on_host(const Span *spans, size_t count);
+/* Of the column's bytes from `position` on, put those from `from` up to `to` at `target`. The ends
+ * are whole elements. `stored` is NULL if the segments are in memory. */
+Outcome gather_on_host(const Layout *layout, const Stored *stored, const Column *column,
+                       i64 position, i64 from, i64 to, uint8_t *target);
 
-/* Queue the copies on `stream` and add them to `fence`. The GPU must be current. A stream that is
- * being captured is refused: replaying the graph would read a slot that holds other rows. */
-int gather_on_gpu(const Gpu *gpu, const Span *spans, size_t count, void *stream, Fence *fence);
+/* Read the offsets of the positions from `start` up to `stop`, and fill in their marks, counting
+ * items from `start`: the count before `start` itself is not written. */
+Outcome gather_marks(const Layout *layout, const Stored *stored, const Column *offsets, i64 start,
+                     i64 stop);
+
+/* Queue the columns, whose `target`, `nbytes` and `items` are set, on `stream`, and add that work
+ * to `fence`. `copy` has the GPU's addresses; its tables are NULL if they fit in the launch.
+ *
+ * The GPU must be current. A stream that is being captured is refused: replaying the graph would
+ * read a slot that holds other rows. */
+int gather_on_gpu(const Gpu *gpu, const Layout *layout, const Layout *copy, const Column *columns,
+                  size_t count, i64 position, i64 rows, void *stream, Fence *fence);

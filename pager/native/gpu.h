@@ -19,6 +19,7 @@
     X(cuStreamWaitEvent, 12000, (void *, void *, unsigned))                                        \
     X(cuEventCreate, 12000, (void **, unsigned))                                                   \
     X(cuEventDestroy, 12000, (void *))                                                             \
+    X(cuEventQuery, 12000, (void *))                                                               \
     X(cuEventRecord, 12000, (void *, void *))                                                      \
     X(cuEventSynchronize, 12000, (void *))                                                         \
     X(cuMemcpyHtoDAsync, 12000, (uintptr_t, const void *, size_t, void *))                         \
@@ -41,6 +42,7 @@ enum {
     EVENT_DISABLE_TIMING = 2,
     CAPTURE_MODE_RELAXED = 2,
     ERROR_OUT_OF_MEMORY = 2,
+    ERROR_NOT_READY = 600,
     ERROR_CAPTURE_UNSUPPORTED = 900,
     KERNEL_THREADS = 256, /* per block, in both kernels */
 };

@@ -2,12 +2,11 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <sys/uio.h>
-#include <time.h>
-#include <unistd.h>
+
+#include "gather.h"
+
+#define SLICE_ROWS 8192
+#define FEW_FILES 16
 
 static bool is_valid(const Extent *extent, size_t file_count) {
     return extent->file >= 0 && (size_t)extent->file < file_count && extent->offset >= 0 &&
@@ -15,29 +14,45 @@ static bool is_valid(const Extent *extent, size_t file_count) {
            (extent->offset | extent->nbytes) % SECTOR_BYTES == 0 && extent->sums_offset >= 0;
 }
 
-int job_init(Job *job, const void *files, size_t file_count, const void *extents,
-             size_t extent_count, uintptr_t target, size_t capacity, bool verify) {
+static void *duplicate(Bytes bytes) {
+    void *copy = malloc(bytes.count + 1);
+    return copy && bytes.count ? memcpy(copy, bytes.bytes, bytes.count) : copy;
+}
+
+static int init_pack(Job *job, Bytes pack, size_t capacity) {
+    if (pack.count < sizeof(Pack) || (pack.count - sizeof(Pack)) % sizeof(Column)) return EINVAL;
+    if (!(job->pack = duplicate(pack))) return ENOMEM;
+    job->column_count = (pack.count - sizeof(Pack)) / sizeof(Column);
+    job->nbytes = (size_t)job->pack->nbytes;
+    return job->nbytes > capacity ? EINVAL : 0;
+}
+
+int job_init(Job *job, Bytes files, Bytes extents, Bytes pack, uintptr_t target, size_t capacity,
+             bool verify) {
+    const size_t count = extents.count / sizeof(Extent);
     *job = (Job){
-        .files = malloc(file_count * sizeof(File) + 1),
-        .extents = malloc(extent_count * sizeof(Extent) + 1),
-        .starts = malloc((extent_count + 1) * sizeof(size_t)),
-        .extent_count = extent_count,
+        .files = duplicate(files),
+        .file_count = files.count / sizeof(File),
+        .extents = duplicate(extents),
+        .starts = malloc((count + 1) * sizeof(size_t)),
+        .extent_count = count,
         .target = target,
-        .registered = true,
+        .verify = verify,
     };
     if (!job->files || !job->extents || !job->starts) return ENOMEM;
-    memcpy(job->files, files, file_count * sizeof(File));
-    memcpy(job->extents, extents, extent_count * sizeof(Extent));
-    for (size_t at = 0; at < file_count; at++)
+    if (files.count % sizeof(File) || extents.count % sizeof(Extent)) return EINVAL;
+    if (pack.count) return count ? EINVAL : init_pack(job, pack, capacity);
+    job->registered = true;
+    for (size_t at = 0; at < job->file_count; at++)
         job->registered &= job->files[at].route == ROUTE_REGISTERED;
-    for (size_t at = 0; at < extent_count; at++) {
+    for (size_t at = 0; at < count; at++) {
         const Extent *extent = &job->extents[at];
-        if (!is_valid(extent, file_count) || (size_t)extent->nbytes > capacity - job->nbytes)
+        if (!is_valid(extent, job->file_count) || (size_t)extent->nbytes > capacity - job->nbytes)
             return EINVAL;
         job->starts[at] = job->nbytes;
         job->nbytes += (size_t)extent->nbytes;
     }
-    job->starts[extent_count] = job->nbytes;
+    job->starts[count] = job->nbytes;
     if (verify) {
         size_t sectors = job->nbytes / SECTOR_BYTES;
         job->expected = malloc(2 * sectors * sizeof(uint32_t) + 1);
@@ -51,114 +66,87 @@ void job_destroy(Job *job) {
     free(job->files);
     free(job->extents);
     free(job->starts);
+    free(job->pack);
     free(job->expected);
 }
 
-Part job_part(const Job *job, size_t from, size_t to) {
-    size_t low = 0, high = job->extent_count; /* the last extent that starts at or before `from` */
-    while (high - low > 1) {
-        size_t middle = (low + high) / 2;
-        if (job->starts[middle] <= from)
-            low = middle;
-        else
-            high = middle;
+/* ---- Packed ---- */
+
+size_t job_packed_slice(const Job *job, size_t from, size_t usual) {
+    const Pack *pack = job->pack;
+    for (const Column *column = pack->columns; column < pack->columns + job->column_count; column++) {
+        const i64 ahead = column->target > (i64)from ? column->target - (i64)from : 0;
+        if (column->kind != KIND_DENSE || column->target + column->nbytes <= (i64)from) continue;
+        const i64 row_bytes = least(column_bytes(&pack->layout, column, 0, 1), (i64)usual);
+        if (row_bytes) usual = (size_t)least((i64)usual, (ahead + SLICE_ROWS * row_bytes) & -SECTOR_BYTES);
     }
-    const Extent *extent = &job->extents[low];
-    size_t end = job->starts[low + 1] < to ? job->starts[low + 1] : to;
-    int64_t offset = extent->offset + (int64_t)(from - job->starts[low]);
-    return (Part){&job->files[extent->file], extent, offset, end - from};
+    return usual;
 }
 
-static Fault read_fully(int64_t fd, uint8_t *buffer, size_t nbytes, int64_t offset) {
-    while (nbytes) {
-        ssize_t got = pread((int)fd, buffer, nbytes, offset);
-        if (got < 0 && errno == EINTR) continue;
-        if (got < 0) return (Fault){.kind = FAULT_OS, .code = errno, .offset = offset};
-        if (got == 0) return (Fault){.kind = FAULT_SHORT, .offset = offset + (int64_t)nbytes};
-        buffer += got, nbytes -= (size_t)got, offset += got;
+/* Rows that were verified before their file was cut short may have read as zeros since. */
+static Fault check_mappings(const Job *job) {
+    Fault fault = {0};
+    for (size_t at = 0; !fault.kind && job->file_count <= FEW_FILES && at < job->file_count; at++) {
+        if (job->files[at].verified) fault = file_check_length(&job->files[at], job->files[at].nbytes);
+        fault.file = (int64_t)at;
     }
-    return (Fault){0};
-}
-
-/* Judge a part by one of its pages.
- *
- * mincore reports a miss without any I/O, but calls every page of a file that we may not write
- * cached. So a hit is confirmed by a read that does not wait. Should that miss, it starts to load
- * the page, and so the place varies: a fixed one would be found cached the next time. File systems
- * that cannot answer the read (tmpfs for one) count as cached. */
-static bool is_cold(const Part *part) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    uint64_t noise = ((uint64_t)now.tv_nsec * 0x9E3779B97F4A7C15u) >> 24;
-    int64_t offset = part->offset + (int64_t)(noise % part->nbytes);
-    int64_t page = (part->file->mapping + offset) & -(int64_t)getpagesize();
-    uint8_t byte;
-    if (part->file->mapping && !mincore((void *)page, 1, &byte) && !(byte & 1)) return true;
-    struct iovec probe = {&byte, 1};
-    return preadv2((int)part->file->fd, &probe, 1, offset, RWF_NOWAIT) < 0 && errno == EAGAIN;
-}
-
-/* Touching a mapping past the end of its file raises SIGBUS, so look first. */
-static Fault check_length(const Part *part) {
-    struct stat status;
-    int64_t end = part->offset + (int64_t)part->nbytes;
-    if (fstat((int)part->file->fd, &status))
-        return (Fault){.kind = FAULT_OS, .code = errno, .offset = part->offset};
-    return status.st_size < end ? (Fault){.kind = FAULT_SHORT, .offset = end} : (Fault){0};
-}
-
-static Fault read_part(const Part *part, uint8_t *buffer, size_t *direct_bytes) {
-    const File *file = part->file;
-    if (file->route == ROUTE_MAPPED || file->route == ROUTE_REGISTERED) {
-        Fault fault = check_length(part);
-        if (!fault.kind && buffer)
-            memcpy(buffer, (const uint8_t *)file->mapping + part->offset, part->nbytes);
-        return fault;
-    }
-    if (file->route == ROUTE_DIRECT || (file->route == ROUTE_DIRECT_IF_COLD && is_cold(part))) {
-        Fault fault = read_fully(file->direct_fd, buffer, part->nbytes, part->offset);
-        bool refused = fault.kind == FAULT_OS && (fault.code == EINVAL || fault.code == EFAULT);
-        if (!fault.kind) *direct_bytes += part->nbytes;
-        if (!refused) return fault;
-    }
-    return read_fully(file->fd, buffer, part->nbytes, part->offset);
-}
-
-static Fault read_sums(const Part *part, uint32_t *crcs) {
-    const Extent *extent = part->extent;
-    size_t count = (size_t)extent->nbytes / SECTOR_BYTES;
-    Fault fault =
-        read_fully(part->file->fd, (uint8_t *)crcs, count * sizeof *crcs, extent->sums_offset);
-    for (size_t at = 0; !fault.kind && at < count; at++)
-        crcs[at] ^= (uint32_t)((uint64_t)extent->tag + at);
     return fault;
 }
 
-Outcome job_fill(Job *job, size_t from, size_t to, uint8_t *buffer, bool sum) {
+static Outcome fill_packed(const Job *job, i64 from, i64 to, uint8_t *buffer) {
+    const Pack *pack = job->pack;
+    const Stored stored = {job->files, pack->bodies, job->verify};
+    Outcome total = {0};
+    for (size_t at = 0; !total.fault.kind && at < job->column_count; at++) {
+        const Column *column = &pack->columns[at];
+        const i64 start = from > column->target ? from : column->target;
+        const i64 stop = least(to, column->target + column->nbytes);
+        if (start >= stop) continue;
+        Outcome outcome = gather_on_host(&pack->layout, &stored, column, 0, start - column->target,
+                                         stop - column->target, buffer + (start - from));
+        total.fault = outcome.fault;
+        total.read_bytes += outcome.read_bytes;
+        total.direct_bytes += outcome.direct_bytes;
+    }
+    if (!total.fault.kind) total.fault = check_mappings(job);
+    return total;
+}
+
+/* ---- Sectors ---- */
+
+static size_t extent_at(const Job *job, size_t from) {
+    return (size_t)find((const i64 *)job->starts, (i64)job->extent_count, (i64)from);
+}
+
+Extent job_part(const Job *job, size_t from, size_t to) {
+    const size_t at = extent_at(job, from);
+    const Extent *extent = &job->extents[at];
+    return extent_within(extent, extent->offset + (int64_t)(from - job->starts[at]),
+                         least((i64)job->starts[at + 1], (i64)to) - (i64)from);
+}
+
+Outcome job_fill(Job *job, size_t from, size_t to, uint8_t *buffer, bool sum, bool hurry) {
+    if (job->pack) return fill_packed(job, (i64)from, (i64)to, buffer);
     Outcome outcome = {0};
     while (from < to && !outcome.fault.kind) {
-        Part part = job_part(job, from, to);
-        size_t sector = from / SECTOR_BYTES;
-        outcome.fault = read_part(&part, buffer, &outcome.direct_bytes);
-        if (job->expected && !outcome.fault.kind) {
-            if (sum) crc32c_sectors(buffer, part.nbytes / SECTOR_BYTES, job->found + sector);
-            size_t before = (size_t)(part.offset - part.extent->offset);
-            if (before + part.nbytes == (size_t)part.extent->nbytes) /* sums follow their data */
-                outcome.fault = read_sums(&part, job->expected + sector - before / SECTOR_BYTES);
-        }
-        outcome.fault.file = part.extent->file;
-        from += part.nbytes;
+        const size_t at = extent_at(job, from);
+        const Extent part = job_part(job, from, to);
+        const bool last = job->expected && job->starts[at + 1] <= to;
+        file_read(&job->files[part.file], &part, buffer, hurry, &job->extents[at],
+                  last ? job->expected + job->starts[at] / SECTOR_BYTES : NULL, &outcome);
+        if (job->found && sum && !outcome.fault.kind)
+            crc32c_sectors(buffer, (size_t)part.nbytes / SECTOR_BYTES, job->found + from / SECTOR_BYTES);
+        from += (size_t)part.nbytes;
         if (buffer) buffer += part.nbytes;
     }
     return outcome;
 }
 
 Fault job_compare(const Job *job) {
-    for (size_t at = 0; job->expected && at < job->nbytes / SECTOR_BYTES; at++) {
-        if (job->expected[at] == job->found[at]) continue;
-        Part part = job_part(job, at * SECTOR_BYTES, job->nbytes);
-        return (Fault){FAULT_CHECKSUM, 0, part.extent->file, part.offset, job->expected[at],
-                       job->found[at]};
+    Fault fault = {0};
+    for (size_t at = 0; job->expected && !fault.kind && at < job->extent_count; at++) {
+        const size_t sector = job->starts[at] / SECTOR_BYTES;
+        fault = compare_crcs(&job->extents[at], job->expected + sector, job->found + sector);
     }
-    return (Fault){0};
+    return fault;
 }

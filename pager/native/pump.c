@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <time.h>
 
 #define MAX_SLICES 1024
@@ -63,6 +64,18 @@ struct Pump {
 
 static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
 
+static size_t now_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (size_t)now.tv_sec * 1000000000 + (size_t)now.tv_nsec;
+}
+
+/* All that the kernel has fetched from storage for this thread. */
+static size_t disk_bytes(void) {
+    struct rusage usage;
+    return getrusage(RUSAGE_THREAD, &usage) ? 0 : (size_t)usage.ru_inblock * 512;
+}
+
 static Slice *slice_at(Pump *pump, size_t number) { return &pump->slices[number % MAX_SLICES]; }
 
 static void fail(Ticket *ticket, Fault fault) {
@@ -101,10 +114,13 @@ static void land(Pump *pump, Ticket *ticket) {
 static bool next_slice(const Pump *pump, Slice *slice) {
     Ticket *ticket = pump->claiming;
     const PumpConfig *config = &pump->config;
-    if (!ticket || (pump->on_disk && pump->busy_readers >= config->disk_readers)) return false;
+    if (!ticket) return false;
+    bool on_disk = pump->on_disk && !ticket->job.pack;
+    if (on_disk && pump->busy_readers >= config->disk_readers) return false;
     bool staged = pump->on_gpu && !ticket->job.registered;
-    size_t usual = pump->on_disk ? config->disk_slice_bytes : config->slice_bytes;
+    size_t usual = on_disk ? config->disk_slice_bytes : config->slice_bytes;
     if (pump->on_gpu && !staged) usual = config->copy_bytes;
+    if (ticket->job.pack) usual = job_packed_slice(&ticket->job, ticket->claimed, usual);
     size_t left = ticket->job.nbytes - ticket->claimed;
     size_t nbytes = left < usual + usual / 2 ? left : usual; /* leave no sliver at the end */
     uint8_t *buffer = pump->on_gpu ? NULL : (uint8_t *)ticket->job.target + ticket->claimed;
@@ -138,11 +154,18 @@ static void read_slice(Pump *pump, Slice slice) {
     wake_a_reader(pump);
 
     if (!ticket->outcome.fault.kind) {
+        /* The ring fills up while the link is the limit, and drains while the readers are. */
+        bool hurry = pump->on_gpu && pump->ring_used < pump->config.hurry_bytes;
         pthread_mutex_unlock(&pump->lock);
-        Outcome outcome = job_fill(&ticket->job, slice.from, slice.to, slice.buffer, !pump->on_gpu);
+        size_t fetched = disk_bytes();
+        Outcome outcome =
+            job_fill(&ticket->job, slice.from, slice.to, slice.buffer, !pump->on_gpu, hurry);
+        fetched = disk_bytes() - fetched;
         pthread_mutex_lock(&pump->lock);
+        ticket->outcome.read_bytes += outcome.read_bytes;
         ticket->outcome.direct_bytes += outcome.direct_bytes;
-        pump->on_disk = outcome.direct_bytes > (slice.to - slice.from) / 2;
+        ticket->outcome.disk_bytes += fetched;
+        if (!ticket->job.pack) pump->on_disk = outcome.direct_bytes > (slice.to - slice.from) / 2;
         fail(ticket, outcome.fault);
     }
     pump->busy_readers--;
@@ -175,19 +198,22 @@ static bool is_filled(Pump *pump, size_t number) {
     return number < pump->claimed_slices && slice_at(pump, number)->filled;
 }
 
-static int queue_copy(const Pump *pump, const Slice *run) {
+static int queue_copy(const Pump *pump, const Slice *run, bool *behind_fence) {
     const Gpu *gpu = &pump->gpu;
     const Ticket *ticket = run->ticket;
     int status = 0;
-    for (size_t at = 0; !status && run->from == 0 && at < ticket->event_count; at++)
+    for (size_t at = 0; !status && run->from == 0 && at < ticket->event_count; at++) {
+        if (!gpu->cuEventQuery(ticket->events[at])) continue;
+        *behind_fence = true;
         status = gpu->cuStreamWaitEvent(pump->copy_stream, ticket->events[at], 0);
+    }
     for (size_t from = run->from; !status && from < run->to;) {
         const uint8_t *source = run->buffer;
         size_t nbytes = run->to - from;
         if (!source) {
-            Part part = job_part(&ticket->job, from, run->to);
-            source = (const uint8_t *)part.file->mapping + part.offset;
-            nbytes = part.nbytes;
+            Extent part = job_part(&ticket->job, from, run->to);
+            source = (const uint8_t *)ticket->job.files[part.file].mapping + part.offset;
+            nbytes = (size_t)part.nbytes;
         }
         status = gpu->cuMemcpyHtoDAsync(ticket->job.target + from, source, nbytes, pump->copy_stream);
         from += nbytes;
@@ -206,20 +232,23 @@ static void issue_copy(Pump *pump, Copy *copy) {
         pump->issued_slices++;
     }
     copy->end = pump->issued_slices;
-    bool wanted = !run.ticket->outcome.fault.kind;
+    bool wanted = !run.ticket->outcome.fault.kind, behind_fence = false;
 
     pthread_mutex_unlock(&pump->lock);
-    int status = wanted ? queue_copy(pump, &run) : 0;
+    int status = wanted ? queue_copy(pump, &run, &behind_fence) : 0;
     int recorded = pump->gpu.cuEventRecord(copy->event, pump->copy_stream);
     if (recorded) pump->gpu.cuStreamSynchronize(pump->copy_stream);
     pthread_mutex_lock(&pump->lock);
+    run.ticket->outcome.behind_fence |= behind_fence;
     fail(run.ticket, driver_fault(status ? status : recorded));
 }
 
 static void await_copy(Pump *pump, const Copy *copy) {
     pthread_mutex_unlock(&pump->lock);
+    size_t began = now_ns();
     int status = pump->gpu.cuEventSynchronize(copy->event);
     pthread_mutex_lock(&pump->lock);
+    slice_at(pump, pump->landed_slices)->ticket->outcome.link_ns += now_ns() - began;
     while (pump->landed_slices < copy->end) {
         const Slice *slice = slice_at(pump, pump->landed_slices++);
         if (slice->buffer) pump->ring_used -= slice->to - slice->from;
@@ -227,6 +256,13 @@ static void await_copy(Pump *pump, const Copy *copy) {
         land(pump, slice->ticket);
     }
     wake_a_reader(pump);
+}
+
+static void await_readers(Pump *pump) {
+    bool starved = pump->issued_slices < pump->claimed_slices;
+    size_t began = now_ns();
+    pthread_cond_wait(&pump->wake_copier, &pump->lock);
+    if (starved) slice_at(pump, pump->issued_slices)->ticket->outcome.starved_ns += now_ns() - began;
 }
 
 static void *copier(void *argument) {
@@ -241,7 +277,7 @@ static void *copier(void *argument) {
         else if (awaited < issued)
             await_copy(pump, &pump->copies[awaited++ % limit]);
         else
-            pthread_cond_wait(&pump->wake_copier, &pump->lock);
+            await_readers(pump);
     }
     pthread_mutex_unlock(&pump->lock);
     gpu_leave(&pump->gpu, &scope);

@@ -6,13 +6,15 @@ import secrets
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from .. import linux
 from ..errors import naming
 from ..formats._crc32c import crc32c
+from ..formats.dtypes import as_bytes
 from ..formats.index import RAW, PageRecord, VectorRecord, encode_index
-from ..formats.manifest import FileEntry
+from ..formats.manifest import FileEntry, Total, join_totals
 from ..formats.page import encode_page
 from ..formats.streams import AlignedWriteStream
 from ..sizes import GiB, MiB
@@ -70,6 +72,12 @@ class _DataFile:
         )
 
 
+def _total(role: str, vector: NDArray[Any]) -> Total:
+    """Offsets count as the rows' lengths, which are the same wherever pages begin."""
+    contents = as_bytes(np.diff(vector) if role == "offsets" else vector)
+    return Total(contents.nbytes, crc32c(contents.data))
+
+
 class DataFiles:
     """One writer's data files. Not thread-safe."""
 
@@ -78,8 +86,10 @@ class DataFiles:
         self._started = 0
         self._open: _DataFile | None = None
         self._sealed: list[FileEntry] = []
+        self._totals: tuple[Total, ...] = ()
 
-    def add_page(self, vectors: Sequence[NDArray[Any]], rows: int) -> None:
+    def add_page(self, roles: Sequence[str], vectors: Sequence[NDArray[Any]], rows: int) -> None:
+        self._totals = join_totals(self._totals, list(map(_total, roles, vectors)))
         if self._open is None:
             self._open = _DataFile(self._folder, f"{self._writer_id}-{self._started:06d}.pages")
             self._started += 1
@@ -92,11 +102,12 @@ class DataFiles:
             self._sealed.append(self._open.seal())
             self._open = None
 
-    def finish(self) -> list[FileEntry]:
-        """Make all pages durable. Returns the files that were not returned before."""
+    def finish(self) -> tuple[list[FileEntry], tuple[Total, ...]]:
+        """Make all pages durable. Returns the files not returned before, and their totals."""
         self._seal()
-        sealed, self._sealed = self._sealed, []
-        return sealed
+        finished = self._sealed, self._totals
+        self._sealed, self._totals = [], ()
+        return finished
 
     def abandon(self) -> None:
         if self._open is not None:

@@ -1,101 +1,145 @@
-"""Takes a user's batch, of any array library, as columns that can be fetched a slice at a time."""
+"""Checks a user's batch, and turns each field into the vectors that are stored."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import SchemaError
-from ..formats.dtypes import DTYPES, SUPPORTED
+from ..formats.index import Int64s
 from ..formats.manifest import MAX_DIMENSIONS
-from ..formats.schema import Field
-from .dlpack import from_dlpack
+from ..formats.schema import Field, field_vectors
+from ..values import Csr, Ragged
+from .arrays import Fetch, take_array
 
-Fetch = Callable[[int, int], NDArray[Any]]  # the rows from start up to stop, on the host
+
+class Column(NamedTuple):
+    field: Field
+    rows: int
+    fetches: list[Fetch]  # of rows, or of items: one for each vector but the offsets
+    offsets: Int64s | None = None
 
 
 class Batch(NamedTuple):
     fields: dict[str, Field]
-    columns: dict[str, Fetch]
+    columns: dict[str, Column]
     rows: int
 
 
 def is_batch(data: object) -> bool:
-    return isinstance(data, Mapping) or hasattr(data, "shape") or hasattr(data, "__dlpack__")
+    return (
+        isinstance(data, Mapping | Ragged) or hasattr(data, "shape") or hasattr(data, "__dlpack__")
+    )
 
 
 def take_batch(data: Any) -> Batch:
-    """Check a whole batch, copying nothing."""
+    """Check a whole batch. Dense arrays and ragged values are not copied."""
     if not is_batch(data):
         raise TypeError(f"a batch is an array or a dict of arrays, not a {type(data).__name__}")
-    values = data if isinstance(data, Mapping) else {"data": data}
+    lone = not isinstance(data, Mapping) or hasattr(data, "tocsr")  # SciPy's DOK is a dict
+    values = {"data": data} if lone else data
     if not values:
         raise ValueError("a batch needs at least one field")
-    fields, columns, lengths = {}, {}, {}
-    for name, value in values.items():
+    for name in values:
         if not isinstance(name, str):
             raise TypeError(f"field names must be strings, not {name!r}")
-        shape, dtype, columns[name] = _column(name, value)
-        if dtype not in DTYPES:
-            raise TypeError(f"field {name!r} has dtype {dtype}; supported are {SUPPORTED}")
-        if not 0 < len(shape) <= MAX_DIMENSIONS + 1:
-            raise ValueError(
-                f"field {name!r} has {len(shape)} dimensions; it needs one for the rows, "
-                f"and at most {MAX_DIMENSIONS} more"
-            )
-        fields[name], lengths[name] = Field("dense", DTYPES[dtype], tuple(shape[1:])), shape[0]
+    columns = {name: _column(name, value) for name, value in values.items()}
+    lengths = {name: column.rows for name, column in columns.items()}
     if len(set(lengths.values())) > 1:
         raise SchemaError(f"the fields of a batch must have the same number of rows: {lengths}")
-    return Batch(fields, columns, max(lengths.values()))
+    return Batch({name: c.field for name, c in columns.items()}, columns, max(lengths.values()))
 
 
-def _column(name: str, value: Any) -> tuple[tuple[int, ...], str, Fetch]:
-    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
-    if torch and isinstance(value, torch.Tensor):
-        return _torch_column(name, value, torch)
-    if cupy and isinstance(value, cupy.ndarray):
-        return value.shape, value.dtype.name, lambda a, b: _from_cupy(value[a:b])
-    if np.ma.is_masked(value):
-        raise ValueError(f"field {name!r} has masked values; fill them first, with .filled()")
-    sliceable = isinstance(getattr(value, "dtype", None), np.dtype) and hasattr(value, "__array__")
-    if sliceable and hasattr(value, "__getitem__"):  # NumPy, JAX, HDF5 and the like
-        return value.shape, value.dtype.name, lambda a, b: np.asarray(value[a:b])
-    if hasattr(value, "__dlpack__"):
-        return _column(name, from_dlpack(value))
-    if isinstance(value, list | tuple | range) or hasattr(value, "__array__"):
-        array = np.asarray(value)
-        if array.dtype == np.float64 and isinstance(value, list | tuple):
-            _check_unchanged(name, np.array(value, object), array)
-        return _column(name, array)
-    raise TypeError(f"field {name!r} must be a dense array, not a {type(value).__name__}")
+def _column(name: str, value: Any) -> Column:
+    if isinstance(value, Ragged):
+        return _ragged_column(name, value)
+    if (csr := _as_csr(name, value)) is not None:
+        return _sparse_column(name, csr)
+    shape, dtype, fetch = take_array(name, value)
+    return Column(Field("dense", dtype, shape[1:]), shape[0], [fetch])
 
 
-def _check_unchanged(name: str, given: NDArray[Any], floats: NDArray[Any]) -> None:
-    """NumPy turns a list into floats even where that rounds its large integers."""
-    large = np.abs(floats) >= 2**53
-    for number, rounded in zip(given[large], floats[large].tolist(), strict=True):
-        if isinstance(number, int | np.integer) and int(number) != rounded:
-            raise ValueError(f"field {name!r} would round {number}; give an array with its dtype")
+def _whole(name: str, what: str, value: Any, kinds: str = "") -> NDArray[Any]:
+    shape, dtype, fetch = take_array(name, value)
+    if len(shape) != 1 or (kinds and shape[0] and dtype.kind not in kinds):
+        raise ValueError(
+            f"the {what} of field {name!r} must be a vector{' of integers' if kinds else ''}, "
+            f"not {dtype} of shape {shape}"
+        )
+    return fetch(0, shape[0])
 
 
-def _from_cupy(array: Any) -> NDArray[Any]:
-    """Copies on the current stream. bfloat16 and float8 go as integers, which CuPy fully knows."""
-    plain = array.view(f"u{array.itemsize}") if array.itemsize <= 2 else array
-    host: NDArray[Any] = plain.get().view(array.dtype)
-    return host
+def _offsets(name: str, value: Any, items: int) -> Int64s:
+    offsets = _whole(name, "offsets", value, "iu").astype(np.int64)
+    if not len(offsets):
+        raise ValueError(f"field {name!r} has no offsets; it needs one more than it has rows")
+    if len(falls := np.flatnonzero(offsets[1:] < offsets[:-1])):
+        row = int(falls[0])
+        raise ValueError(
+            f"the offsets of field {name!r} fall from {offsets[row]} to {offsets[row + 1]} "
+            f"at row {row}"
+        )
+    if offsets[0] < 0 or offsets[-1] > items:
+        raise ValueError(
+            f"the offsets of field {name!r} run from {offsets[0]} to {offsets[-1]}, "
+            f"but there are {items} values"
+        )
+    return offsets
 
 
-def _torch_column(name: str, tensor: Any, torch: Any) -> tuple[tuple[int, ...], str, Fetch]:
-    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_meta:
-        raise TypeError(f"field {name!r} must be a dense tensor that holds data")
-    dtype = str(tensor.dtype).removeprefix("torch.")
+def _ragged_column(name: str, value: Ragged) -> Column:
+    shape, dtype, fetch = take_array(name, value.values)
+    if 0 in shape[1:] or len(shape) > MAX_DIMENSIONS:
+        raise ValueError(f"the values of the ragged field {name!r} cannot have the shape {shape}")
+    offsets = _offsets(name, value.offsets, shape[0])
+    return Column(Field("ragged", dtype, (None, *shape[1:])), len(offsets) - 1, [fetch], offsets)
 
-    def fetch(start: int, stop: int) -> NDArray[Any]:
-        part = tensor.detach()[start:stop].resolve_conj().resolve_neg()
-        part = part.view({1: torch.uint8, 2: torch.int16}.get(part.element_size(), part.dtype))
-        host: NDArray[Any] = part.cpu().numpy()  # copies on the current stream
-        return host.view(DTYPES[dtype])
 
-    return tuple(tensor.shape), dtype, fetch
+def _as_csr(name: str, value: Any) -> Csr | None:
+    torch = sys.modules.get("torch")
+    tensor = torch and isinstance(value, torch.Tensor) and value.layout != torch.strided
+    if not (tensor or isinstance(value, Csr) or hasattr(value, "tocsr")):
+        return None
+    if len(value.shape) != 2:
+        raise ValueError(f"the sparse field {name!r} must be a matrix, not of shape {value.shape}")
+    if tensor:
+        value = value.detach().to_sparse_csr()
+        return Csr(value.values(), value.col_indices(), value.crow_indices(), value.shape)
+    value = value if isinstance(value, Csr) else value.tocsr()
+    return Csr(value.data, value.indices, value.indptr, value.shape)
+
+
+def _sparse_column(name: str, csr: Csr) -> Column:
+    rows, width = csr.shape
+    data, indices = _whole(name, "data", csr.data), _whole(name, "indices", csr.indices, "iu")
+    offsets = _offsets(name, csr.indptr, len(data))
+    if (len(offsets), len(indices)) != (rows + 1, len(data)):
+        raise ValueError(
+            f"field {name!r} has {rows} rows and {len(data)} values, which do not fit its "
+            f"{len(offsets)} offsets and {len(indices)} indices"
+        )
+    data, indices = data[offsets[0] : offsets[-1]], indices[offsets[0] : offsets[-1]]
+    for index in (int(indices.min()), int(indices.max())) if len(indices) else ():
+        if not 0 <= index < width:
+            raise ValueError(f"field {name!r} has an entry in column {index}, of {width} columns")
+    field = Field("sparse", data.dtype.newbyteorder("="), (width,))
+    indices = indices.astype(field_vectors(field)[1].dtype, copy=False)
+    offsets, indices, data = _canonical(offsets - offsets[0], indices, data)
+    return Column(field, rows, [lambda a, b: indices[a:b], lambda a, b: data[a:b]], offsets)
+
+
+def _canonical(
+    offsets: Int64s, indices: NDArray[Any], data: NDArray[Any]
+) -> tuple[Int64s, NDArray[Any], NDArray[Any]]:
+    """Each row's columns ascending and duplicates summed, as the frameworks' sparse types need."""
+    opens_row = np.zeros(len(indices) + 1, bool)
+    opens_row[offsets] = True
+    if (opens_row[1:-1] | (indices[1:] > indices[:-1])).all():
+        return offsets, indices, data
+    order = np.lexsort((indices, opens_row[:-1].cumsum()))
+    indices = indices[order]
+    kept = np.flatnonzero(opens_row[:-1] | np.append(True, indices[1:] != indices[:-1]))
+    summed = np.add.reduceat(data[order], kept).astype(data.dtype)
+    return kept.searchsorted(offsets), indices[kept], summed

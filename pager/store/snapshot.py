@@ -1,64 +1,39 @@
-"""A dataset as of one commit: finds the blocks that hold any runs of rows."""
+"""A dataset as of one commit: finds the pages that hold any rows."""
 
-import bisect
 import functools
-import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..errors import CorruptionError, FormatError, PagerError, naming
 from ..formats.index import MAX_INDEX_BYTES, Index, Int64s, decode_index
-from ..formats.manifest import FileEntry, Manifest
-from ..formats.page import SECTOR_BYTES, SUM_BYTES, VECTOR_ALIGNMENT
-from ..formats.schema import row_bytes, stored_order
+from ..formats.manifest import FileEntry, Manifest, Total
+from ..formats.page import SECTOR_BYTES, VECTOR_ALIGNMENT
+from ..formats.schema import field_vectors, row_bytes, stored_order
 from ..formats.streams import align_up
-from ..transfer.block import Block, History, OpenFile
+from ..order.intervals import cut, edges_of
+from ..transfer.files import History, OpenFile, SourceFile
 from .folder import Folder
+from .table import PageTable
 
 _OPEN_FILES = 16  # per dataset, beside those that a prefetcher is reading
-_PAGES_PER_PLAN = 128  # planning one alone costs the training loop nearly as much as planning many
+_INDEXES = 2048  # a shuffle's window draws on up to 512 files
 
 
-class DataFile(OpenFile):
-    """An open data file with its validated index."""
-
-    def __init__(self, folder: Folder, manifest: Manifest, number: int, history: History) -> None:
-        self.entry = entry = manifest.files[number]
-        try:
-            super().__init__(folder.join(entry.name), history)
-        except FileNotFoundError:
-            raise _missing(folder, entry) from None
-        if self.nbytes != entry.nbytes:
-            problem = "is cut short" if self.nbytes < entry.nbytes else "is too long"
-            raise CorruptionError(
-                f"{self.path}: the file {problem}: it has {self.nbytes} bytes, and the manifest "
-                f"says {entry.nbytes}"
-            )
-        if (nbytes := entry.nbytes - entry.index_offset) > MAX_INDEX_BYTES:
-            raise FormatError(
-                f"{self.path}: the index takes {nbytes} bytes; the limit is {MAX_INDEX_BYTES}"
-            )
-        raw = self.read(entry.index_offset, nbytes)
-        self.index: Index = decode_index(raw, entry, manifest.fields, self.path)
-
-    def read(self, offset: int, nbytes: int) -> bytes:
-        """Bytes that the caller checks. A short read fails that check."""
-        with naming(self.path):
-            return os.pread(self.fd, nbytes, offset)
-
-    def extents(self, pages: Int64s, starts: Int64s, stops: Int64s) -> Int64s:
-        """job.h's Extent for ranges of whole sectors, each within the body of its page."""
-        index = self.index
-        extents = np.zeros((len(pages), 5), np.int64)
-        extents[:, 1] = starts
-        extents[:, 2] = stops - starts
-        skipped = (starts - index.page_offsets[pages]) // (SECTOR_BYTES // SUM_BYTES)
-        extents[:, 3] = index.trailer_offsets[pages] + (skipped + VECTOR_ALIGNMENT)
-        extents[:, 4] = starts // SECTOR_BYTES + self.entry.salt
-        return extents
+def _open_file(folder: Folder, entry: FileEntry) -> OpenFile:
+    try:
+        file = OpenFile(folder.join(entry.name))
+    except FileNotFoundError:
+        raise _missing(folder, entry) from None
+    if file.nbytes != entry.nbytes:
+        problem = "is cut short" if file.nbytes < entry.nbytes else "is too long"
+        raise CorruptionError(
+            f"{file.path}: the file {problem}: it has {file.nbytes} bytes, and the manifest "
+            f"says {entry.nbytes}"
+        )
+    return file
 
 
 def _missing(folder: Folder, entry: FileEntry) -> PagerError:
@@ -72,91 +47,95 @@ def _missing(folder: Folder, entry: FileEntry) -> PagerError:
     )
 
 
+class DataFile(SourceFile):
+    """A data file with its validated index."""
+
+    def __init__(
+        self, folder: Folder, manifest: Manifest, opener: Callable[[FileEntry], OpenFile], at: int
+    ) -> None:
+        self.entry = entry = manifest.files[at]
+        super().__init__(folder.join(entry.name), entry.nbytes, functools.partial(opener, entry))
+        self.open()
+        if (nbytes := entry.nbytes - entry.index_offset) > MAX_INDEX_BYTES:
+            raise FormatError(
+                f"{self.path}: the index takes {nbytes} bytes; the limit is {MAX_INDEX_BYTES}"
+            )
+        raw = self.read(entry.index_offset, nbytes)
+        self.index: Index = decode_index(raw, entry, manifest.fields, self.path)
+        starts, stops = self.index.page_offsets, self.index.trailer_offsets
+        tags = starts // SECTOR_BYTES + entry.salt
+        self.bodies = np.column_stack(
+            [0 * starts, starts, stops - starts, stops + VECTOR_ALIGNMENT, tags]
+        )
+
+    def read(self, offset: int, nbytes: int) -> bytes:
+        """Bytes that the caller checks. A short read fails that check."""
+        opened = self.open()
+        with naming(self.path):
+            return os.pread(opened.fd, nbytes, offset)
+
+
 class Snapshot:
     """Files are opened as they are needed, so making one takes no I/O."""
 
     def __init__(self, folder: Folder, manifest: Manifest) -> None:
-        self.folder, self.manifest = folder, manifest
-        self.file_edges = [0, *itertools.accumulate(entry.rows for entry in manifest.files)]
-        self.rows = self.file_edges[-1]
+        self.folder, self.manifest, self.history = folder, manifest, History()
+        self.file_edges = edges_of(np.array([entry.rows for entry in manifest.files], np.int64))
+        self.rows = int(self.file_edges[-1])
         self.pages = sum(entry.pages for entry in manifest.files)
-        self._columns = {name: at for at, name in enumerate(stored_order(manifest.fields))}
-        self._widths = np.array([row_bytes(manifest.fields[n]) for n in self._columns], np.int64)
-        opener = functools.partial(DataFile, folder, manifest, history=History())
-        self._open = functools.lru_cache(_OPEN_FILES)(opener)
+        self._page_sizes = {(e.max_page_rows, e.max_page_bytes) for e in manifest.files}
+        self.max_page_rows = max((rows for rows, _ in self._page_sizes), default=1)
+        self._vectors: dict[str, range] = {}  # each field's, in stored order
+        count = 0
+        for name in stored_order(manifest.fields):
+            self._vectors[name] = range(count, count + len(field_vectors(manifest.fields[name])))
+            count = self._vectors[name].stop
+        opener = functools.lru_cache(_OPEN_FILES)(functools.partial(_open_file, folder))
+        self.file = functools.lru_cache(_INDEXES)(
+            functools.partial(DataFile, folder, manifest, opener)
+        )
+        self._latest: tuple[object, PageTable] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Snapshot, (self.folder, self.manifest)
 
-    def file_number(self, row: int) -> int:
-        return bisect.bisect_right(self.file_edges, row) - 1
+    def totals(self, name: str) -> list[Total]:
+        return [self.manifest.totals[at] for at in self._vectors[name]]
 
-    def max_block_bytes(self, names: Sequence[str]) -> int:
-        """The most that the block of these fields of one page can take."""
-        widths = [int(self._widths[self._columns[name]]) for name in names]
-        sizes = {(entry.max_page_rows, entry.max_page_bytes) for entry in self.manifest.files}
+    def max_page_bytes(self, names: Sequence[str]) -> int:
+        """The most that the sectors under these fields of one page can take."""
+        fields = [self.manifest.fields[name] for name in names]
+        if any(field.kind != "dense" for field in fields):
+            return max((nbytes for _, nbytes in self._page_sizes), default=0)
+        widths = list(map(row_bytes, fields))
         return max(
             (
                 min(sum(align_up(rows * w, SECTOR_BYTES) + SECTOR_BYTES for w in widths), nbytes)
-                for rows, nbytes in sizes
+                for rows, nbytes in self._page_sizes
             ),
             default=0,
         )
 
-    def locate(self, starts: Int64s, counts: Int64s, names: Sequence[str]) -> Block:
-        """The block for runs of rows. All are in one file, and none crosses the end of a page."""
-        start = int(starts[0])
-        number = self.file_number(start)
-        file = self._open(number)
-        extents, offsets = self._place(file, starts - self.file_edges[number], counts, names)
-        return Block(file, extents, int(extents[:, 2].sum()), offsets, start, int(counts.sum()))
+    def table(self, starts: Int64s, stops: Int64s, names: Sequence[str]) -> PageTable:
+        """For the files that hold these intervals of rows. Vectors come in the order of `names`."""
+        numbers = np.unique(cut(starts, stops, self.file_edges)[2]).tolist()
+        key, latest = (numbers, list(names)), self._latest
+        if latest is None or latest[0] != key:
+            latest = self._latest = key, self._make_table(numbers, names)
+        return latest[1]
 
-    def page_blocks(self, start: int, stop: int, names: Sequence[str]) -> Iterator[Block]:
-        """The rows from `start` up to `stop`, as one block for each page that holds some."""
-        while start < stop:
-            number = self.file_number(start)
-            file, first = self._open(number), self.file_edges[number]
-            page = int(file.index.row_edges.searchsorted(start - first, "right")) - 1
-            edges = file.index.row_edges[page : page + _PAGES_PER_PLAN + 1]
-            edges = np.unique(edges.clip(start - first, stop - first))
-            counts = np.diff(edges)
-            extents, offsets = self._place(file, edges[:-1], counts, names)
-            page_offsets = file.index.page_offsets[page : page + len(counts)]
-            cuts = np.append(extents[:, 1].searchsorted(page_offsets), len(extents))
-            bases = np.append(0, extents[:, 2].cumsum())[cuts]
-            offsets -= bases[:-1, None]
-            columns = (
-                cuts[:-1].tolist(),
-                cuts[1:].tolist(),
-                np.diff(bases).tolist(),
-                counts.tolist(),
-            )
-            for at, (low, high, nbytes, rows) in enumerate(zip(*columns, strict=True)):
-                yield Block(file, extents[low:high], nbytes, offsets[at : at + 1], start, rows)
-                start += rows
-
-    def _place(
-        self, file: DataFile, rows: Int64s, counts: Int64s, names: Sequence[str]
-    ) -> tuple[Int64s, Int64s]:
-        """A block's `extents` and `offsets`, for runs that start at these rows of the file."""
-        index = file.index
-        columns = [self._columns[name] for name in names]
-        widths = self._widths[columns]
-        pages = index.row_edges.searchsorted(rows, "right") - 1
-        skipped = (rows - index.row_edges[pages])[:, None] * widths
-        lows = (index.payload_offsets[pages[:, None], columns] + skipped).ravel()
-        highs = lows + (counts[:, None] * widths).ravel()
-
-        # Widen each byte range to whole sectors, and join those that touch. Trailers lie between
-        # pages, so no extent leaves its page.
-        order = lows.argsort()
-        firsts = lows[order] & -SECTOR_BYTES
-        lasts = np.maximum.accumulate((highs[order] + (SECTOR_BYTES - 1)) & -SECTOR_BYTES)
-        apart = np.ones(len(order) + 1, bool)
-        apart[1:-1] = firsts[1:] > lasts[:-1]
-        opens, closes = apart[:-1], apart[1:]
-        extents = file.extents(pages[order[opens] // len(columns)], firsts[opens], lasts[closes])
-
-        shifts = extents[:, 2].cumsum() - lasts[closes]  # from the file to the block
-        lows[order] += shifts[opens.cumsum() - 1]
-        return extents, lows.reshape(len(rows), len(columns))
+    def _make_table(self, numbers: list[int], names: Sequence[str]) -> PageTable:
+        files = [self.file(number) for number in numbers]
+        indexes, pages = [file.index for file in files], [file.entry.pages for file in files]
+        vectors = [at for name in names for at in self._vectors[name]]
+        firsts = self.file_edges[numbers].repeat(pages)
+        bodies = np.concatenate([file.bodies for file in files])
+        bodies[:, 0] = np.arange(len(files)).repeat(pages)
+        return PageTable(
+            files,
+            np.concatenate([index.row_edges[:-1] for index in indexes]) + firsts,
+            np.concatenate([index.row_edges[1:] for index in indexes]) + firsts,
+            np.ascontiguousarray(bodies),
+            np.concatenate([index.payload_offsets for index in indexes])[:, vectors],
+            np.concatenate([index.payload_bytes for index in indexes])[:, vectors],
+        )

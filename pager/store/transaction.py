@@ -9,8 +9,8 @@ import weakref
 from typing import Any
 
 from ..errors import FormatError, PagerError
-from ..formats.manifest import FileEntry, Manifest
-from ..formats.schema import Field, check_fits
+from ..formats.manifest import FileEntry, Manifest, Total, join_totals
+from ..formats.schema import Field, check_fits, stored_vectors
 from .folder import Folder, make_folders, marker_name
 
 MODES = ("create", "append", "overwrite")
@@ -64,9 +64,14 @@ class Transaction:
         return self._base.fields if self._base and self._mode == "append" else {}
 
     def commit(
-        self, fields: dict[str, Field], files: list[FileEntry], attrs: dict[str, Any]
+        self,
+        fields: dict[str, Field],
+        files: list[FileEntry],
+        totals: tuple[Total, ...],
+        attrs: dict[str, Any],
     ) -> None:
         folder = self.folder
+        totals = totals or (Total(),) * len(stored_vectors(fields))
         with folder.locked():
             self._check_files(files)
             current = folder.read_manifest()
@@ -79,12 +84,15 @@ class Transaction:
                 if fields and current.fields:
                     check_fits(fields, current.fields, "this writer's data", folder.path)
                 manifest = Manifest(
-                    current.fields or fields, (*current.files, *files), current.attrs | attrs
+                    current.fields or fields,
+                    (*current.files, *files),
+                    current.attrs | attrs,
+                    join_totals(current.totals, totals),
                 )
                 if manifest == current and not attrs:
                     return
             else:
-                manifest = Manifest(fields, tuple(files), attrs)
+                manifest = Manifest(fields, tuple(files), attrs, totals)
             folder.publish(manifest, self.writer_id)
             replaced, self._mode = self._mode == "overwrite", "append"
             with contextlib.suppress(OSError):  # the commit stands; the next writer sweeps

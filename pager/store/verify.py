@@ -2,21 +2,25 @@
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..devices.cpu import CpuDevice
 from ..errors import CorruptionError
 from ..formats._crc32c import crc32c
 from ..formats.manifest import MANIFEST_NAME
 from ..formats.page import VECTOR_ALIGNMENT, trailer_bytes
-from ..formats.schema import row_bytes, stored_order
+from ..formats.schema import Field, field_vectors, stored_order
 from ..formats.streams import AlignedReadStream, read_vec
 from ..progress import progress_bar
 from ..stats import Stats
-from ..transfer.block import Block, History
-from ..transfer.prefetch import Plan, Prefetcher
+from ..transfer.block import Block, Part
+from ..transfer.prefetch import Plan, Prefetcher, depth_for
+from ..transfer.transport import Transport
 from .snapshot import DataFile, Snapshot
 
 
@@ -29,55 +33,66 @@ def _check_trailer(file: DataFile, page: int, body_bytes: int) -> None:
         )
 
 
-def _whole_pages(snapshot: Snapshot, start: int) -> Iterator[Block]:
+def _whole_pages(snapshot: Snapshot, _share: None, start: int, _keep: object) -> Iterator[Block]:
     """Each page's body, padding included, after a check of its trailer."""
-    for number in range(snapshot.file_number(start), len(snapshot.manifest.files)):
-        # Opened anew, since the file may have changed under the snapshot's descriptor.
-        file = DataFile(snapshot.folder, snapshot.manifest, number, History())
-        index = file.index
-        edges = (index.row_edges + snapshot.file_edges[number]).tolist()
-        for page in range(file.entry.pages):
-            if edges[page] < start:
-                continue
-            pages = np.array([page])
-            extents = file.extents(pages, index.page_offsets[pages], index.trailer_offsets[pages])
-            nbytes = int(extents[0, 2])
-            _check_trailer(file, page, nbytes)
-            offsets = index.payload_offsets[pages] - index.page_offsets[page]
-            yield Block(file, extents, nbytes, offsets, edges[page], edges[page + 1] - edges[page])
+    first = int(snapshot.file_edges.searchsorted(start, "right")) - 1
+    for number in range(first, len(snapshot.manifest.files)):
+        file = snapshot.file(number)
+        edges = (file.index.row_edges + snapshot.file_edges[number]).tolist()
+        for page, (row, stop) in enumerate(itertools.pairwise(edges)):
+            if row >= start:
+                nbytes = int(file.bodies[page, 2])
+                _check_trailer(file, page, nbytes)
+                part = Part([file], nbytes, file.bodies[page].tobytes())
+                yield Block(None, row, stop - row, [part], nbytes, (file, page), row)
 
 
-def _check_counts(snapshot: Snapshot, block: Block, body: object) -> None:
+def _problem(field: Field, vectors: list[NDArray[Any]]) -> str | None:
+    """The rule of a ragged or sparse field that its vectors break, if any."""
+    offsets, items = vectors[0], vectors[1].nbytes // field_vectors(field)[1].width
+    if offsets[0] != 0 or offsets[-1] != items or (offsets[1:] < offsets[:-1]).any():
+        return f"its offsets do not ascend from 0 to its {items} items"
+    if (
+        field.kind == "sparse"
+        and items
+        and not 0 <= vectors[1].min() <= vectors[1].max() < field.shape[0]
+    ):
+        return f"it has an entry outside its {field.shape[0]} columns"
+    return None
+
+
+def _check_vectors(snapshot: Snapshot, file: DataFile, page: int, body: object) -> None:
     """Other readers may walk a page's vectors, so their counts must agree with the index."""
-    fields = snapshot.manifest.fields
     stream = AlignedReadStream(body, VECTOR_ALIGNMENT)
-    for name in stored_order(fields):
-        offset = block.extents[0, 1] + stream.tell()
+    sizes = iter(file.index.payload_bytes[page].tolist())
+    for name in stored_order(snapshot.manifest.fields):
+        field, offset = snapshot.manifest.fields[name], file.bodies[page, 1] + stream.tell()
+        problem: str | None = "a vector does not have the size that the index gives it"
         with contextlib.suppress(CorruptionError):
-            if read_vec(stream, fields[name].dtype).nbytes == block.rows * row_bytes(fields[name]):
-                continue
-        raise CorruptionError(
-            f"{block.file.path}: the vector of field {name!r} at offset {offset} does not hold "
-            f"the {block.rows} rows that the index gives it"
-        )
+            vectors = [read_vec(stream, vector.dtype) for vector in field_vectors(field)]
+            if all(vector.nbytes == next(sizes) for vector in vectors):
+                problem = None if field.kind == "dense" else _problem(field, vectors)
+        if problem:
+            raise CorruptionError(f"{file.path}: field {name!r} at offset {offset}: {problem}")
 
 
 def verify(snapshot: Snapshot, progress: bool | None) -> None:
     if snapshot.folder.read_manifest() is None:
         raise CorruptionError(f"{snapshot.folder.join(MANIFEST_NAME)}: the manifest is missing")
-    files = snapshot.manifest.files
+    snapshot = Snapshot(snapshot.folder, snapshot.manifest)  # files may have changed since opening
+    files, device = snapshot.manifest.files, CpuDevice()
     total = sum(entry.index_offset for entry in files)
     largest = max((entry.max_page_bytes for entry in files), default=0)
-    plan = Plan(
-        functools.partial(_whole_pages, snapshot), largest, snapshot.pages, snapshot.rows, total
-    )
-    device = CpuDevice()
-    prefetcher = Prefetcher(plan, device, Stats(), memory=None, transport="auto", verify=True)
+    depth = depth_for(device, largest, snapshot.pages)
+    plan = Plan(functools.partial(_whole_pages, snapshot), largest, depth)
+    transport = Transport("auto", device, snapshot.history, snapshot.rows, total)
+    prefetcher = Prefetcher(plan, device, transport, Stats(), memory=None, verify=True)
     with contextlib.closing(prefetcher), progress_bar(progress, "verify", total) as advance:
         row = 0
         while row < snapshot.rows:
-            block, lease = prefetcher.take(row)
+            block, lease = prefetcher.take(None, row)
             body = device.view(lease.slot.memory.ptr, (block.nbytes,), np.dtype(np.uint8), lease)
-            _check_counts(snapshot, block, body)
+            file, page = block.contents
+            _check_vectors(snapshot, file, page, body)
             advance(block.nbytes + trailer_bytes(block.nbytes))
             row += block.rows

@@ -5,7 +5,6 @@ import dataclasses
 import weakref
 
 from ..devices import Device
-from ..errors import BudgetError
 from ..memory.resource import Allocation
 from ..native import _core
 from .faults import capture_error
@@ -44,12 +43,6 @@ class _Claim(weakref.ref[_Token | None]):
 
 class Arena:
     def __init__(self, device: Device, slot_bytes: int, limit_bytes: int | None) -> None:
-        if limit_bytes is not None and limit_bytes < slot_bytes:
-            raise BudgetError(
-                f"memory={limit_bytes} cannot hold a page: the minimum is {slot_bytes} bytes, and "
-                f"a loop over pages() needs {2 * slot_bytes}, as it holds one while taking the "
-                "next. Raise memory, select fewer fields, or write with a smaller page_bytes"
-            )
         self.slot_bytes, self.limit_bytes = slot_bytes, limit_bytes
         self.nbytes = 0
         self._device = device

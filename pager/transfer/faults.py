@@ -1,13 +1,14 @@
 """Turns what native code reports into the package's errors."""
 
 import os
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ..cuda.queries import describe_status
 from ..errors import CorruptionError, DeviceError
 from ..formats.page import SECTOR_BYTES
 from ..native import _core
-from .block import Block
+from .files import SourceFile
 
 if TYPE_CHECKING:
     from ..native._core import Fault
@@ -28,11 +29,11 @@ def driver_error(status: int) -> DeviceError:
     return DeviceError(f"the GPU failed while moving data: {describe_status(status)}")
 
 
-def fault_error(fault: "Fault", block: Block) -> Exception:
-    kind, code, _, offset, expected, found = fault
-    path = block.file.path
+def fault_error(fault: "Fault", files: Sequence[SourceFile], doing: str = "") -> Exception:
+    kind, code, file, offset, expected, found = fault
     if kind == _core.FAULT_DRIVER:
         return driver_error(code)
+    path = files[file].path if files else "the data"
     if kind == _core.FAULT_OS:
         return OSError(code, f"{os.strerror(code)} at offset {offset}", path)
     if kind == _core.FAULT_SHORT:
@@ -44,4 +45,4 @@ def fault_error(fault: "Fault", block: Block) -> Exception:
         )
     else:
         return RuntimeError(f"{path}: the read was cancelled")
-    return CorruptionError(f"{path}: {problem} (reading {block.rows} rows from row {block.start})")
+    return CorruptionError(f"{path}: {problem}{doing and f' ({doing})'}")

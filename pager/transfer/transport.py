@@ -1,17 +1,25 @@
 """The transports: by which route the bytes of each file travel."""
 
 import contextlib
+import ctypes
 import struct
 import warnings
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from .. import linux
 from ..devices import Device
 from ..errors import DeviceError
+from ..formats.page import SECTOR_BYTES
+from ..memory.host import allocate_host
 from ..memory.resource import Allocation
 from ..native import _core
-from .block import Block, OpenFile
+from .files import History, OpenFile, SourceFile
 
 TRANSPORTS = ("auto", "mmap", "staged", "direct")
+FEW_FILES = 16  # a job with more holds no descriptors: the pump opens each file when it reads it
+
+_FILE = struct.Struct("7q")
 
 
 def check_transport(transport: str) -> str:
@@ -20,65 +28,117 @@ def check_transport(transport: str) -> str:
     return transport
 
 
-def file_table(route: int, fd: int, direct_fd: int = -1, mapping: int = 0) -> bytes:
-    """One row of job.h's File."""
-    return struct.pack("4q", route, fd, direct_fd, mapping)
+class Routes(NamedTuple):
+    table: bytes  # rows of file.h's File
+    owners: list[object]  # of the descriptors and mappings in it
+    mapped: bool = False
+
+
+class _Route(NamedTuple):
+    route: int
+    opened: OpenFile | None
+    mapping: Allocation | None = None
+    verified: Allocation | None = None
+
+
+def _routes(files: Sequence[SourceFile], routes: list[_Route]) -> Routes:
+    rows = [
+        _FILE.pack(
+            route,
+            opened.fd if opened else -1,
+            opened.direct_fd() if opened and route in _DIRECT else -1,
+            mapping.ptr if mapping else 0,
+            ctypes.addressof(file.native_path),
+            file.nbytes,
+            verified.ptr if verified else 0,
+        )
+        for file, (route, opened, mapping, verified) in zip(files, routes, strict=True)
+    ]
+    return Routes(b"".join(rows), [files, routes], any(route[0] in _MAPPED for route in routes))
+
+
+_DIRECT = (_core.ROUTE_DIRECT, _core.ROUTE_DIRECT_IF_COLD)
+_MAPPED = (_core.ROUTE_MAPPED, _core.ROUTE_REGISTERED)
+
+
+def buffered(files: Sequence[SourceFile]) -> Routes:
+    few = len(files) <= FEW_FILES
+    return _routes(files, [_Route(_core.ROUTE_BUFFERED, f.open() if few else None) for f in files])
 
 
 class Transport:
-    """Routes for one reader, whose every pass covers so many rows and bytes.
+    """Routes for one reader, whose every pass takes `pass_rows` from among `reach_bytes`.
 
     "auto" takes from the page cache what is there. The rest it reads with O_DIRECT, which is faster
     than filling the cache and evicts nothing. Only data that is being read again and that fits in
     RAM goes through the cache, which from then on is many times faster than any disk.
     """
 
-    def __init__(self, name: str, device: Device, pass_rows: int, pass_bytes: int) -> None:
-        self._name, self._device = check_transport(name), device
+    def __init__(
+        self, name: str, device: Device, history: History, pass_rows: int, reach_bytes: int
+    ) -> None:
+        self._name, self._device, self._history = check_transport(name), device, history
         self._pass_rows = pass_rows
-        self._fits = name == "auto" and pass_bytes <= linux.available_ram() * 3 // 4
+        self._fits = name == "auto" and reach_bytes <= linux.available_ram() * 3 // 4
         self._may_register = True
         self._warned = False
+        self._by_row: tuple[Sequence[SourceFile], Routes] | None = None
 
-    def route(self, block: Block) -> tuple[bytes, bool]:
-        """The pump's entry for the block's file, and whether that is read through a mapping."""
-        file = block.file
-        worth_caching = self._fits and file.history.rows_read >= self._pass_rows
-        file.history.rows_read += block.rows
+    def count(self, rows: int) -> None:
+        self._history.rows_read += rows
+
+    def routes(self, files: Sequence[SourceFile], *, register: bool) -> Routes:
+        """With `register`, the device may copy from the files by itself."""
+        few = len(files) <= FEW_FILES
+        return _routes(files, [self._route(file, few, register) for file in files])
+
+    def by_row(self, files: Sequence[SourceFile]) -> Routes:
+        """For taking single rows from mappings. It remembers which sectors have been verified."""
+        if self._by_row is None or self._by_row[0] is not files:
+            try:
+                routes = _routes(files, [_by_row(f, len(files) <= FEW_FILES) for f in files])
+            except OSError as error:
+                self._warn(f"{error.filename} cannot be mapped ({error.strerror}), so it is read")
+                routes = buffered(files)
+            self._by_row = files, routes
+        return self._by_row[1]
+
+    def _route(self, file: SourceFile, few: bool, register: bool) -> _Route:
+        opened = file.open() if few else None
         if self._name == "mmap":
             try:
-                return self._mapped(file), True
+                return self._mapped(file, opened, register)
             except OSError as error:
                 self._warn(f"{file.path} cannot be mapped ({error.strerror}), so it is read")
-        elif self._name != "staged" and not worth_caching:
-            if file.direct_fd() >= 0:
-                return self._direct(file), False
+        if self._name in ("mmap", "staged"):
+            return _Route(_core.ROUTE_BUFFERED, opened)
+        route, mapping = _core.ROUTE_DIRECT, None
+        if self._name == "auto":
+            again = self._fits and self._history.rows_read >= self._pass_rows
+            route = _core.ROUTE_BUFFERED if again else _core.ROUTE_DIRECT_IF_COLD
+            with contextlib.suppress(OSError):  # see is_cold and `hurry` in file.c
+                mapping = opened.mapping() if opened else None
+        if route in _DIRECT and opened and opened.direct_fd() < 0:
+            route = _core.ROUTE_BUFFERED
             if self._name == "direct":
                 self._warn(f"{file.path} does not open with O_DIRECT, so it is read without")
-        return file_table(_core.ROUTE_BUFFERED, file.fd), False
+        return _Route(route, opened, mapping)
 
-    def _direct(self, file: OpenFile) -> bytes:
-        if self._name == "direct":
-            return file_table(_core.ROUTE_DIRECT, file.fd, file.direct_fd())
-        mapping = 0  # never read, so it cannot raise SIGBUS: it tells which pages are cached
-        with file.lock, contextlib.suppress(OSError):
-            mapping = file.mapping().ptr
-        return file_table(_core.ROUTE_DIRECT_IF_COLD, file.fd, file.direct_fd(), mapping)
+    def _mapped(self, file: SourceFile, opened: OpenFile | None, register: bool) -> _Route:
+        known = self._history.registered
+        if file.path not in known:
+            mapper = opened or file.open()
+            with mapper.lock:
+                if file.path not in known:
+                    mapping = mapper.mapping()
+                    if not register or (registered := self._register(file, mapping)) is None:
+                        return _Route(_core.ROUTE_MAPPED, opened, mapping)
+                    known.setdefault(file.path, registered)
+        return _Route(_core.ROUTE_REGISTERED, opened, known[file.path])
 
-    def _mapped(self, file: OpenFile) -> bytes:
-        known = file.history.registered
-        with file.lock:
-            if file.path not in known:
-                mapping = file.mapping()
-                registered = self._register(file, mapping) if self._may_register else None
-                if registered is None:
-                    return file_table(_core.ROUTE_MAPPED, file.fd, mapping=mapping.ptr)
-                known.setdefault(file.path, registered)
-        return file_table(_core.ROUTE_REGISTERED, file.fd, mapping=known[file.path].ptr)
-
-    def _register(self, file: OpenFile, mapping: Allocation) -> Allocation | None:
+    def _register(self, file: SourceFile, mapping: Allocation) -> Allocation | None:
         try:
-            return self._device.register(mapping, file.nbytes)
+            return self._device.register(mapping, file.nbytes) if self._may_register else None
         except DeviceError as error:
             self._may_register = False
             self._warn(f"the CPU copies from {file.path} and later files, because {error}")
@@ -88,3 +148,8 @@ class Transport:
         if not self._warned:
             self._warned = True
             warnings.warn(f"transport={self._name!r}: {message}", RuntimeWarning, stacklevel=2)
+
+
+def _by_row(file: SourceFile, few: bool) -> _Route:
+    opened, bits = file.open(), allocate_host(file.nbytes // SECTOR_BYTES // 8 + 8)
+    return _Route(_core.ROUTE_MAPPED, opened if few else None, opened.mapping(), bits)

@@ -1,0 +1,148 @@
+#include "file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+#include <time.h>
+#include <unistd.h>
+
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+#include "guard.h"
+
+Extent extent_within(const Extent *extent, int64_t offset, int64_t nbytes) {
+    int64_t skipped = (offset - extent->offset) / SECTOR_BYTES;
+    return (Extent){extent->file, offset, nbytes, extent->sums_offset + 4 * skipped,
+                    (int64_t)((uint64_t)extent->tag + (uint64_t)skipped)};
+}
+
+static Fault os_fault(int64_t offset) {
+    return (Fault){.kind = FAULT_OS, .code = errno, .offset = offset};
+}
+
+static Fault read_fully(int64_t fd, uint8_t *buffer, int64_t nbytes, int64_t offset) {
+    while (nbytes) {
+        ssize_t got = pread((int)fd, buffer, (size_t)nbytes, offset);
+        if (got < 0 && errno == EINTR) continue;
+        if (got < 0) return os_fault(offset);
+        if (got == 0) return (Fault){.kind = FAULT_SHORT, .offset = offset + nbytes};
+        buffer += got, nbytes -= got, offset += got;
+    }
+    return (Fault){0};
+}
+
+/* Judge an extent by one of its pages.
+ *
+ * mincore reports a miss without any I/O, but calls every page of a file that we may not write
+ * cached. So a hit is confirmed by a read that does not wait. Should that miss, it starts to load
+ * the page, and so the place varies: a fixed one would be found cached the next time. File systems
+ * that cannot answer the read (tmpfs for one) count as cached. */
+static bool is_cold(const File *file, const Extent *extent) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    uint64_t noise = ((uint64_t)now.tv_nsec * 0x9E3779B97F4A7C15u) >> 24;
+    int64_t offset = extent->offset + (int64_t)(noise % (uint64_t)extent->nbytes);
+    int64_t page = (file->mapping + offset) & -(int64_t)getpagesize();
+    uint8_t byte;
+    if (file->mapping && !mincore((void *)page, 1, &byte) && !(byte & 1)) return true;
+    struct iovec probe = {&byte, 1};
+    return preadv2((int)file->fd, &probe, 1, offset, RWF_NOWAIT) < 0 && errno == EAGAIN;
+}
+
+Fault file_check_length(const File *file, int64_t end) {
+    struct stat status;
+    if (file->fd < 0 ? stat((const char *)file->path, &status) : fstat((int)file->fd, &status))
+        return os_fault(end);
+    return status.st_size < end ? (Fault){.kind = FAULT_SHORT, .offset = end} : (Fault){0};
+}
+
+typedef struct {
+    uint8_t *target;
+    const uint8_t *source;
+    size_t nbytes;
+    bool bypass;
+} Copy;
+
+static void copy_sectors(void *argument) {
+    Copy copy = *(Copy *)argument;
+#ifdef __SSE2__
+    if (copy.bypass && (uintptr_t)copy.target % 16 == 0) {
+        for (size_t line = 0; line < copy.nbytes; line += 64) {
+            __builtin_prefetch(copy.source + line + SECTOR_BYTES, 0, 2);
+            for (size_t at = line; at < line + 64; at += 16)
+                _mm_stream_si128((__m128i *)(copy.target + at),
+                                 _mm_loadu_si128((const __m128i *)(copy.source + at)));
+        }
+        _mm_sfence();
+        return;
+    }
+#endif
+    memcpy(copy.target, copy.source, copy.nbytes);
+}
+
+/* If this fails, a read tells why. The last page of a shortened file gives zeros, not a signal. */
+static bool copy_from_mapping(const File *file, const Extent *extent, uint8_t *buffer, bool bypass) {
+    Copy copy = {buffer, (const uint8_t *)file->mapping + extent->offset, (size_t)extent->nbytes, bypass};
+    int64_t end = extent->offset + extent->nbytes;
+    return !file_check_length(file, end).kind && guarded(copy_sectors, &copy) &&
+           !file_check_length(file, end).kind;
+}
+
+static Fault read_direct(const File *file, const Extent *extent, uint8_t *buffer, bool own_fd) {
+    int64_t fd = own_fd ? open((const char *)file->path, O_RDONLY | O_DIRECT | O_CLOEXEC) : file->direct_fd;
+    if (fd < 0) return (Fault){.kind = FAULT_OS, .code = EINVAL};
+    Fault fault = read_fully(fd, buffer, extent->nbytes, extent->offset);
+    if (own_fd) close((int)fd);
+    return fault;
+}
+
+static Fault read_data(const File *file, const Extent *extent, uint8_t *buffer, bool hurry,
+                       bool own_fd, size_t *direct_bytes) {
+    if (!buffer) return file_check_length(file, extent->offset + extent->nbytes);
+    bool mapped = file->route == ROUTE_MAPPED || file->route == ROUTE_REGISTERED;
+    bool probing = file->route == ROUTE_DIRECT_IF_COLD;
+    if (file->route == ROUTE_DIRECT || (probing && is_cold(file, extent))) {
+        Fault fault = read_direct(file, extent, buffer, own_fd);
+        bool refused = fault.kind == FAULT_OS && (fault.code == EINVAL || fault.code == EFAULT);
+        if (!fault.kind) *direct_bytes += (size_t)extent->nbytes;
+        if (!refused) return fault;
+    } else if (mapped || (hurry && file->mapping && guard_is_up() && (probing || !is_cold(file, extent)))) {
+        if (copy_from_mapping(file, extent, buffer, hurry)) return (Fault){0};
+    }
+    return read_fully(file->fd, buffer, extent->nbytes, extent->offset);
+}
+
+static Fault read_crcs(const File *file, const Extent *extent, uint32_t *crcs) {
+    int64_t count = extent->nbytes / SECTOR_BYTES;
+    Fault fault = read_fully(file->fd, (uint8_t *)crcs, 4 * count, extent->sums_offset);
+    for (int64_t at = 0; !fault.kind && at < count; at++)
+        crcs[at] ^= (uint32_t)extent->tag + (uint32_t)at;
+    return fault;
+}
+
+void file_read(const File *given, const Extent *extent, uint8_t *buffer, bool hurry,
+               const Extent *summed, uint32_t *crcs, Outcome *outcome) {
+    File file = *given;
+    bool own_fd = file.fd < 0;
+    if (own_fd) file.fd = open((const char *)file.path, O_RDONLY | O_CLOEXEC);
+    Fault fault = file.fd < 0 ? os_fault(extent->offset)
+                              : read_data(&file, extent, buffer, hurry, own_fd, &outcome->direct_bytes);
+    if (crcs && !fault.kind) fault = read_crcs(&file, summed, crcs); /* sums follow their data */
+    if (own_fd && file.fd >= 0) close((int)file.fd);
+    fault.file = extent->file;
+    outcome->fault = fault;
+    outcome->read_bytes += (size_t)extent->nbytes;
+}
+
+Fault compare_crcs(const Extent *extent, const uint32_t *expected, const uint32_t *found) {
+    for (int64_t at = 0; at < extent->nbytes / SECTOR_BYTES; at++)
+        if (expected[at] != found[at])
+            return (Fault){FAULT_CHECKSUM, 0, extent->file, extent->offset + at * SECTOR_BYTES,
+                           expected[at], found[at]};
+    return (Fault){0};
+}

@@ -1,0 +1,86 @@
+/* Reading sectors of a file, and their sums, by any route. Nothing here locks. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "crc32c.h"
+
+#define ROUTES(X)                                                                                  \
+    X(ROUTE_BUFFERED)       /* read through the page cache */                                      \
+    X(ROUTE_DIRECT)         /* read with O_DIRECT, or through the cache if that is refused */      \
+    X(ROUTE_DIRECT_IF_COLD) /* the cache for what it holds, O_DIRECT for the rest */               \
+    X(ROUTE_MAPPED)         /* the CPU copies from a mapping */                                    \
+    X(ROUTE_REGISTERED)     /* the GPU copies from a registered mapping */
+
+#define FAULTS(X)                                                                                  \
+    X(FAULT_NONE)                                                                                  \
+    X(FAULT_OS)       /* `code` is the errno */                                                    \
+    X(FAULT_SHORT)    /* the file ends before `offset` */                                          \
+    X(FAULT_CHECKSUM) /* the sector at `offset` has the sum `found` instead of `expected` */       \
+    X(FAULT_OFFSETS)  /* those of the source row `offset` are out of order or out of range */      \
+    X(FAULT_DRIVER)   /* `code` is the CUresult */                                                 \
+    X(FAULT_CANCELLED)
+
+#define ENUMERATE(name) name,
+enum { ROUTES(ENUMERATE) };
+enum { FAULTS(ENUMERATE) };
+#undef ENUMERATE
+
+/* Both of these are rows of int64 arrays made in Python. */
+typedef struct {
+    int64_t route;
+    int64_t fd;        /* if this is -1, `path` is opened for each read */
+    int64_t direct_fd; /* for the two direct routes */
+    int64_t mapping;   /* address of the whole file; the two mapped routes need it, others may use it */
+    int64_t path;
+    int64_t nbytes;
+    int64_t verified; /* if not 0, a bit per sector, and single rows are taken from the mapping */
+} File;
+
+typedef struct {
+    int64_t file;        /* position in the job's files */
+    int64_t offset;      /* whole sectors, like nbytes */
+    int64_t nbytes;
+    int64_t sums_offset; /* where the file holds the first sector's sum, and the others after it */
+    int64_t tag;         /* sum = CRC ^ tag for the first sector, and the tag counts up from there */
+} Extent;
+
+typedef struct {
+    int kind;
+    int code;
+    int64_t file;
+    int64_t offset;
+    uint32_t expected;
+    uint32_t found;
+} Fault;
+
+/* What became of a job, or of a part of one. */
+typedef struct {
+    Fault fault;
+    size_t read_bytes;
+    size_t direct_bytes; /* of those, with O_DIRECT */
+    /* The pump adds the rest. */
+    size_t disk_bytes;  /* that the kernel fetched meanwhile, rather than found in its cache */
+    size_t link_ns;     /* spent waiting for copies */
+    size_t starved_ns;  /* in which the link waited for readers */
+    bool behind_fence;  /* the first copy had to wait for the caller's kernels */
+} Outcome;
+
+/* The sectors of `extent` from `offset` on, as an extent of their own. */
+Extent extent_within(const Extent *extent, int64_t offset, int64_t nbytes);
+
+/* Read an extent into `buffer`, and the CRCs that `summed` should have into `crcs`, unless that is
+ * NULL. A NULL buffer, for a mapped route, only checks that the file is long enough.
+ *
+ * `hurry` allows a copy from the mapping that bypasses the CPU's cache. A thread does that nearly
+ * twice as fast as a read, but a GPU may be slower to fetch the result. */
+void file_read(const File *file, const Extent *extent, uint8_t *buffer, bool hurry,
+               const Extent *summed, uint32_t *crcs, Outcome *outcome);
+
+/* FAULT_SHORT if the file ends before `end`. */
+Fault file_check_length(const File *file, int64_t end);
+
+/* The first sector of `extent` whose CRC is not the expected one, if any. */
+Fault compare_crcs(const Extent *extent, const uint32_t *expected, const uint32_t *found);

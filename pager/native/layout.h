@@ -1,0 +1,86 @@
+/* A layout says where the row at each position of a block lies; a column, what to make of it.
+ *
+ *   position -> permutation -> run -> first source row -> pieces of `span` rows -> segment -> address
+ *
+ * A run is a stretch of positions whose source rows are `step` apart. A segment is a stretch of
+ * source rows whose every vector is contiguous. pager/plan/layout.py builds both structs. */
+#ifndef PAGER_LAYOUT_H
+#define PAGER_LAYOUT_H
+
+#include "cast.h"
+#include "permute.h"
+
+#define KINDS(X)                                                                                   \
+    X(KIND_DENSE)                                                                                  \
+    X(KIND_NUMBERS) /* each row's number, from int64 */                                            \
+    X(KIND_OFFSETS) /* of a ragged field, from int64; one more than there are rows */              \
+    X(KIND_ITEMS)   /* the values of a ragged field, or one of the two vectors of a sparse one */  \
+    X(KIND_BYTES)   /* host memory at the address `vector`; only for packing */
+
+#define ENUMERATE_KIND(name) name,
+enum { KINDS(ENUMERATE_KIND) };
+
+/* A place is (segment << PLACE_BITS) + the number of a row's first item within its vector. */
+#define PLACE_BITS 40
+
+typedef struct {
+    i64 first;    /* is added to each position before the permutation */
+    i64 shuffled; /* how many numbers that permutes; 0 for none */
+    u64 key;
+    i64 step, span;
+    i64 runs, pieces, segments;
+    i64 vectors; /* per segment */
+    i64 marked;  /* the positions that `marks` covers, plus one */
+    i64 base;    /* is added to the addresses of each segment whose vector 0 is -1 rather than 0 */
+    /* End to end: each run's first position, and the end; each run's first source row; each run's
+     * first row number; each piece's distance from the first source row; each segment's first row,
+     * ascending, and INT64_MAX; each segment's addresses, of source row 0 or of item 0. */
+    const i64 *tables;
+    /* For each ragged field: the count of items before each position, then each one's place. */
+    i64 *marks;
+} Layout;
+
+typedef struct {
+    i64 kind;
+    i64 vector; /* For offsets, the next two vectors hold the least and most that they may be. */
+    i64 field;  /* among the ragged ones */
+    i64 width;  /* bytes of a source row, or of an item */
+    Type from, to;
+    i64 target; /* an address; when packing, an offset */
+    i64 nbytes; /* before the cast */
+    i64 items;  /* that come before the first row in the target */
+} Column;
+
+SHARED const i64 *run_rows(const Layout *l) { return l->tables + l->runs + 1; }
+SHARED const i64 *run_numbers(const Layout *l) { return run_rows(l) + l->runs; }
+SHARED const i64 *piece_rows(const Layout *l) { return run_numbers(l) + l->runs; }
+SHARED const i64 *segment_rows(const Layout *l) { return piece_rows(l) + l->pieces; }
+
+SHARED const i64 *segment_vectors(const Layout *l, i64 segment) {
+    return segment_rows(l) + l->segments + 1 + segment * l->vectors;
+}
+
+SHARED i64 table_words(const Layout *l) { return segment_vectors(l, l->segments) - l->tables; }
+SHARED i64 *items_before(const Layout *l, i64 field) { return l->marks + 2 * field * l->marked; }
+SHARED i64 *places(const Layout *l, i64 field) { return items_before(l, field) + l->marked; }
+
+/* Of a source row, or of an item. */
+SHARED i64 address_of(const Layout *l, const Column *column, i64 segment, i64 number) {
+    const i64 *vectors = segment_vectors(l, segment);
+    return (l->base & vectors[0]) + vectors[column->vector] + number * column->width;
+}
+
+SHARED i64 address_of_place(const Layout *l, const Column *column, i64 place) {
+    return address_of(l, column, (i64)((u64)place >> PLACE_BITS), place & ((1ll << PLACE_BITS) - 1));
+}
+
+/* The last of `count` ascending edges that is at most `value`. */
+SHARED i64 find(const i64 *edges, i64 count, i64 value) {
+    i64 at = 0;
+    for (; count > 1; count -= count / 2) at += edges[at + count / 2] <= value ? count / 2 : 0;
+    return at;
+}
+
+SHARED bool is_cast(const Column *column) { return !same_type(column->from, column->to); }
+
+#endif

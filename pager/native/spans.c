@@ -1,0 +1,186 @@
+#include "spans.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "guard.h"
+
+#define AHEAD 16               /* spans between a prefetch and its use */
+#define PREFETCH_BYTES 1024    /* further into a span, the processor has caught on */
+#define READ_SPANS 8192        /* sorted at a time, so that neighbours share a read */
+#define READ_BYTES (1 << 20)   /* the longest read */
+#define GAP_BYTES SECTOR_BYTES /* a read passes over this much rather than start anew */
+#define GROUP_BYTES (16 * SECTOR_BYTES) /* of a mapping are verified together */
+
+/* ---- Memory ---- */
+
+#define TYPE(family, size, fraction_bits, bias) ((Type){FAMILY_##family, size, fraction_bits, bias})
+#define COMMON_TARGETS(X, from)                                                                    \
+    X(from, TYPE(INT, 4, 0, 0)) X(from, TYPE(INT, 8, 0, 0)) X(from, TYPE(FLOAT, 4, 0, 0))          \
+    X(from, TYPE(SMALL, 2, 10, 15)) X(from, TYPE(SMALL, 2, 7, 127))
+#define COMMON_CASTS(X)                                                                            \
+    COMMON_TARGETS(X, TYPE(UINT, 1, 0, 0)) COMMON_TARGETS(X, TYPE(UINT, 2, 0, 0))                  \
+    COMMON_TARGETS(X, TYPE(INT, 4, 0, 0)) COMMON_TARGETS(X, TYPE(INT, 8, 0, 0))                    \
+    COMMON_TARGETS(X, TYPE(FLOAT, 4, 0, 0)) COMMON_TARGETS(X, TYPE(FLOAT, 8, 0, 0))                \
+    X(TYPE(SMALL, 2, 10, 15), TYPE(FLOAT, 4, 0, 0)) X(TYPE(SMALL, 2, 7, 127), TYPE(FLOAT, 4, 0, 0))
+
+SHARED void cast_loop(Type from_type, const uint8_t *restrict from, Type type, uint8_t *restrict to,
+                      i64 count) {
+    for (i64 at = 0; at < count; at++)
+        cast_element(from_type, from + at * from_type.size, type, to + at * type.size);
+}
+
+/* With constant types, the compiler reduces each common cast to a loop of a few instructions. */
+void cast_elements(Type from_type, const uint8_t *from, Type type, uint8_t *to, i64 count) {
+#define TRY(a, b)                                                                                  \
+    if (same_type(from_type, a) && same_type(type, b)) return cast_loop(a, from, b, to, count);
+    COMMON_CASTS(TRY)
+    cast_loop(from_type, from, type, to, count);
+}
+
+static inline void prefetch(const Span *span) {
+    i64 end = span->address + least(span->nbytes, PREFETCH_BYTES);
+    for (i64 line = span->address & -64; line < end; line += 64) __builtin_prefetch((void *)line, 0, 2);
+}
+
+static void move_from_memory(const Span *spans, size_t count, const Column *cast) {
+    for (size_t at = 0; at < AHEAD && at < count; at++) prefetch(&spans[at]);
+    for (const Span *span = spans; span < spans + count; span++) {
+        if (span + AHEAD < spans + count) prefetch(span + AHEAD);
+        const uint8_t *source = (const uint8_t *)span->address;
+        if (cast)
+            cast_elements(cast->from, source, cast->to, span->target, span->nbytes / cast->from.size);
+        else if (span->nbytes == 8)
+            memcpy(span->target, source, 8);
+        else
+            memcpy(span->target, source, (size_t)span->nbytes);
+    }
+}
+
+/* ---- Mappings: each sector is verified before its first use ---- */
+
+static Fault verify_group(const File *file, const Extent *body, i64 offset) {
+    i64 from = offset & -GROUP_BYTES, to = least(from + GROUP_BYTES, body->offset + body->nbytes);
+    if (from < body->offset) from = body->offset;
+    const Extent group = extent_within(body, from, to - from);
+    const i64 count = group.nbytes / SECTOR_BYTES, first = from / SECTOR_BYTES;
+    uint32_t expected[GROUP_BYTES / SECTOR_BYTES], found[GROUP_BYTES / SECTOR_BYTES];
+    memcpy(expected, (const uint8_t *)file->mapping + group.sums_offset, 4 * (size_t)count);
+    for (i64 at = 0; at < count; at++) expected[at] ^= (uint32_t)group.tag + (uint32_t)at;
+    crc32c_sectors((const uint8_t *)file->mapping + from, (size_t)count, found);
+    Fault fault = compare_crcs(&group, expected, found);
+    if (!fault.kind)
+        __atomic_fetch_or((u64 *)file->verified + first / 64, ((1ull << count) - 1) << first % 64,
+                          __ATOMIC_RELAXED);
+    return fault;
+}
+
+static void move_from_mappings(void *argument) {
+    Mover *mover = argument;
+    const Stored *stored = mover->stored;
+    for (Span *span = mover->spans; span < mover->spans + mover->count; span++) {
+        const Extent *body = &stored->bodies[span->segment];
+        const File *file = &stored->files[body->file];
+        u64 sector = (u64)span->address / SECTOR_BYTES;
+        for (; stored->verify && (i64)sector * SECTOR_BYTES < span->address + span->nbytes; sector++) {
+            u64 bits = __atomic_load_n((u64 *)file->verified + sector / 64, __ATOMIC_RELAXED);
+            if (bits >> sector % 64 & 1) continue;
+            mover->outcome.fault = verify_group(file, body, (i64)sector * SECTOR_BYTES);
+            if (mover->outcome.fault.kind) return;
+        }
+        span->address += file->mapping;
+        mover->outcome.read_bytes += (size_t)span->nbytes;
+    }
+    move_from_memory(mover->spans, mover->count, NULL);
+}
+
+/* A signal does not say what is wrong, so look for a file that has become too short. */
+static Fault explain_signal(const Mover *mover) {
+    Fault fault = {0};
+    for (size_t at = 0; !fault.kind && at < mover->count; at++) {
+        const Extent *body = &mover->stored->bodies[mover->spans[at].segment];
+        fault = file_check_length(&mover->stored->files[body->file],
+                                  body->sums_offset + body->nbytes / SECTOR_BYTES * 4);
+        fault.file = body->file;
+    }
+    return fault.kind ? fault : (Fault){.kind = FAULT_OS, .code = EIO, .file = fault.file};
+}
+
+/* ---- Reads: the sectors under each span are verified every time ---- */
+
+static int compare_spans(const void *left, const void *right) {
+    const Span *a = left, *b = right;
+    if (a->segment != b->segment) return a->segment < b->segment ? -1 : 1;
+    return (a->address > b->address) - (a->address < b->address);
+}
+
+static void read_sectors(Mover *mover, i64 segment, i64 from, i64 to) {
+    const Stored *stored = mover->stored;
+    const Extent extent = extent_within(&stored->bodies[segment], from, to - from);
+    uint32_t expected[READ_BYTES / SECTOR_BYTES], found[READ_BYTES / SECTOR_BYTES];
+    file_read(&stored->files[extent.file], &extent, mover->scratch, false, &extent,
+              stored->verify ? expected : NULL, &mover->outcome);
+    if (!stored->verify || mover->outcome.fault.kind) return;
+    crc32c_sectors(mover->scratch, (size_t)extent.nbytes / SECTOR_BYTES, found);
+    mover->outcome.fault = compare_crcs(&extent, expected, found);
+}
+
+static void move_by_reading(Mover *mover) {
+    Span *span = mover->spans, *end = span + mover->count, *sorted = span + 1;
+    while (sorted < end && compare_spans(sorted - 1, sorted) <= 0) sorted++;
+    if (sorted < end) qsort(span, mover->count, sizeof *span, compare_spans);
+    while (span < end) {
+        const i64 from = span->address & -SECTOR_BYTES, limit = from + READ_BYTES;
+        i64 to = least(span->address + span->nbytes, limit);
+        Span *next = span + 1;
+        for (; to < limit && next < end && next->segment == span->segment; next++) {
+            const i64 stop = next->address + next->nbytes;
+            if (next->address < from || next->address > to + GAP_BYTES || stop > limit) break;
+            if (stop > to) to = stop;
+        }
+        read_sectors(mover, span->segment, from, (to + SECTOR_BYTES - 1) & -SECTOR_BYTES);
+        if (mover->outcome.fault.kind) return;
+        for (Span *each = span; each < next; each++) {
+            const i64 nbytes = least(each->nbytes, limit - each->address);
+            memcpy(each->target, mover->scratch + (each->address - from), (size_t)nbytes);
+            each->address += nbytes, each->target += nbytes, each->nbytes -= nbytes;
+        }
+        if (!span->nbytes) span = next; /* only a span that is read alone can be left unfinished */
+    }
+}
+
+/* ---- The mover ---- */
+
+static bool reads(const Stored *stored) { return stored && !stored->files->verified; }
+
+void mover_start(Mover *mover, const Stored *stored, const Column *cast) {
+    mover->stored = stored, mover->cast = cast;
+    mover->spans = mover->few, mover->count = 0;
+    mover->capacity = sizeof mover->few / sizeof(Span);
+    mover->scratch = NULL;
+    mover->outcome = (Outcome){0};
+    if (!reads(stored)) return;
+    mover->scratch = aligned_alloc(SECTOR_BYTES, READ_BYTES + READ_SPANS * sizeof(Span));
+    if (mover->scratch)
+        mover->spans = (Span *)(mover->scratch + READ_BYTES), mover->capacity = READ_SPANS;
+    else
+        mover->outcome.fault = (Fault){.kind = FAULT_OS, .code = ENOMEM};
+}
+
+void mover_flush(Mover *mover) {
+    if (mover->count && !mover->outcome.fault.kind) {
+        if (!mover->stored)
+            move_from_memory(mover->spans, mover->count, mover->cast);
+        else if (reads(mover->stored))
+            move_by_reading(mover);
+        else if (!guarded(move_from_mappings, mover))
+            mover->outcome.fault = explain_signal(mover);
+    }
+    mover->count = 0;
+}
+
+Outcome mover_finish(Mover *mover) {
+    mover_flush(mover);
+    free(mover->scratch);
+    return mover->outcome;
+}

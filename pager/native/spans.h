@@ -1,0 +1,44 @@
+/* Moving spans of bytes on the host: out of memory, or out of files, verified on the way. */
+#pragma once
+
+#include "file.h"
+#include "layout.h"
+
+typedef struct {
+    i64 segment;
+    i64 address; /* in memory, or in the segment's file */
+    i64 nbytes;
+    uint8_t *target;
+} Span;
+
+/* Segments that lie in files. */
+typedef struct {
+    const File *files;
+    const Extent *bodies; /* for each segment, the sectors that hold it */
+    bool verify;
+} Stored;
+
+typedef struct {
+    const Stored *stored; /* NULL for memory */
+    const Column *cast;   /* NULL to copy; only for memory */
+    Span *spans;
+    size_t count, capacity;
+    uint8_t *scratch;
+    Outcome outcome; /* after a fault, further spans are dropped */
+    Span few[256];
+} Mover;
+
+void mover_start(Mover *mover, const Stored *stored, const Column *cast);
+
+/* Move the spans that have been added. */
+void mover_flush(Mover *mover);
+
+/* Flush, and free what the mover holds. */
+Outcome mover_finish(Mover *mover);
+
+static inline void mover_add(Mover *mover, i64 segment, i64 address, i64 nbytes, uint8_t *target) {
+    if (mover->count == mover->capacity) mover_flush(mover);
+    mover->spans[mover->count++] = (Span){segment, address, nbytes, target};
+}
+
+void cast_elements(Type from_type, const uint8_t *from, Type type, uint8_t *to, i64 count);

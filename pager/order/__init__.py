@@ -1,0 +1,1 @@
+"""Which rows come when: views, shuffles, ranks and resuming, as arithmetic that needs no file."""

@@ -1,0 +1,90 @@
+"""An epoch's order: a pure function from positions to rows. Saved states depend on all of it.
+
+Blocks of rows are laid in a line, in a random order. Each rank has an even share of that line, cut
+into even windows. The positions of a window take its rows, counted upwards, by a permutation.
+"""
+
+import dataclasses
+import hashlib
+from typing import Self
+
+import numpy as np
+
+from ..native import _core
+from ..sizes import KiB
+from .intervals import Intervals, even_part, interval, stretch, union
+
+_BLOCKS = 512  # per window: sorted data needs that many, and disks want them large
+_FEWEST_BLOCKS = 32
+_BLOCK_BYTES = 64 * KiB  # blocks are smaller only to leave a window the fewest blocks
+
+
+@dataclasses.dataclass(frozen=True)
+class Shuffle:
+    rows: int
+    seed: int
+    epoch: int
+    ranks: int
+    window_rows: int
+    block_rows: int
+
+    @classmethod
+    def full(cls, rows: int, seed: int, epoch: int) -> Self:
+        return cls(rows, seed, epoch, 1, max(rows, 1), max(rows, 1))
+
+    @classmethod
+    def windowed(
+        cls,
+        rows: int,
+        seed: int,
+        epoch: int,
+        *,
+        nbytes: int,
+        shuffle_bytes: int,
+        ranks: int,
+        batch_size: int,
+    ) -> Self:
+        """`nbytes` is the decoded size of all rows."""
+        nbytes = max(nbytes, rows, 1)
+        window = min(max(shuffle_bytes * rows // nbytes, batch_size), max(-(-rows // ranks), 1))
+        small = min(_BLOCK_BYTES * rows // nbytes, window // _FEWEST_BLOCKS)
+        return cls(rows, seed, epoch, ranks, window, max(window // _BLOCKS, small, 1))
+
+    @property
+    def largest_window(self) -> int:
+        shares = {self.rows // self.ranks, -(-self.rows // self.ranks)} - {0}
+        return max((-(-share // -(-share // self.window_rows)) for share in shares), default=0)
+
+    def window_at(self, position: int) -> tuple[int, int]:
+        """The positions of the window that holds this one."""
+        first, last = even_part(self.rows, self.ranks, position)
+        windows = -(-(last - first) // self.window_rows)
+        start, stop = even_part(last - first, windows, position - first)
+        return first + start, first + stop
+
+    def window_key(self, start: int) -> int:
+        """For the permutation of the window that starts at this position."""
+        return self._key(f"window {start}")
+
+    def rows_of(self, start: int, stop: int) -> Intervals:
+        """The rows in this stretch of the line, ascending."""
+        size = self.block_rows
+        if stop - start == self.rows:
+            return interval(0, self.rows)
+        # The rows that fill no block have a place of their own among the blocks.
+        blocks, rest = divmod(self.rows, size)
+        rest_at = self._key("rest") % (blocks + 1)
+        first = start // size  # the line is shorter than its places, so this is never too late
+        places = np.arange(first, min(stop // size + 2, blocks + 1))
+        numbers = (places - (places > rest_at))[places != rest_at]
+        _core.permute(numbers, blocks, self._key("blocks"))
+        starts = np.full(len(places), blocks * size)
+        starts[places != rest_at] = numbers * size
+        stops = np.minimum(starts + size, self.rows)
+        origin = first * size - (size - rest if first > rest_at else 0)
+        some = starts < stops
+        return union(*stretch(starts[some], stops[some], start - origin, stop - origin))
+
+    def _key(self, purpose: str) -> int:
+        digest = hashlib.blake2b(f"{self.seed} {self.epoch} {purpose}".encode(), digest_size=8)
+        return int.from_bytes(digest.digest(), "little")

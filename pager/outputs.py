@@ -1,0 +1,61 @@
+"""What a loader's batches hold: each field's arrays, with the casts that were asked for."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .formats.dtypes import DTYPES, SUPPORTED
+from .formats.schema import OFFSET_DTYPE, Field, Schema, field_vectors
+from .plan.selection import Selection
+from .sinks import Output
+
+
+def batch_fields(selection: Selection, index: str | None) -> dict[str, Field]:
+    fields = dict(selection.viewed_fields)
+    if index is None:
+        return fields
+    if not isinstance(index, str):
+        raise TypeError(f"index must be the name of a new field, not {index!r}")
+    if index in fields:
+        raise ValueError(f"index={index!r} is the name of a field; choose another")
+    return fields | {index: Field("dense", OFFSET_DTYPE, ())}
+
+
+def _parse_dtype(name: str, given: Any, field: Field) -> np.dtype[Any]:
+    """By name, or as any framework spells it."""
+    spelled = str(given).removeprefix("torch.")
+    try:
+        dtype = DTYPES[spelled if spelled in DTYPES or given is None else np.dtype(given).name]
+    except (KeyError, TypeError, ValueError):
+        raise TypeError(
+            f"dtypes asks for {given!r} for {name!r}; supported are {SUPPORTED}"
+        ) from None
+    if field.dtype.kind == "c" and dtype.kind != "c":
+        raise TypeError(f"dtypes would drop the imaginary part of {name!r}, which is {field.dtype}")
+    if dtype.name == "float8_e8m0fnu" and dtype != field.dtype:
+        raise TypeError(f"dtypes cannot cast {name!r} to {dtype}, which has no zero and no sign")
+    return dtype
+
+
+def batch_outputs(
+    selection: Selection, fields: Schema, dtypes: Mapping[str, Any] | None, index: str | None
+) -> list[Output]:
+    """One for each vector of `fields`. A cast applies to a field's values alone."""
+    if dtypes is not None and not isinstance(dtypes, Mapping):
+        raise TypeError(f"dtypes must map field names to dtypes, not be a {type(dtypes).__name__}")
+    for name in (dtypes := dtypes or {}):
+        if name not in fields:
+            raise ValueError(f"dtypes names {name!r}, but the fields are {list(fields)}")
+    view, outputs = selection.view, []
+    last_number = int((view.numbers + np.diff(view.edges)).max(initial=1)) - 1
+    for name, field in fields.items():
+        *structure, values = field_vectors(field)
+        dtype = _parse_dtype(name, dtypes[name], field) if name in dtypes else values.dtype
+        if name == index and not (dtype.kind in "iu" and last_number <= np.iinfo(dtype).max):
+            raise ValueError(
+                f"dtypes asks for {dtype} for {name!r}, which counts up to {last_number}"
+            )
+        outputs += [Output(name, (), v.dtype, small=v.role == "offsets") for v in structure]
+        outputs.append(Output(name, values.shape, dtype, name == index and last_number < 1 << 31))
+    return outputs

@@ -1,0 +1,1 @@
+"""From rows of a dataset to blocks: what to read for them, and where each row will lie."""

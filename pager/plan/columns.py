@@ -1,0 +1,81 @@
+"""Columns: the flat arrays that a gather makes, as layout.h describes them."""
+
+import dataclasses
+import functools
+import math
+import struct
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from ..formats.schema import OFFSET_DTYPE, Schema, field_vectors
+from ..native import _core
+
+_COLUMN = struct.Struct("4q4s4s3q")
+_KINDS = {"rows": _core.KIND_DENSE, "offsets": _core.KIND_OFFSETS, "items": _core.KIND_ITEMS}
+_FAMILIES = {
+    "bool": _core.FAMILY_BOOL,
+    "int": _core.FAMILY_INT,
+    "uint": _core.FAMILY_UINT,
+    "float": _core.FAMILY_FLOAT,
+    "complex": _core.FAMILY_COMPLEX,
+}
+_SMALL_FAMILIES = {
+    "fn": _core.FAMILY_SMALL_FN,
+    "fnuz": _core.FAMILY_SMALL_FNUZ,
+    "fnu": _core.FAMILY_POWER,
+}
+
+
+@functools.cache
+def _native_type(dtype: np.dtype[Any]) -> bytes:
+    """cast.h's Type."""
+    if "float" not in dtype.name or dtype.itemsize > 2:
+        return bytes([_FAMILIES[dtype.name.rstrip("0123456789")], dtype.itemsize, 0, 0])
+    ending = dtype.name[len(dtype.name.rstrip("fnuz")) :]
+    info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    family = _SMALL_FAMILIES.get(ending, _core.FAMILY_SMALL)
+    return bytes([family, dtype.itemsize, info.nmant, 1 - info.minexp])
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+    name: str  # of its field
+    kind: int
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]  # of a source row, or of an item
+    vector: int  # the place of its address among a segment's
+    ragged: int = 0  # the number of its field among the ragged and sparse ones
+
+    @functools.cached_property
+    def width(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def native(self, cast: np.dtype[Any] | None = None, target: int = 0, nbytes: int = 0) -> bytes:
+        types = _native_type(self.dtype), _native_type(self.dtype if cast is None else cast)
+        return _COLUMN.pack(
+            self.kind, self.vector, self.ragged, self.width, *types, target, nbytes, 0
+        )
+
+
+def bytes_column(address: int, target: int, nbytes: int) -> bytes:
+    return _COLUMN.pack(_core.KIND_BYTES, address, 0, 1, b"", b"", target, nbytes, 0)
+
+
+class Columns(list[Column]):
+    """One for each vector of the fields, in their order, and then one for the rows' numbers."""
+
+    def __init__(self, fields: Schema, index: str | None = None) -> None:
+        self.vectors = 1  # per segment
+        self.offsets: list[Column] = []
+        for name, field in fields.items():
+            for role, dtype, shape in field_vectors(field):
+                ragged = len(self.offsets) - (role == "items")
+                self.append(Column(name, _KINDS[role], dtype, shape, self.vectors, ragged))
+                self.vectors += 3 if role == "offsets" else 1
+                if role == "offsets":
+                    self.offsets.append(self[-1])
+        self.stored = self[:]
+        if index is not None:
+            self.append(Column(index, _core.KIND_NUMBERS, OFFSET_DTYPE, (), 0))

@@ -1,0 +1,129 @@
+"""Layouts: where the row at each position of a block lies. layout.h explains them."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+import struct
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Self, TypeVar
+
+import numpy as np
+
+from .. import linux
+from ..errors import BudgetError, CorruptionError
+from ..formats.index import Int64s
+from ..native import _core
+from ..order.intervals import even_edge
+from ..order.view import View
+from ..transfer.faults import fault_error
+from ..transfer.files import SourceFile
+from .columns import Columns
+
+END = np.iinfo(np.int64).max  # follows the last segment's first row
+_LAYOUT = struct.Struct("2qQ10q")
+_MAX_SEGMENTS = 1 << (64 - _core.PLACE_BITS)
+_MAX_THREADS = 12
+_T = TypeVar("_T")
+
+
+def address(array: np.ndarray) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+@dataclasses.dataclass(slots=True)
+class Layout:
+    rows: int  # the positions
+    tables: Int64s
+    counts: tuple[int, ...]  # step, span, runs, pieces, segments, vectors
+    first: int = 0
+    shuffled: int = 0
+    key: int = 0
+    marks: Int64s | None = None  # by ragged field, then the items before each row or their places
+    copies: tuple[int, int] | None = None  # where a slot has the tables and the marks
+
+    @classmethod
+    def of(cls, view: View, segment_rows: Int64s, vectors: Int64s) -> Self:
+        runs = (view.edges, view.firsts, view.numbers, view.pieces)
+        tables = np.concatenate([*runs, segment_rows, [END], vectors.ravel()])
+        counts = view.step, view.span, len(view.firsts), len(view.pieces), *vectors.shape
+        return cls(view.rows, tables, counts)
+
+    @property
+    def fits_a_launch(self) -> bool:
+        return self.marks is None and len(self.tables) <= _core.INLINE_WORDS
+
+    def native(self, base: int = 0, at: tuple[int, int] | None = None) -> bytes:
+        """With the tables and the marks on the host, or else `at` these addresses."""
+        at = at or (address(self.tables), 0 if self.marks is None else address(self.marks))
+        shuffle = self.first, self.shuffled, self.key
+        return _LAYOUT.pack(*shuffle, *self.counts, self.rows + 1, base, *at)
+
+    def in_slot(self, base: int) -> bytes:
+        """What `_core.gather` takes."""
+        at = (base + self.copies[0], base + self.copies[1]) if self.copies else (0, 0)
+        return self.native(base) + self.native(base, at)
+
+    def items(self, start: int, stop: int) -> list[int]:
+        """Of each ragged field, in these positions."""
+        if self.marks is None:
+            return []
+        return [marks.item(0, stop) - marks.item(0, start) for marks in self.marks]
+
+    def measure(
+        self,
+        columns: Columns,
+        files: Sequence[SourceFile],
+        stored: tuple[bytes, int, bool] = (b"", 0, False),
+    ) -> int:
+        """Fill in `marks` from the rows' offsets. Returns the bytes read from files.
+
+        `stored` has the routes, the bodies and `verify`, unless the offsets are in memory.
+        """
+        if not columns.offsets:
+            return 0
+        if (segments := self.counts[4]) > _MAX_SEGMENTS:
+            raise BudgetError(
+                f"ragged rows of {segments} pages cannot be read at once; the limit is "
+                f"{_MAX_SEGMENTS}. Write the dataset with a larger page_bytes"
+            )
+        self.marks = np.empty((len(columns.offsets), 2, self.rows + 1), np.int64)
+        self.marks[:, 0, 0] = self.marks[:, 1, -1] = 0
+        native, nbytes = self.native(), 0
+        grain = 1 << (11 if stored[0] else 16 if self.shuffled else 18)
+        stretches = split_work(self.rows, grain)
+        for column, (before, _) in zip(columns.offsets, self.marks, strict=True):
+            call = functools.partial(_core.measure, *stored, native, column.native())
+            for (start, stop), outcome in zip(stretches, in_threads(call, stretches), strict=True):
+                if (fault := outcome[0]) and fault[0] == _core.FAULT_OFFSETS:
+                    raise offsets_error(files, column.name, fault[3])
+                if fault:
+                    raise fault_error(fault, files)
+                nbytes += outcome[1]
+                if start:
+                    before[start + 1 : stop + 1] += before[start]
+        return nbytes
+
+
+def offsets_error(files: Sequence[SourceFile], name: str, row: int) -> CorruptionError:
+    place = files[0].path if len(files) == 1 else os.path.dirname(files[0].path) if files else ""
+    return CorruptionError(
+        f"{place or 'the dataset'}: the offsets of field {name!r} are out of order or out of "
+        f"range at row {row}"
+    )
+
+
+def split_work(count: int, grain: int) -> list[tuple[int, int]]:
+    """Even stretches of at least `grain`, one for each thread that is worth starting."""
+    parts = max(min(count // grain, linux.usable_cores(), _MAX_THREADS), 1)
+    return [(even_edge(count, parts, at), even_edge(count, parts, at + 1)) for at in range(parts)]
+
+
+def in_threads(native: Callable[[int, int], _T], stretches: list[tuple[int, int]]) -> list[_T]:
+    """For calls that release the GIL. The caller waits, so its loop does not compete for that."""
+    if len(stretches) > 1:
+        # No thread can be had once the main thread has ended.
+        with contextlib.suppress(RuntimeError), ThreadPoolExecutor(len(stretches)) as pool:
+            return list(pool.map(native, *zip(*stretches, strict=True)))
+    return [native(*stretch) for stretch in stretches]

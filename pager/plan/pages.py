@@ -1,0 +1,72 @@
+"""The plan of `pages()`: blocks in which every vector is a plain, aligned array."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..native import _core
+from ..transfer.block import Block
+from ..transfer.transport import Transport
+from .budget import Estimates
+from .columns import Columns
+from .selection import Selection
+from .stored import StoredRows
+from .whole_pages import page_runs
+
+
+class PagePlanner:
+    """Whole pages travel as they are stored. Any other rows are packed.
+
+    A block's contents are the offset and the count of entries of each column.
+    """
+
+    def __init__(self, selection: Selection, transport: Transport, verify: bool) -> None:
+        self._selection, self._transport, self._verify = selection, transport, verify
+        self.columns = Columns(selection.fields)
+        view, source = selection.view, selection.source
+        estimates = Estimates(selection, False, None)
+        self._rows = estimates.block_rows
+        self._follows_pages = view.is_plain and not estimates.packed
+        self.slot_bytes = source.max_page_bytes(list(selection.fields))
+        if not (self._follows_pages and len(view.firsts) == 1 and view.rows == source.rows):
+            packed = Estimates(selection, False, None, packed=True)
+            self.slot_bytes = max(self.slot_bytes, packed.block_bytes if view.rows else 0)
+        self.blocks = source.pages if self._follows_pages else -(-view.rows // self._rows)
+
+    def blocks_from(self, _share: None, row: int, _keep: object) -> Iterator[Block]:
+        view = self._selection.view
+        if not self._follows_pages:
+            yield from self._packed(row, view.rows)
+            return
+        view = view.between(row, view.rows)
+        kinds = [(column.kind == _core.KIND_DENSE, column.width) for column in self.columns]
+        for first, count in zip(view.firsts.tolist(), np.diff(view.edges).tolist(), strict=True):
+            for run in page_runs(self._selection, self.columns, first, first + count):
+                lists = (array.tolist() for array in (run.stops - run.starts, *run[3:]))
+                for part, rows, places, sizes, whole in zip(run.parts, *lists, strict=True):
+                    if whole:
+                        pairs = zip(kinds, sizes, strict=True)
+                        entries = [
+                            rows if dense else size // width for (dense, width), size in pairs
+                        ]
+                        yield Block(None, row, rows, [part], part.nbytes, (places, entries), row)
+                    else:
+                        yield from self._packed(row, row + rows)
+                    row += rows
+
+    def _packed(self, start: int, stop: int) -> Iterator[Block]:
+        rows = self._rows
+        while (rows := min(rows, stop - start)) > 0:
+            view = self._selection.view.between(start, start + rows)
+            stored = StoredRows(self._selection, self.columns, view)
+            if self.columns.offsets:
+                stored.measure(self._transport.routes(stored.files, register=False), self._verify)
+            part, places = stored.pack(self.columns)
+            if part.nbytes > self.slot_bytes and rows > 1:
+                rows = rows * 2 // 3
+                continue
+            entries = [
+                rows if c.kind == _core.KIND_DENSE else stored.entries(c) for c in self.columns
+            ]
+            yield Block(None, start, rows, [part], part.nbytes, (places.tolist(), entries), start)
+            start, rows = start + rows, self._rows

@@ -1,0 +1,61 @@
+"""A selection: chosen fields and a view of one source."""
+
+import dataclasses
+import functools
+import hashlib
+
+from ..formats.schema import Field
+from ..order.view import View
+from ..store.snapshot import Snapshot
+from ..store.table import PageTable
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Selection:
+    source: Snapshot
+    fields: dict[str, Field]  # as they are stored
+    view: View
+
+    def with_view(self, view: View) -> "Selection":
+        return Selection(self.source, self.fields, view)
+
+    @functools.cached_property
+    def viewed_fields(self) -> dict[str, Field]:
+        return {
+            name: dataclasses.replace(field, shape=self.view.shape + field.shape)
+            for name, field in self.fields.items()
+        }
+
+    @functools.cached_property
+    def is_dense(self) -> bool:
+        return all(field.kind == "dense" for field in self.fields.values())
+
+    @functools.cached_property
+    def _source_bytes(self) -> int:
+        return sum(total.nbytes for name in self.fields for total in self.source.totals(name))
+
+    def source_bytes(self, source_rows: int) -> int:
+        """Decoded, if ragged rows have their average size."""
+        return -(-self._source_bytes * source_rows // max(self.source.rows, 1))
+
+    def nbytes(self, rows: int | None = None) -> int:
+        """Likewise, of so many of the view's rows; by default all."""
+        view = self.view
+        return self.source_bytes(
+            (view.rows if rows is None else rows) * view.span * len(view.pieces)
+        )
+
+    def table(self, view: View) -> PageTable:
+        return self.source.table(*view.source_rows(), list(self.fields))
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Of the values and the choice of rows. Where and how they are stored does not matter."""
+        view, digest = self.view, hashlib.blake2b(digest_size=16)
+        for name in sorted(self.fields):
+            field, totals = self.fields[name], [tuple(t) for t in self.source.totals(name)]
+            digest.update(ascii((name, field.kind, field.dtype.name, field.shape, totals)).encode())
+        digest.update(repr((view.step, view.span, view.shape, len(view.firsts))).encode())
+        for array in (view.edges, view.firsts, view.pieces):
+            digest.update(array.tobytes())
+        return digest.hexdigest()

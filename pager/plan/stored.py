@@ -1,0 +1,113 @@
+"""Rows where they are stored, for the host to gather: into arrays, or packed for a device."""
+
+import copy
+import struct
+from typing import Any, Self
+
+import numpy as np
+
+from ..formats.index import Int64s
+from ..formats.page import SECTOR_BYTES, VECTOR_ALIGNMENT
+from ..formats.streams import align_up
+from ..native import _core
+from ..order.view import View
+from ..transfer.block import Part
+from ..transfer.faults import fault_error
+from ..transfer.transport import Routes, buffered
+from ..values import join_vectors
+from .columns import Column, Columns
+from .layout import Layout, address
+from .selection import Selection
+
+
+class StoredRows:
+    """The rows of a view, which must have some. Ragged ones need `measure` before any other use."""
+
+    def __init__(self, selection: Selection, columns: Columns, view: View) -> None:
+        table = selection.table(view)
+        vectors = np.zeros((len(table.starts), columns.vectors), np.int64)
+        for at, column in enumerate(columns.stored):
+            vectors[:, column.vector] = table.payloads[:, at]
+            if column.kind != _core.KIND_ITEMS:
+                vectors[:, column.vector] -= table.starts * column.width
+            if column.kind == _core.KIND_OFFSETS:
+                items = table.sizes[:, at + 1] // columns[at + 1].width
+                vectors[:, column.vector + 2] = items
+        self.files, self._bodies, self._columns = table.files, table.bodies, columns
+        self.layout = Layout.of(view, table.starts, vectors)
+        self._source_rows = view.span * len(view.pieces)
+
+    def shuffled(self, key: int, start: int, stop: int) -> Self:
+        """Those at these positions of a permutation of all."""
+        other, layout = copy.copy(self), self.layout
+        other.layout = Layout(stop - start, layout.tables, layout.counts, start, layout.rows, key)
+        return other
+
+    def measure(self, routes: Routes, verify: bool) -> int:
+        stored = routes.table, address(self._bodies), verify
+        return self.layout.measure(self._columns, self.files, stored)
+
+    def entries(self, column: Column) -> int:
+        rows = self.layout.rows
+        if column.kind == _core.KIND_ITEMS:
+            return self.layout.items(0, rows)[column.ragged]
+        if column.kind == _core.KIND_DENSE:
+            return rows * self._source_rows
+        return rows + (column.kind == _core.KIND_OFFSETS)
+
+    def pack(self, columns: list[Column]) -> tuple[Part, Int64s]:
+        """A job that lays these columns one after another, and the offset of each."""
+        offsets, natives, end = [], [], 0
+        for column in columns:
+            nbytes = self.entries(column) * column.width
+            offsets.append(end)
+            natives.append(column.native(target=end, nbytes=nbytes))
+            end += align_up(nbytes, VECTOR_ALIGNMENT)
+        end = align_up(end, SECTOR_BYTES)
+        pack = native_pack(self.layout, address(self._bodies), end, natives)
+        return Part(self.files, end, pack=pack, owner=self), np.array(offsets, np.int64)
+
+
+def native_pack(layout: Layout, bodies: int, nbytes: int, columns: list[bytes]) -> bytes:
+    """job.h's Pack."""
+    return b"".join([layout.native(), struct.pack("2q", bodies, nbytes), *columns])
+
+
+def _measured(selection: Selection, columns: Columns, view: View) -> tuple[StoredRows, Routes]:
+    stored = StoredRows(selection, columns, view)
+    routes = buffered(stored.files)
+    stored.measure(routes, verify=True)
+    return stored, routes
+
+
+def read_batch(selection: Selection) -> dict[str, Any]:
+    """All rows as verified NumPy arrays, read in the calling thread."""
+    view, columns = selection.view, Columns(selection.fields)
+    stored, routes = _measured(selection, columns, view) if view.rows else (None, buffered(()))
+    vectors: dict[str, list[Any]] = {name: [] for name in selection.fields}
+    for column in columns:
+        if column.kind == _core.KIND_DENSE:
+            shape = (view.rows, *view.shape)
+        else:
+            shape = (stored.entries(column) if stored else int(column.kind == _core.KIND_OFFSETS),)
+        array = np.zeros((*shape, *column.shape), column.dtype)
+        vectors[column.name].append(array)
+        if stored:
+            part, _ = stored.pack([column])  # which writes no padding
+            job = routes.table, b"", part.pack, address(array), part.nbytes
+            if fault := _core.read(*job, True)[0]:
+                raise fault_error(fault, stored.files)
+    return {n: join_vectors(f.kind, f.shape, vectors[n]) for n, f in selection.fields.items()}
+
+
+def exact_nbytes(selection: Selection) -> int:
+    """For a subset with ragged fields, this reads their offsets."""
+    view, step = selection.view, 1 << 20
+    if selection.is_dense or (len(view.firsts) == 1 and view.rows == selection.source.rows):
+        return selection.nbytes()
+    columns = Columns(selection.fields)
+    nbytes = view.rows * sum(c.width for c in columns if c.kind != _core.KIND_ITEMS)
+    for start in range(0, view.rows, step):
+        stored, _ = _measured(selection, columns, view.between(start, min(start + step, view.rows)))
+        nbytes += sum(stored.entries(c) * c.width for c in columns if c.kind == _core.KIND_ITEMS)
+    return nbytes

@@ -1,0 +1,79 @@
+"""Takes an array of any library as a shape, a dtype and a way to fetch slices to the host."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..formats.dtypes import DTYPES, SUPPORTED
+from ..formats.manifest import MAX_DIMENSIONS
+from .dlpack import from_dlpack
+
+Fetch = Callable[[int, int], NDArray[Any]]  # the entries from start up to stop, on the host
+
+
+def take_array(name: str, value: Any) -> tuple[tuple[int, ...], np.dtype[Any], Fetch]:
+    """`name` is the field's, for messages."""
+    shape, dtype, fetch = _column(name, value)
+    if dtype not in DTYPES:
+        raise TypeError(f"field {name!r} has dtype {dtype}; supported are {SUPPORTED}")
+    if not 0 < len(shape) <= MAX_DIMENSIONS + 1:
+        raise ValueError(
+            f"field {name!r} has {len(shape)} dimensions; it needs one for the rows, "
+            f"and at most {MAX_DIMENSIONS} more"
+        )
+    return tuple(shape), DTYPES[dtype], fetch
+
+
+def _column(name: str, value: Any) -> tuple[tuple[int, ...], str, Fetch]:
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    if torch and isinstance(value, torch.Tensor):
+        return _torch_column(name, value, torch)
+    if cupy and isinstance(value, cupy.ndarray):
+        return value.shape, value.dtype.name, lambda a, b: _from_cupy(value[a:b])
+    if np.ma.is_masked(value):
+        raise ValueError(f"field {name!r} has masked values; fill them first, with .filled()")
+    sliceable = isinstance(getattr(value, "dtype", None), np.dtype) and hasattr(value, "__array__")
+    if sliceable and hasattr(value, "__getitem__"):  # NumPy, JAX, HDF5 and the like
+        return value.shape, value.dtype.name, lambda a, b: np.asarray(value[a:b])
+    if hasattr(value, "__dlpack__"):
+        return _column(name, from_dlpack(value))
+    if isinstance(value, list | tuple | range) or hasattr(value, "__array__"):
+        array = np.asarray(value)
+        if array.dtype == np.float64 and isinstance(value, list | tuple):
+            _check_unchanged(name, np.array(value, object), array)
+        return _column(name, array)
+    raise TypeError(
+        f"field {name!r} must be an array, Ragged or sparse, not a {type(value).__name__}"
+    )
+
+
+def _check_unchanged(name: str, given: NDArray[Any], floats: NDArray[Any]) -> None:
+    """NumPy turns a list into floats even where that rounds its large integers."""
+    large = np.abs(floats) >= 2**53
+    for number, rounded in zip(given[large], floats[large].tolist(), strict=True):
+        if isinstance(number, int | np.integer) and int(number) != rounded:
+            raise ValueError(f"field {name!r} would round {number}; give an array with its dtype")
+
+
+def _from_cupy(array: Any) -> NDArray[Any]:
+    """Copies on the current stream. bfloat16 and float8 go as integers, which CuPy fully knows."""
+    plain = array.view(f"u{array.itemsize}") if array.itemsize <= 2 else array
+    host: NDArray[Any] = plain.get().view(array.dtype)
+    return host
+
+
+def _torch_column(name: str, tensor: Any, torch: Any) -> tuple[tuple[int, ...], str, Fetch]:
+    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_meta:
+        raise TypeError(f"field {name!r} must be a dense tensor that holds data")
+    dtype = str(tensor.dtype).removeprefix("torch.")
+
+    def fetch(start: int, stop: int) -> NDArray[Any]:
+        part = tensor.detach()[start:stop].resolve_conj().resolve_neg()
+        part = part.view({1: torch.uint8, 2: torch.int16}.get(part.element_size(), part.dtype))
+        host: NDArray[Any] = part.cpu().numpy()  # copies on the current stream
+        return host.view(DTYPES[dtype])
+
+    return tuple(tensor.shape), dtype, fetch

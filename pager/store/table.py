@@ -1,0 +1,53 @@
+"""Where the chosen vectors of some pages lie, and which sectors cover parts of them."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..formats.index import Int64s
+from ..formats.page import SECTOR_BYTES, SUM_BYTES
+from ..order.intervals import edges_of
+from ..transfer.files import SourceFile
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class PageTable:
+    """All pages of some files, in the order of their rows."""
+
+    files: Sequence[SourceFile]
+    starts: Int64s  # each page's first row
+    stops: Int64s
+    bodies: Int64s  # each page's Extent, as in file.h
+    payloads: Int64s  # by page, then by vector: its offset in the file
+    sizes: Int64s  # and its bytes
+
+    @functools.cached_property
+    def _shifts(self) -> Int64s:
+        """What moves each page's body into one range of addresses, where no two touch."""
+        shifts: Int64s = edges_of(self.bodies[:, 2] + SECTOR_BYTES)[:-1] - self.bodies[:, 1]
+        return shifts
+
+    def cover(self, pages: Int64s, lows: Int64s, highs: Int64s) -> tuple[Int64s, Int64s]:
+        """The extents under ranges of bytes, and where each range lies once they are end to end.
+
+        `lows` and `highs` are offsets in the files, and have a row for each of `pages`.
+        """
+        shifts = self._shifts[pages][:, None]
+        places, ends = (lows + shifts).ravel(), (highs + shifts).ravel()
+        # Widen each range to whole sectors, and join those that touch.
+        order = places.argsort(kind="stable")
+        firsts = places[order] & -SECTOR_BYTES
+        lasts = np.maximum.accumulate((ends[order] + (SECTOR_BYTES - 1)) & -SECTOR_BYTES)
+        apart = np.ones(len(order) + 1, bool)
+        apart[1:-1] = firsts[1:] > lasts[:-1]
+        opens, closes = apart[:-1], apart[1:]
+        firsts, lasts, owners = firsts[opens], lasts[closes], pages[order[opens] // lows.shape[1]]
+
+        extents = self.bodies[owners]
+        skipped = (firsts - self._shifts[owners] - extents[:, 1]) // SECTOR_BYTES
+        extents += skipped[:, None] * np.array([0, SECTOR_BYTES, 0, SUM_BYTES, 1])
+        extents[:, 2] = lasts - firsts
+        places[order] += (extents[:, 2].cumsum() - lasts)[opens.cumsum() - 1]
+        return extents, places.reshape(lows.shape)
