@@ -5,10 +5,13 @@ import threading
 
 import numpy as np
 import pytest
-from support import PAGE_ROWS, assert_same, joined, random_array, sample
+from support import PAGE_ROWS, assert_same, checked_order, joined, random_array, sample
 
 import pager
+from pager.devices import open_device
 from pager.formats.dtypes import DTYPES
+from pager.memory.lending import lender_for
+from pager.memory.views import device_view
 
 pytestmark = pytest.mark.gpu
 
@@ -72,6 +75,50 @@ def test_batches_are_filled_in_order_on_each_current_stream(ds, data, transport,
     assert_same(joined(copies), data)
 
 
+@pytest.mark.parametrize("memory", ["500KiB", "9MiB"])
+def test_a_window_is_not_refilled_under_a_gather_that_waits_on_a_side_stream(
+    mixed_ds, mixed, shuffle, memory, cupy, stall
+):
+    streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(3)]
+    options = {"shuffle": shuffle, "shuffle_bytes": "150KiB", "memory": memory, "index": "i"}
+    loader, kept = pager.Loader(mixed_ds, 200, **options), []
+    for _ in range(2):
+        batches = iter(loader)
+        for number in range(len(loader)):
+            with streams[number % 3]:
+                stall(10 if number % 3 == 0 else 0)
+                kept.append(next(batches))
+    cupy.cuda.runtime.deviceSynchronize()
+    assert sorted(checked_order(kept, mixed)) == sorted([*range(3000)] * 2)
+
+
+def test_a_dropped_jax_batch_is_reused_but_not_under_a_slow_kernel(ds, data, cupy, stall):
+    loader = pager.Loader(ds.select("odd"), 20, framework="jax")
+    side, result = cupy.cuda.Stream(non_blocking=True), cupy.zeros((5000, 3), np.uint8)
+    result[:20] = result[20:40]  # compiles the copy
+    cupy.cuda.runtime.deviceSynchronize()
+    addresses = []
+    for number, batch in enumerate(loader):
+        addresses.append(batch["odd"].block_until_ready().unsafe_buffer_pointer())
+        with side:
+            stall(20 if number % 50 == 0 else 0)
+            result[20 * number : 20 * number + 20] = device_view(
+                addresses[-1], (20, 3), result.dtype, None, 0
+            )
+        if number % 50 == 49:
+            side.synchronize()
+    assert_same({"odd": result}, {"odd": data["odd"]})
+    assert len(set(addresses)) < 150
+
+
+def test_jax_waits_for_the_gather(ds, data, stall):
+    batches = iter(pager.Loader(ds.select("odd"), 2500, framework="jax"))
+    first = next(batches)["odd"] + 0
+    with lender_for(open_device("cuda")).current():
+        stall(100)
+    assert_same(joined([{"odd": first}, {"odd": next(batches)["odd"] + 0}]), {"odd": data["odd"]})
+
+
 def test_torch_batches_are_filled_on_torchs_current_stream(ds, data):
     import torch
 
@@ -107,12 +154,13 @@ def test_the_writer_waits_for_the_producers_stream(path, cupy, stall, name):
     assert_same(ds[:], {"data": array[:, ::2]})
 
 
-def test_a_graph_is_captured_while_readers_prefetch_and_are_dropped(path):
+def test_a_graph_is_captured_while_readers_prefetch_and_are_dropped(path, shuffle):
     import torch
 
     data = sample(400_000)
     ds = pager.write(path, data, page_bytes="2MiB")
-    batches, doomed = iter(pager.Loader(ds, 1000, framework="torch")), ds.pages()
+    options = {"shuffle": shuffle, "shuffle_bytes": "30MiB", "index": "i", "framework": "torch"}
+    batches, doomed = iter(pager.Loader(ds, 1000, **options)), ds.pages()
     total, graph = torch.zeros(1, device="cuda"), torch.cuda.CUDAGraph()
     total += 1
     page = next(doomed)
@@ -127,7 +175,7 @@ def test_a_graph_is_captured_while_readers_prefetch_and_are_dropped(path):
         graph.capture_end()
     graph.replay()
     assert total.item() == 301
-    assert_same(joined([first, *batches]), data)
+    assert len(np.unique(checked_order([first, *batches], data))) == 400_000
 
 
 def test_a_batch_cannot_be_captured(ds, data, cupy):
@@ -142,6 +190,21 @@ def test_a_batch_cannot_be_captured(ds, data, cupy):
         finally:
             stream.end_capture()
     assert_same(joined(loader), data)
+
+
+def test_a_loader_gives_its_arena_and_its_keep_back(path, shuffle, cupy):
+    ds = pager.write(path, np.arange(20_000_000), page_bytes="4MiB")
+
+    def free_after_a_pass():
+        options = {"shuffle": shuffle, "shuffle_bytes": "16MiB", "memory": "100MiB"}
+        with pager.Loader(ds, 100_000, **options) as loader:
+            assert sum(len(batch["data"]) for batch in loader) == len(ds)
+            during = cupy.cuda.runtime.memGetInfo()[0]
+        return during, cupy.cuda.runtime.memGetInfo()[0]
+
+    gc.collect()
+    (_, before), (during, after) = free_after_a_pass(), free_after_a_pass()
+    assert after == before and 0 < before - during <= 102 << 20
 
 
 def test_gpu_memory_stays_within_the_budget_and_comes_back(path, cupy):
@@ -162,7 +225,6 @@ def test_a_gpu_without_virtual_memory(ds, data, monkeypatch):
     monkeypatch.setattr("pager.devices.gpu.growth_step", lambda context: None)
     pages = list(ds.pages())
     assert_same(joined(pages), data)
-
     assert_same(joined(pager.Loader(ds, 999)), data)
 
 

@@ -1,22 +1,37 @@
 """Leaks, threads, forks, signals and exit."""
 
+import contextlib
 import gc
 import os
 import pathlib
+import signal
+import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import PAGE_ROWS, assert_same, joined, pump_threads, rows_of, run_python
+from support import (
+    PAGE_ROWS,
+    ROOT,
+    assert_same,
+    checked_order,
+    joined,
+    order_of,
+    pump_threads,
+    python_command,
+    rows_of,
+    run_python,
+)
 
 import pager
 
 
 def test_breaking_off_leaks_nothing_even_without_the_collector(ds, device, transport):
     def cycle():
-        for _ in pager.Loader(ds, 100, device=device, transport=transport):
-            break
+        for shuffle in (False, True, "full"):
+            for _ in pager.Loader(ds, 100, shuffle=shuffle, device=device, transport=transport):
+                break
         for _ in ds.pages(device=device, transport=transport):
             break
 
@@ -85,6 +100,75 @@ def test_ctrl_c_at_any_line_of_the_prefetcher_never_skips_or_spoils_a_page(ds, d
     assert nth > 30 and not interrupted
 
 
+def test_ctrl_c_at_any_line_of_a_loader_leaves_it_able_to_go_on(mixed_ds, mixed):
+    options = {"shuffle": True, "shuffle_bytes": "300KiB", "memory": "1200KiB", "device": "cpu"}
+    ds, data = mixed_ds.select(["y", "tokens", "x"]), {n: mixed[n] for n in ("y", "tokens", "x")}
+    expected = order_of(pager.Loader(ds, 1200, index="i", **options))
+    watched = ("prefetch.py", "keep.py", "assemble.py", "batcher.py")
+    for nth in range(1, 10_000, 2):
+        loader, lines = pager.Loader(ds, 1200, index="i", **options), iter(range(nth))
+
+        def trace(frame, event, argument, lines=lines):
+            if (
+                not frame.f_code.co_filename.endswith(watched)
+                or frame.f_code.co_name == "_shut_down"
+            ):
+                return None
+            if event == "line" and next(lines, None) is None:
+                raise KeyboardInterrupt
+            return trace
+
+        batches, done = iter(loader), []
+        done.append(next(batches))
+        sys.settrace(trace)
+        with contextlib.suppress(KeyboardInterrupt):
+            done.append(next(batches))
+        sys.settrace(None)
+        loader.load_state_dict(loader.state_dict())
+        assert checked_order([*done, *loader], data).tolist() == expected
+        checked_order(loader, data)
+        if len(done) == 2:
+            break
+    assert nth > 100
+
+
+def test_a_real_ctrl_c_ends_the_program_promptly(ds, path, device, shuffle):
+    code = f"""
+        import sys, pager
+        loader = pager.Loader(pager.open(sys.argv[1]), 64, shuffle={shuffle!r}, device="{device}")
+        next(iter(loader))
+        print(flush=True)
+        while True:
+            list(loader)
+    """
+    with subprocess.Popen(
+        python_command(code, path),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        cwd=ROOT,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell may ignore it
+    ) as process:
+        process.stdout.readline()
+        process.send_signal(signal.SIGINT)
+        errors = process.communicate(timeout=60)[1]
+    assert process.returncode == -signal.SIGINT and errors.endswith(b"KeyboardInterrupt\n")
+
+
+@pytest.mark.parametrize("fault", ["mapping[0]", "os.kill(os.getpid(), signal.SIGBUS)"])
+def test_a_bus_error_that_is_not_ours_still_ends_the_process(ds, path, fault):
+    code = f"""
+        import mmap, os, signal, sys, tempfile, pager
+        list(pager.Loader(pager.open(sys.argv[1]), 999, shuffle="full", device="cpu"))
+        with tempfile.TemporaryFile() as file:
+            file.truncate(4096)
+            mapping = mmap.mmap(file.fileno(), 0)
+            file.truncate(0)
+            {fault}
+    """
+    done = subprocess.run(python_command(code, path), cwd=ROOT, timeout=60)
+    assert done.returncode == -signal.SIGBUS
+
+
 def test_exit_with_everything_still_running(ds, path, device):
     code = """
         import sys, threading, pager
@@ -94,7 +178,7 @@ def test_exit_with_everything_still_running(ds, path, device):
         next(batches)
         running = threading.Event()
         def train():
-            loader = pager.Loader(ds, 500, device=sys.argv[2])
+            loader = pager.Loader(ds, 500, shuffle=True, device=sys.argv[2])
             while True:
                 for _ in loader:
                     running.set()
@@ -125,6 +209,7 @@ def test_a_forked_child_works_or_says_why_not_and_leaves_the_parent_whole(ds, pa
                     ds.pages(device="cuda")
             own = ds.pages(device="cpu", transport="mmap")
             assert sum(page.rows for page in own) == len(ds[:]["y"]) == 5000
+            assert len(list(pager.Loader(ds, 1000, shuffle="full", device="cpu"))) == 5
             loader.close()
             del loader, batches, pages, page, writer
             os._exit(0) if device == "cuda" else sys.exit()
