@@ -13,16 +13,15 @@ import pager
 from pager.devices import gpu as gpu_device
 from pager.sizes import MiB
 
-# Readers; then in MiB a slice, a copy, the ring and its use below which readers hurry.
+# Readers; then in MiB a slice, a copy, the ring and a trial of pace.h, where 0 is never to hurry.
 CACHED = [
-    (12, 2, 16, 96, 64),
+    (12, 2, 16, 96, 192),
     (12, 2, 16, 96, 0),
-    (12, 2, 16, 96, 48),
-    (12, 4, 16, 128, 80),
-    (12, 1, 8, 48, 32),
-    (8, 2, 16, 96, 64),
+    (12, 4, 16, 128, 256),
+    (12, 1, 8, 48, 192),
+    (8, 2, 16, 96, 192),
     (8, 2, 16, 96, 0),
-    (4, 2, 16, 96, 64),
+    (4, 2, 16, 96, 192),
     (4, 2, 16, 96, 0),
 ]
 # Readers, and a slice in MiB.
@@ -61,20 +60,20 @@ def median_seconds(*arguments):
 def test_cached_settings(results, tune, corpus, link):
     ds = pager.open(make_cached(corpus.dataset_path))
     alone = statistics.median(launch_rate(range(300), 50) for _ in range(5))
-    for readers, slice_mib, copy_mib, ring_mib, hurry_mib in CACHED:
+    for readers, slice_mib, copy_mib, ring_mib, trial_mib in CACHED:
         tune(
             readers=readers,
             slice_bytes=slice_mib * MiB,
             copy_bytes=copy_mib * MiB,
             ring_bytes=ring_mib * MiB,
-            hurry_bytes=hurry_mib * MiB,
+            trial_bytes=trial_mib * MiB,
         )
         floor = corpus.nbytes / statistics.median(link[1]() for _ in range(3))
         idle = floor / median_seconds(passes("pages", ds), True)
         busy = floor / median_seconds(passes("torch Loader", ds), True, floor / corpus.rows / 2)
         kept = statistics.median(launch_rate(ds.pages(), 50) for _ in range(3)) / alone
         results.note(
-            f"{readers} readers, {slice_mib}/{copy_mib}/{ring_mib}/{hurry_mib} MiB: of the "
+            f"{readers} readers, {slice_mib}/{copy_mib}/{ring_mib}/{trial_mib} MiB: of the "
             f"link, pages {idle:.2f}, busy torch Loader {busy:.2f}; launch rate kept {kept:.2f}"
         )
 

@@ -46,12 +46,15 @@ class Total(NamedTuple):
 
     nbytes: int = 0
     crc: int = 0
+    longest: int = 0  # for offsets, the most items in a row
 
 
 def join_totals(first: Sequence[Total], second: Sequence[Total]) -> tuple[Total, ...]:
     """Those of two runs of rows end to end. Either may be empty, for no rows."""
     return tuple(
-        Total(a.nbytes + b.nbytes, crc32c_combine(a.crc, b.crc, b.nbytes))
+        Total(
+            a.nbytes + b.nbytes, crc32c_combine(a.crc, b.crc, b.nbytes), max(a.longest, b.longest)
+        )
         for a, b in itertools.zip_longest(first, second, fillvalue=Total())
     )
 
@@ -121,12 +124,12 @@ def _parse(document: object, path: str) -> Manifest:
     if (rows := sum(entry.rows for entry in files)) > MAX_COUNT:
         raise ValueError(f"{rows} rows exceed the limit of {MAX_COUNT}")
     totals = tuple(
-        Total(*(_count(number, "a total") for number in pair))
-        for pair in _member(document, "totals", list)
-        if isinstance(pair, list) and len(pair) == 2
+        Total(*(_count(number, "a total") for number in numbers))
+        for numbers in _member(document, "totals", list)
+        if isinstance(numbers, list) and len(numbers) == 3
     )
     if len(totals) != len(stored_vectors(fields)):
-        raise ValueError(f"the totals are not {len(stored_vectors(fields))} pairs of numbers")
+        raise ValueError(f"the totals are not {len(stored_vectors(fields))} lists of three numbers")
     return Manifest(fields, files, _member(document, "attrs", dict), totals)
 
 

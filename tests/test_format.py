@@ -26,7 +26,7 @@ def read_by_the_specification(path):
     assert line == b"%08x\n" % checksum.value(body)
     manifest = json.loads(body)
     assert (manifest["format"], manifest["version"]) == ("gpu-pager", 1)
-    parts, totals = [], [[0, 0] for _ in manifest["totals"]]
+    parts, totals = [], [[0, 0, 0] for _ in manifest["totals"]]
     fields = sorted(manifest["fields"], key=lambda field: field["name"].encode())
     for entry in manifest["files"]:
         raw = (path / entry["name"]).read_bytes()
@@ -47,7 +47,8 @@ def read_by_the_specification(path):
                     payload, at = vector(raw, at, dtype.itemsize)
                     arrays.append(np.frombuffer(payload, dtype))
                     assert next(vectors) == (start + 256, len(payload), arrays[-1].size, 0)
-                logical += [np.diff(arrays[0]), *arrays[1:]] if structure else arrays
+                logical += [(np.diff(arrays[0]), np.diff(arrays[0]).max())] if structure else []
+                logical += [(array, 0) for array in arrays[bool(structure) :]]
                 if field["kind"] == "dense":
                     page[field["name"]] = arrays[0].reshape(rows, *shape)
                 elif field["kind"] == "ragged":
@@ -56,8 +57,8 @@ def read_by_the_specification(path):
                     page[field["name"]] = pager.Csr(*arrays[::-1], (rows, *shape))
             parts.append({field["name"]: page[field["name"]] for field in manifest["fields"]})
             totals = [
-                [nbytes + array.nbytes, checksum.extend(crc, array.tobytes())]
-                for (nbytes, crc), array in zip(totals, logical, strict=True)
+                [nbytes + array.nbytes, checksum.extend(crc, array.tobytes()), max(most, here)]
+                for (nbytes, crc, most), (array, here) in zip(totals, logical, strict=True)
             ]
             assert offset + body_bytes == math.ceil(at / 4096) * 4096
             sums, at = vector(raw, offset + body_bytes, 4)
@@ -111,7 +112,7 @@ def changed(document, keys, value):
         (["fields", 0, "shape"], [16], "size of a vector"),
         (["fields", 0, "kind"], "ragged", "a ragged row cannot have the shape"),
         (["fields", 1, "kind"], "sparse", "a sparse row cannot have the shape"),
-        (["totals"], [], "the totals are not 3 pairs"),
+        (["totals"], [], "the totals are not 3 lists"),
         (["totals", 0, 0], -1, "a total is -1"),
         (["fields", 0, "categories"], [1], "not a string"),
         (["files", 0, "name"], "../outside.pages", "not the name of a data file"),

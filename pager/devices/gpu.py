@@ -35,7 +35,7 @@ class Tuning:
     copy_bytes: int = 16 * MiB
     copies: int = 3
     ring_bytes: int = 96 * MiB
-    hurry_bytes: int = 64 * MiB
+    trial_bytes: int = 192 * MiB
     sums_count: int = 65536
     prefetch_bytes: int = 256 * MiB
 
@@ -99,7 +99,7 @@ class GpuDevice:
             sums=ring.ptr + tuning.ring_bytes,
             sums_on_gpu=device_address(context, ring) + tuning.ring_bytes,
             sums_count=tuning.sums_count,
-            hurry_bytes=tuning.hurry_bytes,
+            trial_bytes=tuning.trial_bytes,
         )
         with stopping(pump):
             yield pump

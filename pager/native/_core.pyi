@@ -66,7 +66,7 @@ class Pump:
         sums: int = 0,
         sums_on_gpu: int = 0,
         sums_count: int = 0,
-        hurry_bytes: int = 0,
+        trial_bytes: int = 0,
     ) -> None: ...
     def submit(
         self,

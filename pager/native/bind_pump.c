@@ -50,7 +50,7 @@ static Pump *own_pump(PyObject *object) {
 static PyObject *pump_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
     static char *names[] = {"gpu", "readers", "slice_bytes", "disk_readers", "disk_slice_bytes",
                             "copy_bytes", "copies", "ring", "ring_bytes", "sums", "sums_on_gpu",
-                            "sums_count", "hurry_bytes", NULL};
+                            "sums_count", "trial_bytes", NULL};
     Gpu gpu;
     PumpConfig c = {0};
     unsigned long ring = 0, sums = 0; /* on Linux, size_t and uintptr_t are this type too */
@@ -58,7 +58,7 @@ static PyObject *pump_new(PyTypeObject *type, PyObject *args, PyObject *keywords
                                      &c.readers, &c.slice_bytes, &c.disk_readers,
                                      &c.disk_slice_bytes, &c.copy_bytes, &c.copies, &ring,
                                      &c.ring_bytes, &sums, &c.sums_on_gpu, &c.sums_count,
-                                     &c.hurry_bytes))
+                                     &c.trial_bytes))
         return NULL;
     c.ring = (uint8_t *)ring;
     c.sums = (uint32_t *)sums;

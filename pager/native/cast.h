@@ -44,6 +44,27 @@ SHARED double from_bits(u64 bits) {
 
 SHARED double power_of_two(int exponent) { return from_bits((u64)(exponent + 1023) << 52); }
 
+/* CuPy compiles every kernel with -ftz=true, under which a plain cast would lose denormals. */
+SHARED double to_double(float value) {
+#ifdef __CUDACC__
+    double result;
+    asm("cvt.f64.f32 %0, %1;" : "=d"(result) : "f"(value));
+    return result;
+#else
+    return value;
+#endif
+}
+
+SHARED float to_float(double value) {
+#ifdef __CUDACC__
+    float result;
+    asm("cvt.rn.f32.f64 %0, %1;" : "=f"(result) : "d"(value));
+    return result;
+#else
+    return (float)value;
+#endif
+}
+
 SHARED u64 load_bits(const void *from, int size) {
     if (size == 1) return *(const unsigned char *)from;
     if (size == 2) return *(const unsigned short *)from;
@@ -105,8 +126,9 @@ SHARED Value load_value(Type type, const void *from) {
         value.real = type.family == FAMILY_INT ? (double)(i64)value.integer : (double)value.integer;
     } else if (type.family <= FAMILY_COMPLEX) {
         const bool pair = type.family == FAMILY_COMPLEX, single = type.size == (pair ? 8 : 4);
-        value.real = single ? *(const float *)from : *(const double *)from;
-        if (pair) value.imaginary = single ? ((const float *)from)[1] : ((const double *)from)[1];
+        value.real = single ? to_double(*(const float *)from) : *(const double *)from;
+        if (pair)
+            value.imaginary = single ? to_double(((const float *)from)[1]) : ((const double *)from)[1];
     } else {
         value.real = widen_small(type, (u32)load_bits(from, type.size));
     }
@@ -126,10 +148,10 @@ SHARED void cast_element(Type from_type, const void *from, Type type, void *to) 
         *(double *)to = value.real;
         if (pair) ((double *)to)[1] = value.imaginary;
     } else { /* by way of a double, a large integer would be rounded twice */
-        *(float *)to = !whole                           ? (float)value.real
+        *(float *)to = !whole                           ? to_float(value.real)
                        : from_type.family == FAMILY_INT ? (float)(i64)value.integer
                                                         : (float)value.integer;
-        if (pair) ((float *)to)[1] = (float)value.imaginary;
+        if (pair) ((float *)to)[1] = to_float(value.imaginary);
     }
 }
 

@@ -7,6 +7,8 @@
 #include <sys/resource.h>
 #include <time.h>
 
+#include "pace.h"
+
 #define MAX_SLICES 1024
 #define MAX_CHECKS 16        /* launches that the verifier queues before it waits */
 #define SECTORS_PER_BLOCK 32 /* as in checksum.cu */
@@ -60,6 +62,8 @@ struct Pump {
     Slice slices[MAX_SLICES];
     size_t landed_slices, issued_slices, claimed_slices;
     size_t ring_head, ring_used;
+    size_t starved_ns; /* since the latest copy landed */
+    Pace pace;
 };
 
 static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
@@ -154,8 +158,7 @@ static void read_slice(Pump *pump, Slice slice) {
     wake_a_reader(pump);
 
     if (!ticket->outcome.fault.kind) {
-        /* The ring fills up while the link is the limit, and drains while the readers are. */
-        bool hurry = pump->on_gpu && pump->ring_used < pump->config.hurry_bytes;
+        bool hurry = pump->pace.hurry;
         pthread_mutex_unlock(&pump->lock);
         size_t fetched = disk_bytes();
         Outcome outcome =
@@ -243,12 +246,25 @@ static void issue_copy(Pump *pump, Copy *copy) {
     fail(run.ticket, driver_fault(status ? status : recorded));
 }
 
+static void count_copy(Pump *pump, const Copy *copy, size_t link_ns) {
+    const Slice *first = slice_at(pump, pump->landed_slices), *last = slice_at(pump, copy->end - 1);
+    Outcome *outcome = &first->ticket->outcome;
+    outcome->link_ns += link_ns;
+    outcome->starved_ns += pump->starved_ns;
+    bool staged = first->buffer && !first->ticket->job.pack && !outcome->fault.kind;
+    if (staged && !outcome->disk_bytes && !outcome->behind_fence)
+        pace_count(&pump->pace, last->to - first->from, link_ns, pump->starved_ns);
+    else
+        pace_discard(&pump->pace);
+    pump->starved_ns = 0;
+}
+
 static void await_copy(Pump *pump, const Copy *copy) {
     pthread_mutex_unlock(&pump->lock);
     size_t began = now_ns();
     int status = pump->gpu.cuEventSynchronize(copy->event);
     pthread_mutex_lock(&pump->lock);
-    slice_at(pump, pump->landed_slices)->ticket->outcome.link_ns += now_ns() - began;
+    count_copy(pump, copy, now_ns() - began);
     while (pump->landed_slices < copy->end) {
         const Slice *slice = slice_at(pump, pump->landed_slices++);
         if (slice->buffer) pump->ring_used -= slice->to - slice->from;
@@ -262,7 +278,7 @@ static void await_readers(Pump *pump) {
     bool starved = pump->issued_slices < pump->claimed_slices;
     size_t began = now_ns();
     pthread_cond_wait(&pump->wake_copier, &pump->lock);
-    if (starved) slice_at(pump, pump->issued_slices)->ticket->outcome.starved_ns += now_ns() - began;
+    if (starved) pump->starved_ns += now_ns() - began;
 }
 
 static void *copier(void *argument) {
@@ -427,6 +443,7 @@ Pump *pump_start(const PumpConfig *config, const Gpu *gpu, Fault *fault) {
     if (!pump) return NULL;
     pump->config = *config;
     pump->on_gpu = gpu;
+    pump->pace = (Pace){.trial_bytes = config->trial_bytes, .unsettled_bytes = config->ring_bytes};
     if (gpu) pump->gpu = *gpu;
     pthread_condattr_t monotonic;
     pthread_condattr_init(&monotonic);

@@ -27,7 +27,7 @@ typedef struct {
     size_t copies;     /* in flight at once */
     uint8_t *ring;     /* pinned; whole sectors, and at least two slices */
     size_t ring_bytes;
-    size_t hurry_bytes;    /* readers hurry (see file_read) while less of the ring is in use */
+    size_t trial_bytes;    /* see pace.h; twice the ring or more */
     uint32_t *sums;        /* pinned; the checksum kernel writes here */
     uintptr_t sums_on_gpu; /* the same memory, as the kernel addresses it */
     size_t sums_count;

@@ -41,12 +41,11 @@ class Estimates:
         nbytes = self._data_bytes(rows)
         if not self._shuffle and selection.view.is_plain and not self.packed:
             nbytes = self._page_bytes
-        elif not selection.is_dense and not self._shuffle:  # a row can be as long as a page
-            nbytes = max(nbytes, self._page_bytes + self._padding)
-        elif not selection.is_dense and rows < selection.source.rows:  # and windows vary
-            nbytes = min(
-                nbytes * 9 // 8 + self._page_bytes, self._data_bytes(selection.source.rows)
-            )
+        elif not selection.is_dense and not self._shuffle:  # blocks are cut short to fit
+            nbytes = max(nbytes, selection.longest_row_bytes + self._data_bytes(1))
+        elif not selection.is_dense and rows < selection.source.rows:  # windows vary
+            roomy = nbytes * 9 // 8 + min(rows, 4) * selection.longest_row_bytes
+            nbytes = min(roomy, self._data_bytes(selection.source.rows))
         return align_up(nbytes, SECTOR_BYTES) + self.table_bytes
 
     @property

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import hashlib
 
-from ..formats.schema import Field
+from ..formats.schema import Field, field_vectors
 from ..order.view import View
 from ..store.snapshot import Snapshot
 from ..store.table import PageTable
@@ -33,6 +33,17 @@ class Selection:
     @functools.cached_property
     def _source_bytes(self) -> int:
         return sum(total.nbytes for name in self.fields for total in self.source.totals(name))
+
+    @functools.cached_property
+    def longest_row_bytes(self) -> int:
+        """No source row takes more."""
+        nbytes = 0
+        for name, field in self.fields.items():
+            first, *items = field_vectors(field)
+            nbytes += first.width + self.source.totals(name)[0].longest * sum(
+                v.width for v in items
+            )
+        return nbytes
 
     def source_bytes(self, source_rows: int) -> int:
         """Decoded, if ragged rows have their average size."""

@@ -74,8 +74,9 @@ class _DataFile:
 
 def _total(role: str, vector: NDArray[Any]) -> Total:
     """Offsets count as the rows' lengths, which are the same wherever pages begin."""
-    contents = as_bytes(np.diff(vector) if role == "offsets" else vector)
-    return Total(contents.nbytes, crc32c(contents.data))
+    contents = np.diff(vector) if role == "offsets" else vector
+    longest = int(contents.max()) if role == "offsets" else 0
+    return Total(contents.nbytes, crc32c(as_bytes(contents).data), longest)
 
 
 class DataFiles:

@@ -1,0 +1,32 @@
+#include "pace.h"
+
+#define FRESH_TRIALS 48
+#define MARGIN 1.05 /* by which hurrying must win */
+
+void pace_discard(Pace *pace) { pace->nbytes = pace->link_ns = pace->starved_ns = 0; }
+
+static void end_trial(Pace *pace) {
+    const size_t ns = pace->link_ns + pace->starved_ns + 1;
+    const bool link_is_limit = pace->starved_ns < ns / 16;
+    pace->speeds[pace->hurry] = (double)pace->nbytes / (double)ns;
+    bool hurry = pace->speeds[true] > MARGIN * pace->speeds[false];
+    if (pace->trials_until_stale)
+        pace->trials_until_stale--;
+    else
+        hurry = !pace->hurry && !link_is_limit;
+    if (hurry != pace->hurry) {
+        pace->hurry = hurry;
+        pace->trials_until_stale = FRESH_TRIALS;
+        pace->unsettled_bytes = pace->trial_bytes / 2;
+    }
+    pace_discard(pace);
+}
+
+void pace_count(Pace *pace, size_t nbytes, size_t link_ns, size_t starved_ns) {
+    if (pace->unsettled_bytes) {
+        pace->unsettled_bytes -= nbytes < pace->unsettled_bytes ? nbytes : pace->unsettled_bytes;
+        return;
+    }
+    pace->nbytes += nbytes, pace->link_ns += link_ns, pace->starved_ns += starved_ns;
+    if (pace->trial_bytes && pace->nbytes >= pace->trial_bytes) end_trial(pace);
+}

@@ -1,0 +1,24 @@
+/* Decides by trial whether readers should hurry (see file_read).
+ *
+ * With few or slow cores that nearly doubles the speed, but where plain reads keep the link busy it
+ * loses a quarter, by sending every byte through main memory once more. Which of the two holds
+ * differs between hosts of one description. Not thread-safe. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+typedef struct {
+    size_t trial_bytes; /* 0 never to hurry */
+    bool hurry;
+    double speeds[2]; /* in the latest trial without and with hurrying */
+    unsigned trials_until_stale; /* of the way that is not in use */
+    size_t unsettled_bytes;      /* may still have been read the other way */
+    size_t nbytes, link_ns, starved_ns;
+} Pace;
+
+/* Count bytes that have landed, and the time that the link worked or waited for them. */
+void pace_count(Pace *pace, size_t nbytes, size_t link_ns, size_t starved_ns);
+
+/* Drop the current trial, since something else than reading and the link has held it up. */
+void pace_discard(Pace *pace);

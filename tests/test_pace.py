@@ -1,0 +1,52 @@
+"""The pump's choice between two ways of staging, on hosts that are given by their speeds."""
+
+import ctypes
+import subprocess
+
+import pytest
+from support import ROOT
+
+LINK, MiB = 54.0, 1 << 20  # speeds are in bytes per nanosecond
+
+
+class Pace(ctypes.Structure):
+    _fields_ = (
+        ("trial_bytes", ctypes.c_size_t),
+        ("hurry", ctypes.c_bool),
+        ("_", ctypes.c_char * 99),
+    )
+
+
+@pytest.fixture(scope="module")
+def share_of_best(tmp_path_factory):
+    library = tmp_path_factory.mktemp("pace") / "pace.so"
+    command = ["gcc", "-shared", "-fPIC", "pager/native/pace.c", "-o", library]
+    subprocess.run(command, cwd=ROOT, check=True)
+    count = ctypes.CDLL(library).pace_count
+
+    def run(pace, plain, hurried, copies=2000):
+        total_ns = 0
+        for _ in range(copies):
+            ns, link_ns = 16 * MiB / (hurried if pace.hurry else plain), 16 * MiB / LINK
+            numbers = 16 * MiB, link_ns, ns - link_ns
+            count(ctypes.byref(pace), *(ctypes.c_size_t(int(number)) for number in numbers))
+            total_ns += ns
+        return copies * 16 * MiB / total_ns / max(plain, hurried)
+
+    return run
+
+
+def test_plain_reads_that_fill_the_link_are_never_given_up(share_of_best):
+    assert share_of_best(Pace(192 * MiB), 53, 39) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(("plain", "hurried"), [(15, 28), (46, 39), (23, 39)])
+def test_the_faster_way_is_found_and_trials_cost_little(share_of_best, plain, hurried):
+    assert share_of_best(Pace(192 * MiB), plain, hurried) > 0.96
+
+
+def test_a_change_of_the_host_is_followed(share_of_best):
+    pace = Pace(192 * MiB)
+    share_of_best(pace, 15, 28)
+    assert share_of_best(pace, 53, 39, 10_000) > 0.97
+    assert share_of_best(pace, 20, 39, 10_000) > 0.96
