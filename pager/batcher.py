@@ -4,6 +4,7 @@ import itertools
 import operator
 from typing import Any
 
+from .devices import Device
 from .formats.schema import Schema, field_vectors
 from .native._core import KIND_ITEMS, KIND_OFFSETS, DriverFailure, gather
 from .order.shares import Share
@@ -19,30 +20,26 @@ from .values import join_vectors
 class _Held:
     """The block that batches are being taken from."""
 
-    __slots__ = ("fence", "layout", "lease", "native", "share", "start", "stop")
+    __slots__ = ("columns", "fence", "layout", "lease", "native", "share", "start", "stop")
 
-    def __init__(self, share: Share, start: int, layout: Layout, lease: Lease) -> None:
+    def __init__(
+        self, share: Share, start: int, layout: Layout, columns: bytes, lease: Lease
+    ) -> None:
         self.share, self.start, self.stop = share, start, start + layout.rows
         self.layout, self.lease, self.fence = layout, lease, lease.slot.fence
-        self.native = layout.in_slot(lease.slot.memory.ptr)
+        self.native, self.columns = layout.in_slot(lease.slot.memory.ptr), columns
 
 
 class Batcher:
     """Holds one block at a time, so a batch may be of any size, whatever the arena's."""
 
-    def __init__(
-        self, prefetcher: Prefetcher, sink: Sink, fields: Schema, columns: Columns
-    ) -> None:
-        self._prefetcher, self._sink, self._fields, self._columns = (
-            prefetcher,
-            sink,
-            fields,
-            columns,
-        )
-        casts = (output.dtype for output in sink.outputs)
-        self._native = b"".join(c.native(cast) for c, cast in zip(columns, casts, strict=True))
+    def __init__(self, prefetcher: Prefetcher, sink: Sink, fields: Schema, device: Device) -> None:
+        self._prefetcher, self._sink, self._fields = prefetcher, sink, fields
+        self._columns = Columns(fields)
+        self._natives: dict[int, bytes] = {}  # by the id of a plan's columns
         self._vector_counts = [len(field_vectors(field)) for field in fields.values()]
-        self._ragged = len(columns.offsets)
+        self._ragged = len(self._columns.offsets)
+        self._gather = gather if device.ordinal is not None else prefetcher.meter.timed(gather)
         self._held: _Held | None = None
 
     def batch(self, share: Share, start: int, rows: int) -> dict[str, Any]:
@@ -61,9 +58,9 @@ class Batcher:
                 items = [0] * self._ragged
                 while True:
                     position, count = row - held.start, min(stop, held.stop) - row
-                    gather(
+                    self._gather(
                         held.native,
-                        self._native,
+                        held.columns,
                         position,
                         count,
                         targets,
@@ -98,7 +95,7 @@ class Batcher:
         row = min(stop, held.stop)
         items = held.layout.items(start - held.start, row - held.start)
         while row < stop:
-            layout: Layout = self._prefetcher.peek(held.share, row).contents
+            layout: Layout = self._prefetcher.peek(held.share, row).contents.layout
             count = min(layout.rows, stop - row)
             items, row = list(map(operator.add, items, layout.items(0, count))), row + count
         return [
@@ -116,7 +113,11 @@ class Batcher:
     def _take(self, share: Share, row: int) -> _Held:
         self._release()
         block, lease = self._prefetcher.take(share, row)
-        self._held = _Held(share, row, block.contents, lease)
+        layout, columns, *_ = block.contents
+        if id(columns) not in self._natives:
+            pairs = zip(columns, self._sink.outputs, strict=True)
+            self._natives[id(columns)] = b"".join(c.native(output.dtype) for c, output in pairs)
+        self._held = _Held(share, row, layout, self._natives[id(columns)], lease)
         return self._held
 
     def _release(self) -> None:

@@ -54,7 +54,8 @@ class Dataset:
             for name, field in self.fields.items()
         )
         path, size = self._source.folder.path, format_size(self._selection.nbytes())
-        return f"<Dataset {path!r}: {len(self):,} rows, {size}, {{{fields}}}>"
+        size = f"{size}, " if self._selection.has_known_size else ""
+        return f"<Dataset {path!r}: {len(self):,} rows, {size}{{{fields}}}>"
 
     def __getitem__(self, key: Any) -> dict[str, Any]:
         """A slice, row numbers or a mask, as verified NumPy arrays that the caller owns.

@@ -42,6 +42,11 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0))
 
 
+def helper_threads() -> int:
+    """For work that the caller waits for."""
+    return min(usable_cores(), 12)
+
+
 def available_ram(root: Path = Path("/")) -> int:
     """Bytes that this process could fill, counting the page cache as free."""
     available = _table(root / "proc/meminfo")["MemAvailable:"] * 1024

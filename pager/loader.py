@@ -18,6 +18,8 @@ from .order.schedule import Schedule, Settings
 from .order.shares import Share, Stage
 from .outputs import batch_fields, batch_outputs
 from .plan.batches import BatchPlanner
+from .plan.columns import Columns
+from .plan.stored import sized
 from .progress import progress_bar
 from .sinks import check_framework, choose_sink
 from .sizes import parse_count, parse_size
@@ -45,6 +47,8 @@ class Loader:
     neither the device nor the rank is settled, until the first batch is asked for.
     """
 
+    batch_sampler = None  # Lightning expects it of whatever has a `sampler`
+
     def __init__(
         self,
         ds: Dataset,
@@ -67,7 +71,7 @@ class Loader:
     ) -> None:
         if not isinstance(ds, Dataset):
             raise TypeError(f"ds must be a Dataset, as from pager.open, not a {type(ds).__name__}")
-        self._dataset, self._selection = ds, ds._selection
+        self._dataset, self._selection = ds, sized(ds._selection)
         self._batch_size, self._drop_last = (
             parse_count(batch_size, "batch_size", 1),
             bool(drop_last),
@@ -76,6 +80,7 @@ class Loader:
             Settings(
                 len(ds),
                 self._selection.nbytes(),
+                len(Columns(self._selection.fields)),
                 _check_shuffle(shuffle),
                 parse_count(seed, "seed", None),
                 parse_size(shuffle_bytes, "shuffle_bytes", 1),
@@ -191,7 +196,7 @@ class Loader:
             memory=self._memory,
             verify=self._verify,
         )
-        return Batcher(prefetcher, sink, self._fields, planner.columns)
+        return Batcher(prefetcher, sink, self._fields, device)
 
     def close(self) -> None:
         """End the threads and free the arena, as dropping the loader does. Batches stay valid."""

@@ -56,6 +56,8 @@ def batch_outputs(
             raise ValueError(
                 f"dtypes asks for {dtype} for {name!r}, which counts up to {last_number}"
             )
-        outputs += [Output(name, (), v.dtype, small=v.role == "offsets") for v in structure]
+        outputs += [
+            Output(name, (), v.dtype, v.role == "offsets", castable=False) for v in structure
+        ]
         outputs.append(Output(name, values.shape, dtype, name == index and last_number < 1 << 31))
     return outputs

@@ -59,7 +59,8 @@ class Pages(Iterator[Page]):
         history, nbytes = selection.source.history, selection.nbytes()
         routes = Transport(transport, self._device, history, self._stop, nbytes)
         planner = PagePlanner(selection, routes, verify)
-        check_minimum(limit, planner.slot_bytes)
+        note = f", and a loop needs {2 * planner.slot_bytes}, as it holds one while taking the next"
+        check_minimum(limit, planner.slot_bytes, "page", note)
         lead = {_core.KIND_DENSE: selection.view.shape}
         self._vectors = [
             (column.name, (*lead.get(column.kind, ()), *column.shape), column.dtype)

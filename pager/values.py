@@ -1,6 +1,7 @@
 """What a batch holds for ragged and sparse fields. Their arrays may be of any one framework."""
 
 import importlib
+import numbers
 import operator
 import warnings
 from collections.abc import Sequence
@@ -50,6 +51,17 @@ def _array(value: Any) -> Any:
     return np.asarray(value) if isinstance(value, list | tuple | range) else value
 
 
+def _check_fill(fill: Any, dtype: Any) -> None:
+    """Some frameworks would wrap it around or drop its fraction."""
+    name = str(dtype).removeprefix("torch.")
+    if "int" in name and isinstance(fill, numbers.Real):
+        limits = np.iinfo(name)
+        if not (limits.min <= fill <= limits.max and float(fill).is_integer()):  # type: ignore[operator]
+            raise ValueError(
+                f"fill={fill} is no {name}; have the loader cast the field with dtypes"
+            )
+
+
 class Ragged:
     """Rows of different lengths: row `i` is `values[offsets[i]:offsets[i + 1]]`."""
 
@@ -75,6 +87,7 @@ class Ragged:
         lengths = offsets[1:] - offsets[:-1]
         if length is None:
             length = int(lengths.max()) if len(self) else 0
+        _check_fill(fill, values.dtype)
         steps = library.arange(parse_count(length, "length"))
         filler = library.full((1, *values.shape[1:]), fill, values.dtype)
         extended = library.api.concatenate([library.plain(values), filler])
@@ -135,6 +148,8 @@ class Csr:
             return csr_matrix(arrays, shape=self.shape)
         from scipy.sparse import csr_array
 
+        if "float" in (dtype := np.asarray(self.data).dtype).name and dtype.itemsize < 4:
+            raise TypeError(f"SciPy has no sparse {dtype}; have the loader cast it with dtypes")
         return csr_array(arrays, shape=self.shape)
 
 

@@ -97,7 +97,7 @@ def test_every_dtype_in_jax(path, device, jax):
 
 def test_jax_narrows_nothing_unless_asked(mixed_ds, mixed, device, jax):
     options = {"framework": "jax", "device": device, "index": "i"}
-    with pytest.raises(ValueError, match=r"'y' is int64.*dtypes=\{'y': \"int32\"\}.*x64"):
+    with pytest.raises(ValueError, match=r"'y' is int64.*x64.*dtypes=\{'y': \"int32\"\}"):
         next(iter(pager.Loader(mixed_ds, 100, **options)))
     batch = next(iter(pager.Loader(mixed_ds, 100, dtypes={"y": "int32"}, **options)))
     expected = rows_of(mixed, slice(100))

@@ -51,7 +51,6 @@ def test_data_that_fits_is_read_once(case, shuffle, device):
     assert ds.nbytes * 0.9 < loader.stats.kept_bytes <= loader.stats.arena_bytes <= 4 * ds.nbytes
 
 
-@pytest.mark.parametrize("shuffle", [False, True])
 def test_later_epochs_move_only_the_rest(case, shuffle, device):
     ds, data = case
     loader = loader_of(ds, shuffle=shuffle, device=device)

@@ -134,7 +134,8 @@ def test_ctrl_c_at_any_line_of_a_loader_leaves_it_able_to_go_on(mixed_ds, mixed)
 
 def test_a_real_ctrl_c_ends_the_program_promptly(ds, path, device, shuffle):
     code = f"""
-        import sys, pager
+        import signal, sys, pager
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell may have it ignored
         loader = pager.Loader(pager.open(sys.argv[1]), 64, shuffle={shuffle!r}, device="{device}")
         next(iter(loader))
         print(flush=True)
@@ -146,7 +147,6 @@ def test_a_real_ctrl_c_ends_the_program_promptly(ds, path, device, shuffle):
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         cwd=ROOT,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell may ignore it
     ) as process:
         process.stdout.readline()
         process.send_signal(signal.SIGINT)

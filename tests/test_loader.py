@@ -38,11 +38,11 @@ def test_reading_is_bounded_and_runs_on_into_the_next_epoch(ds, device, monkeypa
             yield block
 
     monkeypatch.setattr(BatchPlanner, "_blocks_from", record)
-    loader = pager.Loader(ds, 100, device=device, memory="220KiB")
+    loader = pager.Loader(ds, 100, device=device, memory="150KiB")
     list(loader)
-    assert planned == [*range(11), 0, 1, 2, 3]  # three in the arena, and one waiting for a slot
+    assert planned == [*range(11), 0, 1]
     list(loader)
-    assert planned == [*range(11), *range(11), 0, 1, 2, 3]
+    assert planned == [*range(11), *range(11), 0, 1]
 
 
 def test_nothing_starts_before_the_first_batch_or_runs_after_close(ds):

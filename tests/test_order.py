@@ -87,7 +87,7 @@ def batches_of(each_pass):
 )
 @settings(max_examples=400)
 def test_any_series_of_changes_gives_each_row_once(rows, changes, drop_last):
-    plain, place, seen = Settings(rows, rows, False, 0, 1), Place(0), []
+    plain, place, seen = Settings(rows, rows, 1, False, 0, 1), Place(0), []
     for number, (world_size, batch_size, steps) in enumerate(changes):
         stage = Stage(world_size, batch_size, drop_last)
         if 0 < rows < world_size and not drop_last:
@@ -116,7 +116,7 @@ def test_any_series_of_changes_gives_each_row_once(rows, changes, drop_last):
 
 
 def test_a_rank_plans_its_place_in_a_trillion_rows_without_listing_them():
-    huge = Settings(10**12, 1000 * 10**12, True, 0, 1 << 30)
+    huge = Settings(10**12, 1000 * 10**12, 1, True, 0, 1 << 30)
     resumed = Pass(
         huge, Place(3, (Stage(1024, 8192, False, 50_000),)), Stage(1000, 4096, False), 999
     )

@@ -1,5 +1,6 @@
 """Ragged and sparse fields: writing them, reading them, and what can be done with a batch's."""
 
+import re
 import struct
 
 import numpy as np
@@ -10,6 +11,7 @@ from support import (
     checked_order,
     data_files,
     joined,
+    order_of,
     ragged_sample,
     rows_of,
     to_host,
@@ -18,6 +20,7 @@ from support import (
 
 import pager
 from pager.formats._crc32c import crc32c
+from pager.plan.stored import sized
 
 
 def test_fields_and_sizes(mixed_ds, mixed):
@@ -84,17 +87,53 @@ def test_rows_that_are_all_empty(path, shuffle, device):
         assert_same(joined([*loader, *loader]), rows_of(data, np.zeros(1000, int)))
 
 
-def test_a_window_of_long_rows_enlarges_the_arena_or_names_what_it_needs(path, device):
-    lengths = np.where(np.arange(4000) < 3900, 1, 5000)
+@pytest.fixture
+def skewed(path):
+    """The long rows lie together."""
+    lengths = np.where(np.arange(20_000) < 19_800, 2, 1000)
     data = {"data": pager.Ragged(np.arange(lengths.sum()), np.append(0, lengths.cumsum()))}
-    ds = pager.write(path, data, page_bytes="16KiB")
-    options = {"shuffle": True, "shuffle_bytes": "200KiB", "index": "i", "device": device}
-    long_rows = ds.subset(slice(3800, None))
-    for memory in (None, "5MiB"):
-        order = checked_order(pager.Loader(long_rows, 16, memory=memory, **options), data)
-        assert sorted(order) == list(range(3800, 4000))
-    with pytest.raises(pager.BudgetError, match=r"larger than most: the minimum is \d+ bytes"):
-        list(pager.Loader(long_rows, 16, memory="600KiB", **options))
+    return pager.write(path, data), data
+
+
+def test_a_window_far_larger_than_most_comes_in_the_same_order_under_any_memory(skewed, device):
+    ds, data = skewed
+    options = {"shuffle": True, "shuffle_bytes": "100KiB", "index": "i", "device": device}
+    with pytest.raises(pager.BudgetError) as caught:
+        list(pager.Loader(ds, 64, memory=1, **options))
+    least = int(re.search(r"the minimum is (\d+)", str(caught.value))[1])
+    loaders = [pager.Loader(ds, 64, memory=m, **options) for m in (None, least, 3 * least)]
+    for _ in range(3):
+        assert len({checked_order(loader, data).tobytes() for loader in loaders}) == 1
+    assert loaders[1].stats.arena_bytes <= least < 300 << 10 < loaders[0].stats.arena_bytes / 2
+    assert loaders[2].stats.arena_bytes <= 3 * least
+
+
+def test_the_window_of_a_subset_goes_by_the_subsets_own_rows(skewed):
+    ds, _ = skewed
+    short, long = ds.subset(slice(19_800)), ds.subset(slice(19_800, None))
+    options = {"shuffle": True, "index": "i", "device": "cpu"}
+    whole = order_of(pager.Loader(short, 64, shuffle_bytes="1GiB", **options))
+    assert order_of(pager.Loader(short, 64, shuffle_bytes=short.nbytes, **options)) == whole
+    loader = pager.Loader(long, 4, shuffle_bytes="100KiB", **options)
+    assert len(order_of(loader)) == 200 and loader.stats.arena_bytes < 400 << 10
+
+
+def test_a_large_subset_is_sized_by_a_sample(path):
+    lengths = np.arange(3 << 20) >> 19
+    ds = pager.write(
+        path, pager.Ragged(np.zeros(lengths.sum(), np.int8), np.append(0, lengths.cumsum()))
+    )
+    subset = ds.subset(slice(1 << 20, None))
+    assert subset.nbytes == (2 << 20) * 11.5 == sized(subset._selection).nbytes()
+
+
+@pytest.mark.parametrize("framework", [None, "torch", "jax"])
+def test_a_fill_that_the_dtype_cannot_hold_is_refused(path, framework):
+    ds = pager.write(path, pager.Ragged(np.ones(3, np.uint16), [0, 1, 3]))
+    (batch,) = pager.Loader(ds, 2, framework=framework, device="cpu")
+    for fill in (-100, 70_000, 0.5, np.nan):
+        with pytest.raises(ValueError, match="is no uint16"):
+            batch["data"].padded(fill)
 
 
 @pytest.mark.parametrize(
@@ -147,6 +186,7 @@ def test_batches_can_be_written_again(mixed_ds, mixed, path, device, framework):
         (pager.Ragged([1, 2], [0.0, 2.0]), ValueError, "vector of integers"),
         (pager.Ragged(np.empty((2, 0)), [0, 2]), ValueError, "cannot have the shape"),
         (pager.Ragged([1.5], [0, 1]), pager.SchemaError, "ragged float64.*cast it to int64"),
+        ({"data": [[1], [2, 3]]}, ValueError, "'data' is no array.*pager.Ragged"),
         (np.zeros((1, 2), int), pager.SchemaError, "it is ragged int64"),
         (pager.Csr([1], [4], [0, 1], (1, 4)), ValueError, "column 4, of 4"),
         (pager.Csr([1], [-1], [0, 1], (1, 4)), ValueError, "column -1"),

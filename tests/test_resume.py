@@ -63,6 +63,13 @@ def test_a_rank_reads_little_more_than_its_share_and_nothing_before_a_resume(mak
     assert len(list(resumed)) == 8 and resumed.stats.bytes_read < 1.1 * ds.nbytes / 16
 
 
+@pytest.mark.parametrize("shuffle", [True])
+def test_blocks_grow_with_the_fields_that_each_cost_a_sector(make, path):
+    ds = pager.write(path / "wide", {f"f{at}": np.zeros(1 << 19, np.float32) for at in range(32)})
+    loader = make(8192, ds, shuffle_bytes="1GiB", rank=0, world_size=4)
+    assert len(list(loader)) == 16 and loader.stats.bytes_read < 1.3 * ds.nbytes / 4
+
+
 @pytest.mark.parametrize("shuffle", [False])
 def test_rows_before_a_resume_are_not_even_touched(make, path, data):
     loader, (file,) = make(), data_files(path)

@@ -139,6 +139,13 @@ KERNEL gather(const __grid_constant__ Launch launch) {
     Layout layout = launch.layout;
     if (!layout.tables) layout.tables = launch.tables;
 
+#ifdef __CUDACC__
+    // Each step of a search would otherwise wait for memory in turn.
+    if (launch.layout.tables && table_words(&layout) <= 2 * 16 * THREADS)
+        EACH(line, (table_words(&layout) + 15) / 16)
+        asm volatile("prefetch.global.L1 [%0];" ::"l"(layout.tables + 16 * line));
+#endif
+
     const Column column = work->column;
     const u32 size = work->unit_bytes;
     const bool cast = is_cast(&column);

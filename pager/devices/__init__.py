@@ -14,7 +14,7 @@ __all__ = ["Device", "check_device_name", "open_device"]
 
 def check_device_name(device: object) -> str:
     """The name of a device. A `torch.device` will do too."""
-    name = str(device)
+    name = re.sub(r"^cpu:[0-9]+$", "cpu", str(device))
     if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", name):
         raise ValueError(f'device must be "auto", "cpu", "cuda" or "cuda:N", not {device!r}')
     return name

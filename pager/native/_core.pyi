@@ -86,9 +86,9 @@ class Pump:
     def stop(self) -> None: ...
 
 def read(
-    files: Any, extents: Any, pack: bytes, target: int, capacity: int, verify: bool, /
+    files: Any, extents: Any, pack: bytes, target: int, capacity: int, verify: bool, threads: int, /
 ) -> Outcome:
-    """Run one job into host memory, in the calling thread."""
+    """Run one job into host memory, and wait for it."""
 
 def gather(
     layouts: bytes,
@@ -109,7 +109,7 @@ def gather(
     """
 
 def measure(
-    files: bytes, bodies: int, verify: bool, layout: bytes, column: bytes, start: int, stop: int, /
+    files: bytes, bodies: int, verify: bool, layout: bytes, column: bytes, threads: int, /
 ) -> Outcome:
     """gather.h's gather_marks. `bodies` is 0 if the offsets are in memory."""
 

@@ -84,14 +84,14 @@ PyObject *py_measure(PyObject *Py_UNUSED(module), PyObject *args) {
     int verify;
     Layout layout;
     Column column;
-    i64 start, stop;
-    if (!PyArg_ParseTuple(args, "y#KpO&O&LL", &files, &files_bytes, &bodies, &verify, INTO(layout),
-                          INTO(column), &start, &stop))
+    size_t threads;
+    if (!PyArg_ParseTuple(args, "y#KpO&O&k", &files, &files_bytes, &bodies, &verify, INTO(layout),
+                          INTO(column), &threads))
         return NULL;
     const Stored stored = {(const File *)files, (const Extent *)bodies, verify};
     Outcome outcome;
     Py_BEGIN_ALLOW_THREADS
-    outcome = gather_marks(&layout, bodies ? &stored : NULL, &column, start, stop);
+    outcome = gather_marks(&layout, bodies ? &stored : NULL, &column, threads);
     Py_END_ALLOW_THREADS
     return outcome_tuple(&outcome);
 }

@@ -4,13 +4,13 @@
 
 static Bytes bytes_of(const Py_buffer *buffer) { return (Bytes){buffer->buf, (size_t)buffer->len}; }
 
-/* From (files, extents, pack, target, capacity, verify), and a fence if one is asked for. */
-static bool parse_job(PyObject *args, Job *job, FenceObject **fence) {
+/* From (files, extents, pack, target, capacity, verify) and one more argument, `last`. */
+static bool parse_job(PyObject *args, Job *job, PyTypeObject *type, void *last) {
     Py_buffer files, extents, pack;
     unsigned long long target, capacity;
     int verify;
-    if (!PyArg_ParseTuple(args, fence ? "y*y*y*KKpO!" : "y*y*y*KKp", &files, &extents, &pack,
-                          &target, &capacity, &verify, fence_type, fence))
+    if (!PyArg_ParseTuple(args, "y*y*y*KKpO!", &files, &extents, &pack,
+                          &target, &capacity, &verify, type, last))
         return false;
     int error = job_init(job, bytes_of(&files), bytes_of(&extents), bytes_of(&pack), target,
                          capacity, verify);
@@ -24,10 +24,11 @@ static bool parse_job(PyObject *args, Job *job, FenceObject **fence) {
 PyObject *py_read(PyObject *Py_UNUSED(module), PyObject *args) {
     Job job;
     Outcome outcome;
-    if (!parse_job(args, &job, NULL)) return NULL;
+    PyObject *count;
+    if (!parse_job(args, &job, &PyLong_Type, &count)) return NULL;
+    const size_t threads = PyLong_AsUnsignedLongMask(count);
     Py_BEGIN_ALLOW_THREADS
-    outcome = job_fill(&job, 0, job.nbytes, (uint8_t *)job.target, true, false);
-    if (!outcome.fault.kind) outcome.fault = job_compare(&job);
+    outcome = job_run(&job, threads);
     job_destroy(&job);
     Py_END_ALLOW_THREADS
     return outcome_tuple(&outcome);
@@ -84,7 +85,7 @@ static PyObject *py_pump_submit(PyObject *self, PyObject *args) {
     Pump *pump = own_pump(self);
     FenceObject *fence;
     Job job;
-    if (!pump || !parse_job(args, &job, &fence)) return NULL;
+    if (!pump || !parse_job(args, &job, fence_type, &fence)) return NULL;
     int error = pump_submit(pump, &job, &fence->fence);
     if (!error) Py_RETURN_NONE;
     job_destroy(&job);

@@ -36,7 +36,7 @@ typedef struct {
     int64_t mapping;   /* address of the whole file; the two mapped routes need it, others may use it */
     int64_t path;
     int64_t nbytes;
-    int64_t verified; /* if not 0, a bit per sector, and single rows are taken from the mapping */
+    int64_t verified; /* if not 0, single rows come from the mapping; these bits say what is verified */
 } File;
 
 typedef struct {

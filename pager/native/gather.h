@@ -12,10 +12,8 @@ i64 column_bytes(const Layout *layout, const Column *column, i64 position, i64 r
 Outcome gather_on_host(const Layout *layout, const Stored *stored, const Column *column,
                        i64 position, i64 from, i64 to, uint8_t *target);
 
-/* Read the offsets of the positions from `start` up to `stop`, and fill in their marks, counting
- * items from `start`: the count before `start` itself is not written. */
-Outcome gather_marks(const Layout *layout, const Stored *stored, const Column *offsets, i64 start,
-                     i64 stop);
+/* Read the offsets of all positions, and fill in their marks. */
+Outcome gather_marks(const Layout *layout, const Stored *stored, const Column *offsets, size_t threads);
 
 /* Queue the columns, whose `target`, `nbytes` and `items` are set, on `stream`, and add that work
  * to `fence`. `copy` has the GPU's addresses; its tables are NULL if they fit in the launch.

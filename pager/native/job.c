@@ -4,8 +4,10 @@
 #include <stdlib.h>
 
 #include "gather.h"
+#include "parallel.h"
 
 #define SLICE_ROWS 8192
+#define TASK_BYTES (1 << 19)
 #define FEW_FILES 16
 
 static bool is_valid(const Extent *extent, size_t file_count) {
@@ -149,4 +151,17 @@ Fault job_compare(const Job *job) {
         fault = compare_crcs(&job->extents[at], job->expected + sector, job->found + sector);
     }
     return fault;
+}
+
+static Outcome fill_task(void *argument, size_t number) {
+    Job *job = argument;
+    const size_t from = number * TASK_BYTES, to = (size_t)least((i64)from + TASK_BYTES, (i64)job->nbytes);
+    return job_fill(job, from, to, (uint8_t *)job->target + from, true, false);
+}
+
+Outcome job_run(Job *job, size_t threads) {
+    const size_t tasks = (job->nbytes + TASK_BYTES - 1) / TASK_BYTES;
+    Outcome outcome = in_parallel((size_t)least((i64)threads, (i64)tasks / 2), tasks, fill_task, job);
+    if (!outcome.fault.kind) outcome.fault = job_compare(job);
+    return outcome;
 }

@@ -54,5 +54,8 @@ size_t job_packed_slice(const Job *job, size_t from, size_t usual);
  * extent that ends there. With `sum`, also fill in `found`. See file_read for the rest. */
 Outcome job_fill(Job *job, size_t from, size_t to, uint8_t *buffer, bool sum, bool hurry);
 
+/* Fill and check all of a job whose target is host memory. */
+Outcome job_run(Job *job, size_t threads);
+
 /* The first sector whose sum is not the expected one, if any. */
 Fault job_compare(const Job *job);

@@ -5,8 +5,7 @@
 
 #include "guard.h"
 
-#define AHEAD 16               /* spans between a prefetch and its use */
-#define PREFETCH_BYTES 1024    /* further into a span, the processor has caught on */
+#define AHEAD 48               /* spans between a prefetch and its use */
 #define READ_SPANS 8192        /* sorted at a time, so that neighbours share a read */
 #define READ_BYTES (1 << 20)   /* the longest read */
 #define GAP_BYTES SECTOR_BYTES /* a read passes over this much rather than start anew */
@@ -38,10 +37,8 @@ void cast_elements(Type from_type, const uint8_t *from, Type type, uint8_t *to, 
     cast_loop(from_type, from, type, to, count);
 }
 
-static inline void prefetch(const Span *span) {
-    i64 end = span->address + least(span->nbytes, PREFETCH_BYTES);
-    for (i64 line = span->address & -64; line < end; line += 64) __builtin_prefetch((void *)line, 0, 2);
-}
+/* One line will do: it has the page looked up, and the processor fetches the rest by itself. */
+static inline void prefetch(const Span *span) { __builtin_prefetch((void *)span->address, 0, 2); }
 
 static void move_from_memory(const Span *spans, size_t count, const Column *cast) {
     for (size_t at = 0; at < AHEAD && at < count; at++) prefetch(&spans[at]);
@@ -52,45 +49,50 @@ static void move_from_memory(const Span *spans, size_t count, const Column *cast
             cast_elements(cast->from, source, cast->to, span->target, span->nbytes / cast->from.size);
         else if (span->nbytes == 8)
             memcpy(span->target, source, 8);
+        else if (span->nbytes == 16)
+            memcpy(span->target, source, 16);
         else
             memcpy(span->target, source, (size_t)span->nbytes);
     }
 }
 
-/* ---- Mappings: each sector is verified before its first use ---- */
+/* ---- Mappings: each group of sectors is verified before its first use ---- */
 
-static Fault verify_group(const File *file, const Extent *body, i64 offset) {
-    i64 from = offset & -GROUP_BYTES, to = least(from + GROUP_BYTES, body->offset + body->nbytes);
+/* Where a group straddles two segments, each has a bit for its own part. */
+static inline u64 group_bit(u64 group, i64 segment) { return group + (u64)segment; }
+
+static Fault verify_group(const File *file, const Extent *body, u64 group, u64 bit) {
+    i64 from = (i64)group * GROUP_BYTES, to = least(from + GROUP_BYTES, body->offset + body->nbytes);
     if (from < body->offset) from = body->offset;
-    const Extent group = extent_within(body, from, to - from);
-    const i64 count = group.nbytes / SECTOR_BYTES, first = from / SECTOR_BYTES;
+    const Extent sectors = extent_within(body, from, to - from);
+    const size_t count = (size_t)sectors.nbytes / SECTOR_BYTES;
     uint32_t expected[GROUP_BYTES / SECTOR_BYTES], found[GROUP_BYTES / SECTOR_BYTES];
-    memcpy(expected, (const uint8_t *)file->mapping + group.sums_offset, 4 * (size_t)count);
-    for (i64 at = 0; at < count; at++) expected[at] ^= (uint32_t)group.tag + (uint32_t)at;
-    crc32c_sectors((const uint8_t *)file->mapping + from, (size_t)count, found);
-    Fault fault = compare_crcs(&group, expected, found);
-    if (!fault.kind)
-        __atomic_fetch_or((u64 *)file->verified + first / 64, ((1ull << count) - 1) << first % 64,
-                          __ATOMIC_RELAXED);
+    memcpy(expected, (const uint8_t *)file->mapping + sectors.sums_offset, 4 * count);
+    for (size_t at = 0; at < count; at++) expected[at] ^= (uint32_t)sectors.tag + (uint32_t)at;
+    crc32c_sectors((const uint8_t *)file->mapping + from, count, found);
+    Fault fault = compare_crcs(&sectors, expected, found);
+    if (!fault.kind) __atomic_fetch_or((u64 *)file->verified + bit / 64, 1ull << bit % 64, __ATOMIC_RELAXED);
     return fault;
 }
 
 static void move_from_mappings(void *argument) {
     Mover *mover = argument;
-    const Stored *stored = mover->stored;
-    for (Span *span = mover->spans; span < mover->spans + mover->count; span++) {
-        const Extent *body = &stored->bodies[span->segment];
-        const File *file = &stored->files[body->file];
-        u64 sector = (u64)span->address / SECTOR_BYTES;
-        for (; stored->verify && (i64)sector * SECTOR_BYTES < span->address + span->nbytes; sector++) {
-            u64 bits = __atomic_load_n((u64 *)file->verified + sector / 64, __ATOMIC_RELAXED);
-            if (bits >> sector % 64 & 1) continue;
-            mover->outcome.fault = verify_group(file, body, (i64)sector * SECTOR_BYTES);
+    const Stored stored = *mover->stored;
+    i64 nbytes = 0;
+    for (Span *span = mover->spans, *end = span + mover->count; span < end; span++) {
+        const Extent *body = &stored.bodies[span->segment];
+        const File *file = &stored.files[body->file];
+        const u64 last = (u64)(span->address + span->nbytes - 1) / GROUP_BYTES;
+        for (u64 group = (u64)span->address / GROUP_BYTES; stored.verify && group <= last; group++) {
+            const u64 bit = group_bit(group, span->segment);
+            if (__atomic_load_n((u64 *)file->verified + bit / 64, __ATOMIC_RELAXED) >> bit % 64 & 1) continue;
+            mover->outcome.fault = verify_group(file, body, group, bit);
             if (mover->outcome.fault.kind) return;
         }
         span->address += file->mapping;
-        mover->outcome.read_bytes += (size_t)span->nbytes;
+        nbytes += span->nbytes;
     }
+    mover->outcome.read_bytes += (size_t)nbytes;
     move_from_memory(mover->spans, mover->count, NULL);
 }
 

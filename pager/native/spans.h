@@ -25,7 +25,7 @@ typedef struct {
     size_t count, capacity;
     uint8_t *scratch;
     Outcome outcome; /* after a fault, further spans are dropped */
-    Span few[256];
+    Span few[1024];
 } Mover;
 
 void mover_start(Mover *mover, const Stored *stored, const Column *cast);
@@ -36,9 +36,15 @@ void mover_flush(Mover *mover);
 /* Flush, and free what the mover holds. */
 Outcome mover_finish(Mover *mover);
 
+/* Room for so many more spans, which the caller fills in. */
+static inline Span *mover_reserve(Mover *mover, size_t count) {
+    if (mover->count + count > mover->capacity) mover_flush(mover);
+    mover->count += count;
+    return mover->spans + mover->count - count;
+}
+
 static inline void mover_add(Mover *mover, i64 segment, i64 address, i64 nbytes, uint8_t *target) {
-    if (mover->count == mover->capacity) mover_flush(mover);
-    mover->spans[mover->count++] = (Span){segment, address, nbytes, target};
+    *mover_reserve(mover, 1) = (Span){segment, address, nbytes, target};
 }
 
 void cast_elements(Type from_type, const uint8_t *from, Type type, uint8_t *to, i64 count);

@@ -18,6 +18,7 @@ class Settings:
 
     rows: int
     nbytes: int
+    vectors: int
     shuffle: bool | str
     seed: int
     shuffle_bytes: int
@@ -29,6 +30,7 @@ class Settings:
                 self.seed,
                 epoch,
                 nbytes=self.nbytes,
+                vectors=self.vectors,
                 shuffle_bytes=self.shuffle_bytes,
                 ranks=first.world_size,
                 batch_size=first.batch_size,

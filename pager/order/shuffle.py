@@ -16,7 +16,10 @@ from .intervals import Intervals, even_part, interval, stretch, union
 
 _BLOCKS = 512  # per window: sorted data needs that many, and disks want them large
 _FEWEST_BLOCKS = 32
-_BLOCK_BYTES = 64 * KiB  # blocks are smaller only to leave a window the fewest blocks
+# A block costs each vector about one sector more than its rows. So it has at least this much for
+# each, unless that would leave a window fewer than the fewest blocks.
+_VECTOR_BYTES = 16 * KiB
+_FEWEST_VECTORS = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,14 +43,16 @@ class Shuffle:
         epoch: int,
         *,
         nbytes: int,
+        vectors: int,
         shuffle_bytes: int,
         ranks: int,
         batch_size: int,
     ) -> Self:
-        """`nbytes` is the decoded size of all rows."""
+        """`nbytes` is the decoded size of all rows, which are stored in so many vectors."""
         nbytes = max(nbytes, rows, 1)
         window = min(max(shuffle_bytes * rows // nbytes, batch_size), max(-(-rows // ranks), 1))
-        small = min(_BLOCK_BYTES * rows // nbytes, window // _FEWEST_BLOCKS)
+        block_bytes = _VECTOR_BYTES * max(vectors, _FEWEST_VECTORS)
+        small = min(block_bytes * rows // nbytes, window // _FEWEST_BLOCKS)
         return cls(rows, seed, epoch, ranks, window, max(window // _BLOCKS, small, 1))
 
     @property

@@ -1,5 +1,6 @@
 """Makes one block of some rows: takes from the keep what is there, and fetches the rest."""
 
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from ..order.view import View
 from ..stats import Stats
 from ..transfer.block import Part
 from ..transfer.keep import Keep, Segments, join_segments
-from .columns import bytes_column
+from .columns import Columns, bytes_column
 from .fetch import Fetched, Fetcher
 from .layout import Layout, address
 from .stored import native_pack
@@ -21,6 +22,7 @@ from .stored import native_pack
 
 class Assembly(NamedTuple):
     layout: Layout
+    columns: Columns
     parts: list[Part]
     nbytes: int  # of the slot
 
@@ -33,10 +35,35 @@ class Positions(NamedTuple):
     stop: int
 
 
+class ToKeep(NamedTuple):
+    """Rows that are bound for the keep, and not yet entered there."""
+
+    keep: Keep
+    fetched: Fetched
+    is_last: bool
+
+
+def cut_to_fit(
+    attempt: Callable[[int, int, int | None], Assembly | None],
+    start: int,
+    stop: int,
+    rows: int,
+    nbytes: int,
+) -> Iterator[Assembly]:
+    """Blocks of so many rows, and of fewer where an attempt finds that they exceed `nbytes`."""
+    while start < stop:
+        count = min(rows, stop - start)
+        while not (made := attempt(start, start + count, nbytes if count > 1 else None)):
+            count = count * 2 // 3
+        yield made
+        start += made.layout.rows
+
+
 class Assembler:
     def __init__(self, fetcher: Fetcher, uploads: bool, stats: Stats) -> None:
         """With `uploads`, the gather runs where the host's tables cannot be reached."""
         self._fetcher, self._uploads, self._stats = fetcher, uploads, stats
+        self.columns = fetcher.columns
         travelling = (_core.KIND_DENSE, _core.KIND_ITEMS)
         self._on_device = [c.vector for c in fetcher.columns if c.kind in travelling]
 
@@ -47,52 +74,64 @@ class Assembler:
         positions: Positions | None = None,
         limit: int | None = None,
     ) -> Assembly | None:
-        """None, with nothing changed, if the rows take more than `limit` bytes."""
         view, needed = self._fetcher.locate(rows)
-        held, fetched, to_keep = [], [], None
-        if keep:
-            segments, needed = keep.split(*needed)
-            held.append(segments)
-            to_keep, needed = self._fetch_to_keep(keep, needed)
-        if len(needed[0]):
-            fetched.append(self._fetcher.fetch(needed))
-        if to_keep and keep and to_keep.part.nbytes > keep.room:
+        held, to_keep, needed = self.consult(keep, needed) if keep else ([], None, needed)
+        fetched = self._fetcher.fetch(needed) if len(needed[0]) else None
+        return self.finish(view, held, fetched, to_keep, positions, limit)
+
+    def consult(
+        self, keep: Keep, needed: Intervals
+    ) -> tuple[list[Segments], ToKeep | None, Intervals]:
+        """The rows that the keep has or will have, those that it takes now, and the rest."""
+        held, needed = keep.split(*needed)
+        total = count(needed)
+        rows = min(total * keep.room // max(self._fetcher.nbytes(total), 1), total)
+        while rows:
+            fetched = self._fetcher.fetch(stretch(*needed, 0, rows))
+            if fetched.part.nbytes <= keep.room:
+                self._move(fetched, keep.next_address, kept=True)
+                to_keep = ToKeep(keep, fetched, is_last=rows < total)
+                return [held, fetched.segments], to_keep, stretch(*needed, rows, total)
+            rows = rows * keep.room // fetched.part.nbytes * 63 // 64
+        if total:
             keep.stop_adding()
-            fetched, to_keep = [to_keep, *fetched], None
-        if to_keep and keep:
-            self._move(to_keep, keep.next_address, kept=True)
-            held.append(to_keep.segments)
-        assembly = self.finish(view, held, fetched, positions)
-        if limit is not None and assembly.nbytes + (to_keep.part.nbytes if to_keep else 0) > limit:
-            return None
-        if to_keep and keep:  # last, since later blocks will count on it
-            self._stats.bytes_read += to_keep.bytes_read
-            assembly.parts.insert(0, to_keep.part)
-            keep.add(to_keep.segments, to_keep.part.nbytes, to_keep.offsets)
-            if len(needed[0]):
-                keep.stop_adding()
-        return assembly
+        return [held], None, needed
 
     def finish(
         self,
         view: View,
         held: list[Segments],
-        fetched: list[Fetched],
+        fetched: Fetched | None,
+        to_keep: ToKeep | None = None,
         positions: Positions | None = None,
-    ) -> Assembly:
-        """Lay what was fetched in the slot, and after it the tables."""
-        nbytes = 0
-        for each in fetched:
-            self._move(each, nbytes, kept=False)
-            self._stats.bytes_read += each.bytes_read
-            nbytes += each.part.nbytes
-        segments = join_segments([*held, *(each.segments for each in fetched)])
+        limit: int | None = None,
+    ) -> Assembly | None:
+        """None, with the keep as it was, if the slot would need more than `limit` bytes."""
+        parts, nbytes = [], 0
+        if fetched:
+            self._move(fetched, 0, kept=False)
+            held, parts, nbytes = [*held, fetched.segments], [fetched.part], fetched.part.nbytes
+        if limit is not None and nbytes > limit:
+            return None
+        segments = join_segments(held)
         layout = Layout.of(view, segments.starts, segments.vectors)
         if positions:
             layout.first, layout.shuffled, layout.key = positions.start, view.rows, positions.key
             layout.rows = positions.stop - positions.start
-        layout.measure(self._fetcher.columns, fetched[0].part.files if fetched else ())
-        return self.with_tables(layout, [each.part for each in fetched], nbytes)
+        newest = fetched or (to_keep and to_keep.fetched)
+        layout.measure(self.columns, newest.part.files if newest else ())
+        assembly = self.with_tables(layout, parts, nbytes)
+        if limit is not None and assembly.nbytes > limit:
+            return None
+        self._stats.bytes_read += fetched.bytes_read if fetched else 0
+        if to_keep:  # last, since later blocks will count on it
+            keep, (part, segments, offsets, bytes_read), is_last = to_keep
+            self._stats.bytes_read += bytes_read
+            assembly.parts.insert(0, part)
+            keep.add(segments, part.nbytes, offsets)
+            if is_last:
+                keep.stop_adding()
+        return assembly
 
     def with_tables(self, layout: Layout, parts: list[Part], nbytes: int) -> Assembly:
         if self._uploads and not layout.fits_a_launch:
@@ -105,16 +144,7 @@ class Assembler:
             pack = native_pack(layout, 0, size, columns)
             parts = [*parts, Part((), size, pack=pack, owner=(tables, marks), target=nbytes)]
             layout.copies, nbytes = (nbytes, nbytes + at), nbytes + size
-        return Assembly(layout, [part for part in parts if part.nbytes], nbytes)
-
-    def _fetch_to_keep(self, keep: Keep, needed: Intervals) -> tuple[Fetched | None, Intervals]:
-        """As many of the rows as are likely to fit, and the rest."""
-        total = rows = count(needed)
-        if not 0 < (nbytes := self._fetcher.nbytes(total)) <= keep.room:
-            rows = total * (keep.room * 3 // 4) // nbytes if nbytes else 0
-        if not rows:
-            return None, needed
-        return self._fetcher.fetch(stretch(*needed, 0, rows)), stretch(*needed, rows, total)
+        return Assembly(layout, self.columns, [part for part in parts if part.nbytes], nbytes)
 
     def _move(self, fetched: Fetched, target: int, kept: bool) -> None:
         fetched.part.target, fetched.part.kept = target, kept

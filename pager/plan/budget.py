@@ -26,10 +26,14 @@ class Estimates:
         self._columns = Columns(selection.fields)
         self._page_bytes = source.max_page_bytes(list(selection.fields))
         self._padding = (len(self._columns) + 1) * VECTOR_ALIGNMENT + SECTOR_BYTES
-        page_rows = min(source.max_page_rows // (view.span * len(view.pieces)), view.rows)
-        self.block_rows = rows = max(shuffle.largest_window if shuffle else page_rows, 1)
+        in_pages = not (shuffle or packed) and view.is_plain and len(view.firsts) == 1
+        page_rows = source.max_page_rows // (view.span * len(view.pieces))
+        if not in_pages:  # the pages with the most rows may have the shortest ones
+            page_rows = min(page_rows, self._page_bytes // max(selection.nbytes(1), 1))
+        self.block_rows = rows = max(
+            shuffle.largest_window if shuffle else min(page_rows, view.rows), 1
+        )
         brought = self._covered(rows) + self._runs(rows) * self._run_waste(SECTOR_BYTES)
-        in_pages = not shuffle and view.is_plain and len(view.firsts) == 1
         self.packed = packed or not (
             in_pages or brought <= 1.25 * selection.nbytes(rows) + 64 * KiB
         )
@@ -41,11 +45,13 @@ class Estimates:
         nbytes = self._data_bytes(rows)
         if not self._shuffle and selection.view.is_plain and not self.packed:
             nbytes = self._page_bytes
-        elif not selection.is_dense and not self._shuffle:  # blocks are cut short to fit
-            nbytes = max(nbytes, selection.longest_row_bytes + self._data_bytes(1))
-        elif not selection.is_dense and rows < selection.source.rows:  # windows vary
+        elif self._shuffle and not selection.is_dense:  # windows vary
             roomy = nbytes * 9 // 8 + min(rows, 4) * selection.longest_row_bytes
-            nbytes = min(roomy, self._data_bytes(selection.source.rows))
+            nbytes = min(roomy, self._data_bytes(selection.view.rows))
+        elif not selection.is_dense:  # so that few blocks must be cut short
+            nbytes += nbytes // 16
+        if not selection.is_dense:
+            nbytes = max(nbytes, selection.longest_row_bytes + 8 + 2 * self._padding)
         return align_up(nbytes, SECTOR_BYTES) + self.table_bytes
 
     @property
@@ -115,36 +121,39 @@ class Estimates:
 
 class Budget(NamedTuple):
     slot_bytes: int
-    keep_bytes: int
+    depth: int
+    keep_bytes: int = 0
 
 
-def check_minimum(memory: int | None, slot_bytes: int, windows: bool = False) -> None:
-    if memory is None or memory >= slot_bytes:
-        return
-    if windows:
+def check_minimum(memory: int | None, slot_bytes: int, unit: str, note: str = "") -> None:
+    if memory is not None and memory < slot_bytes:
+        remedy = {
+            "page": "select fewer fields, or write with a smaller page_bytes",
+            "window": "or lower shuffle_bytes",
+        }
         raise BudgetError(
-            f"memory={memory} cannot hold a window: the minimum is {slot_bytes} bytes, and full "
-            f"speed needs {2 * slot_bytes}. Raise memory, or lower shuffle_bytes"
+            f"memory={memory} cannot hold a {unit}: the minimum is {slot_bytes} bytes{note}. "
+            f"Raise memory, {remedy[unit]}"
         )
-    raise BudgetError(
-        f"memory={memory} cannot hold a page: the minimum is {slot_bytes} bytes, and "
-        f"a loop over pages() needs {2 * slot_bytes}, as it holds one while taking the "
-        "next. Raise memory, select fewer fields, or write with a smaller page_bytes"
-    )
 
 
-def can_keep_all(memory: int | None, estimates: Estimates, reach_rows: int) -> bool:
-    """Whether all that a rank can reach fits beside two slots, which then hold only tables."""
-    slots = 2 * max(estimates.table_bytes, SECTOR_BYTES)
-    return memory is not None and memory >= estimates.reach_bytes(reach_rows) + slots
+def keep_all(
+    memory: int | None, estimates: Estimates, depth: int, reach_rows: int
+) -> Budget | None:
+    """If all that a rank can reach fits beside two slots, which then hold only tables."""
+    slot_bytes, reach = max(estimates.table_bytes, SECTOR_BYTES), estimates.reach_bytes(reach_rows)
+    if memory is None or memory < reach + 2 * slot_bytes:
+        return None
+    return Budget(slot_bytes, depth, reach)
 
 
 def share_out(memory: int | None, estimates: Estimates, depth: int, reach_rows: int) -> Budget:
     block_bytes, reach = estimates.block_bytes, estimates.reach_bytes(reach_rows)
     if memory is None:
-        return Budget(block_bytes, 0)
-    if can_keep_all(memory, estimates, reach_rows):
-        return Budget(max(estimates.table_bytes, SECTOR_BYTES), reach)
+        return Budget(block_bytes, depth)
+    if 8 * memory > reach:  # keeping a fair part saves more than reading far ahead does
+        depth = min(depth, max(memory // 2 // max(block_bytes, 1), 2))
     # A GPU's arena grows in steps of 2 MiB.
     slots = align_up(depth * block_bytes, 2 * MiB if block_bytes >= MiB else SECTOR_BYTES)
-    return Budget(block_bytes, min(max(memory - slots, 0), reach))
+    spare = min(memory - slots, reach)
+    return Budget(block_bytes, depth, spare if spare >= min(block_bytes, reach // 32) else 0)

@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from .. import linux
 from ..formats.index import Int64s
 from ..formats.schema import OFFSET_DTYPE, Field
 from ..memory.host import allocate_host
@@ -22,7 +23,7 @@ from ..transfer.faults import fault_error
 from ..transfer.keep import Segments
 from ..transfer.transport import Transport
 from .columns import Columns
-from .layout import address, in_threads, offsets_error, split_work
+from .layout import address, offsets_error
 from .selection import Selection
 from .stored import StoredRows
 
@@ -108,18 +109,12 @@ class SectorFetcher:
         extents, places = table.cover(
             pages, payloads + 8 * lows[:, some], payloads + 8 * (highs[:, some] + 1)
         )
-        edges = edges_of(extents[:, 2]).tolist()
-        memory = allocate_host(edges[-1])
-        routes = self._transport.routes(table.files, register=False)
-
-        def read(start: int, stop: int) -> "_core.Outcome":
-            target = memory.ptr + edges[start], edges[stop] - edges[start]
-            return _core.read(routes.table, extents[start:stop], b"", *target, self._verify)
-
-        for fault, *_ in in_threads(read, split_work(len(extents), 16)):
-            if fault:
-                raise fault_error(fault, table.files)
-        return host_view(memory.ptr, (edges[-1] // 8,), OFFSET_DTYPE, memory), places
+        nbytes = int(extents[:, 2].sum())
+        memory, routes = allocate_host(nbytes), self._transport.routes(table.files, register=False)
+        job = routes.table, extents, b"", memory.ptr, nbytes, self._verify
+        if fault := _core.read(*job, linux.helper_threads())[0]:
+            raise fault_error(fault, table.files)
+        return host_view(memory.ptr, (nbytes // 8,), OFFSET_DTYPE, memory), places
 
 
 class Packer:

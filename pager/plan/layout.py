@@ -1,13 +1,10 @@
 """Layouts: where the row at each position of a block lies. layout.h explains them."""
 
-import contextlib
 import dataclasses
-import functools
 import os
 import struct
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Self, TypeVar
+from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 
@@ -15,7 +12,6 @@ from .. import linux
 from ..errors import BudgetError, CorruptionError
 from ..formats.index import Int64s
 from ..native import _core
-from ..order.intervals import even_edge
 from ..order.view import View
 from ..transfer.faults import fault_error
 from ..transfer.files import SourceFile
@@ -24,8 +20,6 @@ from .columns import Columns
 END = np.iinfo(np.int64).max  # follows the last segment's first row
 _LAYOUT = struct.Struct("2qQ10q")
 _MAX_SEGMENTS = 1 << (64 - _core.PLACE_BITS)
-_MAX_THREADS = 12
-_T = TypeVar("_T")
 
 
 def address(array: np.ndarray) -> int:
@@ -89,20 +83,16 @@ class Layout:
                 f"{_MAX_SEGMENTS}. Write the dataset with a larger page_bytes"
             )
         self.marks = np.empty((len(columns.offsets), 2, self.rows + 1), np.int64)
-        self.marks[:, 0, 0] = self.marks[:, 1, -1] = 0
         native, nbytes = self.native(), 0
-        grain = 1 << (11 if stored[0] else 16 if self.shuffled else 18)
-        stretches = split_work(self.rows, grain)
-        for column, (before, _) in zip(columns.offsets, self.marks, strict=True):
-            call = functools.partial(_core.measure, *stored, native, column.native())
-            for (start, stop), outcome in zip(stretches, in_threads(call, stretches), strict=True):
-                if (fault := outcome[0]) and fault[0] == _core.FAULT_OFFSETS:
-                    raise offsets_error(files, column.name, fault[3])
-                if fault:
-                    raise fault_error(fault, files)
-                nbytes += outcome[1]
-                if start:
-                    before[start + 1 : stop + 1] += before[start]
+        for column in columns.offsets:
+            fault, read, *_ = _core.measure(
+                *stored, native, column.native(), linux.helper_threads()
+            )
+            if fault and fault[0] == _core.FAULT_OFFSETS:
+                raise offsets_error(files, column.name, fault[3])
+            if fault:
+                raise fault_error(fault, files)
+            nbytes += read
         return nbytes
 
 
@@ -112,18 +102,3 @@ def offsets_error(files: Sequence[SourceFile], name: str, row: int) -> Corruptio
         f"{place or 'the dataset'}: the offsets of field {name!r} are out of order or out of "
         f"range at row {row}"
     )
-
-
-def split_work(count: int, grain: int) -> list[tuple[int, int]]:
-    """Even stretches of at least `grain`, one for each thread that is worth starting."""
-    parts = max(min(count // grain, linux.usable_cores(), _MAX_THREADS), 1)
-    return [(even_edge(count, parts, at), even_edge(count, parts, at + 1)) for at in range(parts)]
-
-
-def in_threads(native: Callable[[int, int], _T], stretches: list[tuple[int, int]]) -> list[_T]:
-    """For calls that release the GIL. The caller waits, so its loop does not compete for that."""
-    if len(stretches) > 1:
-        # No thread can be had once the main thread has ended.
-        with contextlib.suppress(RuntimeError), ThreadPoolExecutor(len(stretches)) as pool:
-            return list(pool.map(native, *zip(*stretches, strict=True)))
-    return [native(*stretch) for stretch in stretches]

@@ -15,6 +15,7 @@ class Selection:
     source: Snapshot
     fields: dict[str, Field]  # as they are stored
     view: View
+    average: tuple[int, int] | None = None  # bytes for so many rows, if not as in the source
 
     def with_view(self, view: View) -> "Selection":
         return Selection(self.source, self.fields, view)
@@ -30,9 +31,18 @@ class Selection:
     def is_dense(self) -> bool:
         return all(field.kind == "dense" for field in self.fields.values())
 
+    @property
+    def has_known_size(self) -> bool:
+        """Whether `nbytes` is exact without a look at ragged offsets."""
+        view = self.view
+        return (
+            self.is_dense or not view.rows or (len(view.firsts), view.rows) == (1, self.source.rows)
+        )
+
     @functools.cached_property
-    def _source_bytes(self) -> int:
-        return sum(total.nbytes for name in self.fields for total in self.source.totals(name))
+    def _average(self) -> tuple[int, int]:
+        nbytes = sum(total.nbytes for name in self.fields for total in self.source.totals(name))
+        return self.average or (nbytes, max(self.source.rows, 1))
 
     @functools.cached_property
     def longest_row_bytes(self) -> int:
@@ -47,7 +57,7 @@ class Selection:
 
     def source_bytes(self, source_rows: int) -> int:
         """Decoded, if ragged rows have their average size."""
-        return -(-self._source_bytes * source_rows // max(self.source.rows, 1))
+        return -(-self._average[0] * source_rows // self._average[1])
 
     def nbytes(self, rows: int | None = None) -> int:
         """Likewise, of so many of the view's rows; by default all."""
@@ -55,6 +65,9 @@ class Selection:
         return self.source_bytes(
             (view.rows if rows is None else rows) * view.span * len(view.pieces)
         )
+
+    def in_storage_order(self) -> "Selection":
+        return dataclasses.replace(self, view=self.view.in_storage_order())
 
     def table(self, view: View) -> PageTable:
         return self.source.table(*view.source_rows(), list(self.fields))

@@ -1,11 +1,13 @@
 """Rows where they are stored, for the host to gather: into arrays, or packed for a device."""
 
 import copy
+import dataclasses
 import struct
 from typing import Any, Self
 
 import numpy as np
 
+from .. import linux
 from ..formats.index import Int64s
 from ..formats.page import SECTOR_BYTES, VECTOR_ALIGNMENT
 from ..formats.streams import align_up
@@ -18,6 +20,8 @@ from ..values import join_vectors
 from .columns import Column, Columns
 from .layout import Layout, address
 from .selection import Selection
+
+_MEASURED_ROWS = 1 << 20  # at a time
 
 
 class StoredRows:
@@ -34,13 +38,20 @@ class StoredRows:
                 items = table.sizes[:, at + 1] // columns[at + 1].width
                 vectors[:, column.vector + 2] = items
         self.files, self._bodies, self._columns = table.files, table.bodies, columns
-        self.layout = Layout.of(view, table.starts, vectors)
+        self._segments = table.starts, vectors
+        self.layout = Layout.of(view, *self._segments)
         self._source_rows = view.span * len(view.pieces)
 
     def shuffled(self, key: int, start: int, stop: int) -> Self:
         """Those at these positions of a permutation of all."""
         other, layout = copy.copy(self), self.layout
         other.layout = Layout(stop - start, layout.tables, layout.counts, start, layout.rows, key)
+        return other
+
+    def some(self, view: View) -> Self:
+        """Those of a view that has no others. The files and their pages stay the same."""
+        other = copy.copy(self)
+        other.layout = Layout.of(view, *self._segments)
         return other
 
     def measure(self, routes: Routes, verify: bool) -> int:
@@ -81,7 +92,7 @@ def _measured(selection: Selection, columns: Columns, view: View) -> tuple[Store
 
 
 def read_batch(selection: Selection) -> dict[str, Any]:
-    """All rows as verified NumPy arrays, read in the calling thread."""
+    """All rows as verified NumPy arrays."""
     view, columns = selection.view, Columns(selection.fields)
     stored, routes = _measured(selection, columns, view) if view.rows else (None, buffered(()))
     vectors: dict[str, list[Any]] = {name: [] for name in selection.fields}
@@ -95,19 +106,35 @@ def read_batch(selection: Selection) -> dict[str, Any]:
         if stored:
             part, _ = stored.pack([column])  # which writes no padding
             job = routes.table, b"", part.pack, address(array), part.nbytes
-            if fault := _core.read(*job, True)[0]:
+            if fault := _core.read(*job, True, linux.helper_threads())[0]:
                 raise fault_error(fault, stored.files)
     return {n: join_vectors(f.kind, f.shape, vectors[n]) for n, f in selection.fields.items()}
 
 
 def exact_nbytes(selection: Selection) -> int:
     """For a subset with ragged fields, this reads their offsets."""
-    view, step = selection.view, 1 << 20
-    if selection.is_dense or (len(view.firsts) == 1 and view.rows == selection.source.rows):
+    if selection.has_known_size:
         return selection.nbytes()
-    columns = Columns(selection.fields)
+    view, columns = selection.view.in_storage_order(), Columns(selection.fields)
     nbytes = view.rows * sum(c.width for c in columns if c.kind != _core.KIND_ITEMS)
-    for start in range(0, view.rows, step):
-        stored, _ = _measured(selection, columns, view.between(start, min(start + step, view.rows)))
+    for start in range(0, view.rows, _MEASURED_ROWS):
+        stored, _ = _measured(
+            selection, columns, view.between(start, min(start + _MEASURED_ROWS, view.rows))
+        )
         nbytes += sum(stored.entries(c) * c.width for c in columns if c.kind == _core.KIND_ITEMS)
     return nbytes
+
+
+def sized(selection: Selection) -> Selection:
+    """The same, with the size of its own rows. A large subset is judged by 1024 even samples.
+
+    The order of a shuffle depends on the result.
+    """
+    if selection.has_known_size:
+        return selection
+    sample = selection.view.in_storage_order()
+    if sample.rows > _MEASURED_ROWS:
+        starts = np.arange(1024) * (sample.rows // 1024)
+        sample = sample.take(starts, starts + 64)
+    average = exact_nbytes(selection.with_view(sample)), sample.rows
+    return dataclasses.replace(selection, average=average)

@@ -16,6 +16,7 @@ class Output(NamedTuple):
     shape: tuple[int, ...]  # after the first axis
     dtype: np.dtype[Any]
     small: bool = False  # it holds int64 offsets or row numbers that are known to fit in int32
+    castable: bool = True  # it holds the field's values, which `dtypes` applies to
 
 
 class Sink(abc.ABC):

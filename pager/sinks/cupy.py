@@ -22,7 +22,7 @@ class CupySink(Sink):
         self._cuda, self._ordinal = cupy.cuda, device.ordinal
         self._layout = [
             (float8 if "float8" in dtype.name else cupy.ndarray, shape, dtype)
-            for _, shape, dtype, _ in outputs
+            for _, shape, dtype, *_ in outputs
         ]
 
     def empty(self, lengths: Sequence[int]) -> tuple[list[Any], list[int], int]:

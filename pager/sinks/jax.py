@@ -47,12 +47,13 @@ class JaxSink(Sink):
         return any(device.platform == "gpu" for device in jax.local_devices())
 
     def _unnarrowed(self, output: Output) -> Output:
-        name, _, dtype, small = output
+        name, _, dtype, small, castable = output
         narrow = self._jax.dtypes.canonicalize_dtype(dtype)
         if narrow != dtype and not small:
+            cast = f', or, if its values fit, ask for that with dtypes={{{name!r}: "{narrow}"}}'
             raise ValueError(
-                f"field {name!r} is {dtype}, which JAX would narrow to {narrow}. Ask for that with "
-                f'dtypes={{{name!r}: "{narrow}"}}, or turn on jax_enable_x64'
+                f"field {name!r} {'is' if castable else 'has indices of'} {dtype}, which JAX would "
+                f"narrow to {narrow}. Turn on jax_enable_x64{cast if castable else ''}"
             )
         return output._replace(dtype=narrow)
 

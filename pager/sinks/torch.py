@@ -13,12 +13,12 @@ class TorchSink(Sink):
         import torch
 
         super().__init__(outputs, device)
-        for name, _, dtype, _ in outputs:
+        for name, _, dtype, *_ in outputs:
             if not hasattr(torch, dtype.name):
                 raise FormatError(
                     f"field {name!r} is {dtype}, which this torch lacks; cast it with dtypes"
                 )
-        self._layout = [(shape, getattr(torch, dtype.name)) for _, shape, dtype, _ in outputs]
+        self._layout = [(shape, getattr(torch, dtype.name)) for _, shape, dtype, *_ in outputs]
         self._ordinal, self._where, self._make = (
             device.ordinal,
             torch.device(device.name),

@@ -13,6 +13,8 @@ from .dlpack import from_dlpack
 
 Fetch = Callable[[int, int], NDArray[Any]]  # the entries from start up to stop, on the host
 
+_RAGGED_ADVICE = "give rows of different lengths as pager.Ragged(values, offsets)"
+
 
 def take_array(name: str, value: Any) -> tuple[tuple[int, ...], np.dtype[Any], Fetch]:
     """`name` is the field's, for messages."""
@@ -41,7 +43,10 @@ def _column(name: str, value: Any) -> tuple[tuple[int, ...], str, Fetch]:
     if hasattr(value, "__dlpack__"):
         return _column(name, from_dlpack(value))
     if isinstance(value, list | tuple | range) or hasattr(value, "__array__"):
-        array = np.asarray(value)
+        try:
+            array = np.asarray(value)
+        except ValueError:
+            raise ValueError(f"field {name!r} is no array; {_RAGGED_ADVICE}") from None
         if array.dtype == np.float64 and isinstance(value, list | tuple):
             _check_unchanged(name, np.array(value, object), array)
         return _column(name, array)
@@ -67,7 +72,7 @@ def _from_cupy(array: Any) -> NDArray[Any]:
 
 def _torch_column(name: str, tensor: Any, torch: Any) -> tuple[tuple[int, ...], str, Fetch]:
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_meta:
-        raise TypeError(f"field {name!r} must be a dense tensor that holds data")
+        raise TypeError(f"field {name!r} must be a dense tensor that holds data; {_RAGGED_ADVICE}")
     dtype = str(tensor.dtype).removeprefix("torch.")
 
     def fetch(start: int, stop: int) -> NDArray[Any]:

@@ -99,7 +99,7 @@ def _ragged_column(name: str, value: Ragged) -> Column:
 
 def _as_csr(name: str, value: Any) -> Csr | None:
     torch = sys.modules.get("torch")
-    tensor = torch and isinstance(value, torch.Tensor) and value.layout != torch.strided
+    tensor = torch and isinstance(value, torch.Tensor) and "sparse" in str(value.layout)
     if not (tensor or isinstance(value, Csr) or hasattr(value, "tocsr")):
         return None
     if len(value.shape) != 2:

@@ -2,8 +2,8 @@
 
 import collections
 import time
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from ..stats import Stats
 from .block import Part
@@ -30,6 +30,16 @@ class Meter:
     def planned(self, since: float) -> float:
         return self._waited("host", since)
 
+    def timed(self, work: Callable[..., None]) -> Callable[..., None]:
+        """For work that the host does for the loop, in the loop's thread."""
+
+        def run(*arguments: Any) -> None:
+            began = time.perf_counter()
+            work(*arguments)
+            self._judge(self._waited("host", began))
+
+        return run
+
     def arrived(self, since: float, jobs: Sequence[tuple[Part, bool, "Outcome"]]) -> None:
         """Each job comes with whether it was read through a mapping."""
         stats, carried = self._stats, self._carried
@@ -48,9 +58,12 @@ class Meter:
             stage = "disk"
         else:
             stage = "link" if self._on_gpu and 8 * starved_ns < link_ns else "host"
-        elapsed = self._waited(stage, since) - (self._began or since)
-        slowest = max(self._seconds, key=self._seconds.__getitem__)
-        stats.limit = slowest if 10 * sum(self._seconds.values()) > elapsed else "loop"
+        self._judge(self._waited(stage, since))
+
+    def _judge(self, now: float) -> None:
+        seconds, elapsed = self._seconds, now - (self._began or now)
+        slowest = max(seconds, key=seconds.__getitem__)
+        self._stats.limit = slowest if 10 * sum(seconds.values()) > elapsed else "loop"
 
     def _waited(self, stage: str, since: float) -> float:
         now = time.perf_counter()

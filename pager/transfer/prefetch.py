@@ -83,7 +83,7 @@ class Prefetcher:
         self._blocks_from, self._depth, self._keep = plan.blocks_from, plan.depth, plan.keep
         self._device, self._transport, self._stats = device, transport, stats
         self._memory, self._verify = memory, verify
-        self._meter = Meter(stats, on_gpu=device.ordinal is not None)
+        self.meter = Meter(stats, on_gpu=device.ordinal is not None)
         self._arena: Arena | None = Arena(device, plan.slot_bytes, self._slot_budget())
         self._no_fence = _core.Fence(device.native)
         self._queue: collections.deque[_Pending] = collections.deque()
@@ -114,7 +114,7 @@ class Prefetcher:
         An error belongs to this block, and is raised again if the block is asked for again.
         """
         self._open_arena()
-        began = self._meter.start()
+        began = self.meter.start()
         # Ctrl-C can strike between any two lines. Unless they all ran, start afresh the next time.
         in_step, self._in_step = self._in_step, False
         try:
@@ -126,7 +126,7 @@ class Prefetcher:
             self._submit_ahead()
             if not self._queue:
                 raise MemoryError("there is no memory to queue a read")
-            return self._take_oldest(self._meter.planned(began))
+            return self._take_oldest(self.meter.planned(began))
         except _core.DriverFailure as failure:
             raise driver_error(*failure.args) from None
         except (IndexError, OSError):
@@ -138,21 +138,21 @@ class Prefetcher:
         for block in self._upcoming():
             if block.start == row and block.share == share:
                 return block
-        began = self._meter.start()
+        began = self.meter.start()
         in_step, self._in_step = self._in_step, False
         self._blocks = self._blocks_from(share, row, self._keep)
         self._planned.append(next(self._blocks))
         self._in_step = in_step
-        self._meter.planned(began)
+        self.meter.planned(began)
         return self._planned[-1]
 
     def read_ahead(self) -> None:
         """Put slots that have been released to use now, rather than at the next `take`."""
         if self._arena is not None and self._in_step:
-            began, self._in_step = self._meter.start(), False
+            began, self._in_step = self.meter.start(), False
             self._submit_ahead()
             self._in_step = True
-            self._meter.planned(began)
+            self.meter.planned(began)
 
     def close(self) -> None:
         """End the threads. Each slot is freed once nothing refers to it."""
@@ -191,7 +191,7 @@ class Prefetcher:
                 self._stats.kept_bytes = self._keep.settled
             jobs.append((part, route.mapped, outcome))
         self._queue.popleft()
-        self._meter.arrived(since, jobs)
+        self.meter.arrived(since, jobs)
         self._in_step = True
         return block, lease
 

@@ -2,9 +2,10 @@
 
 import contextlib
 import ctypes
+import itertools
 import struct
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from .. import linux
@@ -96,7 +97,7 @@ class Transport:
         """For taking single rows from mappings. It remembers which sectors have been verified."""
         if self._by_row is None or self._by_row[0] is not files:
             try:
-                routes = _routes(files, [_by_row(f, len(files) <= FEW_FILES) for f in files])
+                routes = _routes(files, list(_by_row(files)))
             except OSError as error:
                 self._warn(f"{error.filename} cannot be mapped ({error.strerror}), so it is read")
                 routes = buffered(files)
@@ -150,6 +151,12 @@ class Transport:
             warnings.warn(f"transport={self._name!r}: {message}", RuntimeWarning, stacklevel=2)
 
 
-def _by_row(file: SourceFile, few: bool) -> _Route:
-    opened, bits = file.open(), allocate_host(file.nbytes // SECTOR_BYTES // 8 + 8)
-    return _Route(_core.ROUTE_MAPPED, opened if few else None, opened.mapping(), bits)
+def _by_row(files: Sequence[SourceFile]) -> Iterator[_Route]:
+    """Each file's bits start after those of the groups before it; see group_bit in spans.c."""
+    sectors = [file.nbytes // SECTOR_BYTES for file in files]
+    starts = [0, *itertools.accumulate(8 * (count // 1024 + 1) for count in sectors)]
+    bits = allocate_host(starts[-1] + sum(sectors) // 8 + 8)
+    for file, start in zip(files, starts, strict=False):
+        opened = file.open()
+        held = opened if len(files) <= FEW_FILES else None
+        yield _Route(_core.ROUTE_MAPPED, held, opened.mapping(), Allocation(bits.ptr + start, bits))

@@ -1,0 +1,97 @@
+"""Blocks of a shuffle: windows that the device mixes, or rows that the host picks one by one."""
+
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..native import _core
+from ..order.intervals import Intervals, interval
+from ..order.shares import Share
+from ..order.view import View
+from ..transfer.keep import Keep
+from .assemble import Assembler, Assembly, Positions, cut_to_fit
+from .fetch import Packer
+from .selection import Selection
+from .stored import StoredRows
+
+_RUN_BYTES = 32  # at most, in a layout's tables
+
+
+class SingleRows:
+    """The pump packs rows in their final order."""
+
+    # Telling kept rows from the others costs the loop's thread time for every row.
+    WORTH_KEEPING = 0.25
+
+    def __init__(
+        self, selection: Selection, packer: Packer, assembler: Assembler, rows: int, nbytes: int
+    ) -> None:
+        """A block has at most so many rows and bytes."""
+        self._view, self._packer, self._assembler = selection.view, packer, assembler
+        self._sizes = rows, nbytes
+
+    def blocks(self, share: Share, start: int, stop: int, keep: Keep | None) -> Iterator[Assembly]:
+        """Of a full shuffle."""
+        assert share.shuffle
+        key, (rows, nbytes) = share.shuffle.window_key(0), self._sizes
+        attempt = functools.partial(self._block, self._all_rows, key, True)
+        if keep:
+            attempt = functools.partial(self._block_beside, keep, key)
+            rows = max(rows * nbytes // (nbytes + rows * _RUN_BYTES), 1)
+        return cut_to_fit(attempt, start, stop, rows, nbytes)
+
+    def of_window(self, rows: Intervals, positions: Positions) -> Iterator[Assembly]:
+        attempt = functools.partial(
+            self._block, self._packer.stored_rows(rows), positions.key, False
+        )
+        return cut_to_fit(attempt, positions.start, positions.stop, *self._sizes)
+
+    @functools.cached_property
+    def _all_rows(self) -> StoredRows:
+        return self._packer.stored_rows(interval(0, self._view.rows))
+
+    def _block(
+        self, stored: StoredRows, key: int, mapped: bool, start: int, stop: int, limit: int | None
+    ) -> Assembly | None:
+        labels = interval(0, stop - start)
+        fetched = self._packer.pack(stored.shuffled(key, start, stop), labels, mapped)
+        return self._assembler.finish(View.of(*labels), [], fetched, limit=limit)
+
+    def _block_beside(
+        self, keep: Keep, key: int, start: int, stop: int, limit: int | None
+    ) -> Assembly | None:
+        """The keep has the view's first rows, which all come with the first block."""
+        total = self._view.rows
+        held, to_keep, (missing, _) = self._assembler.consult(keep, interval(0, total))
+        rows = np.arange(start, stop)
+        _core.permute(rows, total, key)
+        absent = np.flatnonzero(rows >= missing.min(initial=total))
+        fetched = None
+        if len(absent):  # they are numbered on from the view's last row
+            stored = self._all_rows.some(self._view.pick(rows[absent]))
+            fetched = self._packer.pack(stored, interval(total, total + len(absent)), mapped=True)
+            rows[absent] = np.arange(total, total + len(absent))
+        view = View(np.arange(len(rows) + 1), rows, rows)
+        return self._assembler.finish(view, held, fetched, to_keep, limit=limit)
+
+
+class Windows:
+    """A window of ragged rows can be far larger than most. If `memory` cannot hold it, it comes as
+    single rows instead, which is slow but keeps the order."""
+
+    def __init__(self, assembler: Assembler, memory: int | None, fallback: SingleRows) -> None:
+        self._assembler, self._memory, self._fallback = assembler, memory, fallback
+
+    def blocks(self, share: Share, start: int, stop: int, keep: Keep | None) -> Iterator[Assembly]:
+        assert share.shuffle
+        limit = self._memory and self._memory - (keep.capacity if keep else 0)
+        while start < stop:
+            first, last = share.shuffle.window_at(start)
+            rows = share.shuffle.rows_of(first, last)
+            positions = Positions(
+                share.shuffle.window_key(first), start - first, min(stop, last) - first
+            )
+            made = self._assembler.assemble(rows, keep, positions, limit)
+            yield from [made] if made else self._fallback.of_window(rows, positions)
+            start = last
