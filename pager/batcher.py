@@ -89,6 +89,7 @@ class Batcher:
     def close(self) -> None:
         self._prefetcher.close()
         self._held = None
+        self._sink.close()
 
     def _lengths(self, held: _Held, start: int, stop: int) -> list[int]:
         """Of each array. The rows may lie in blocks that are still to come."""

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+import os
 import threading
 import types
 from collections.abc import Iterator, Mapping
@@ -99,7 +100,7 @@ class Loader:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy, as for a spawned process, has the settings and the epoch, and starts afresh."""
-        running = ("_ranks", "_stats", "_batcher", "_starting")
+        running = ("_ranks", "_stats", "_batcher", "_locks")
         state = {name: value for name, value in vars(self).items() if name not in running}
         return state | {"_schedule": copy.deepcopy(self._schedule)}
 
@@ -108,7 +109,12 @@ class Loader:
         self._ranks: tuple[int, int] | None = None
         self._stats = Stats()
         self._batcher: Batcher | None = None
-        self._starting = threading.RLock()
+        self._locks: dict[int, threading.RLock] = {}
+
+    @property
+    def _starting(self) -> "threading.RLock":
+        """A forked child gets its own, as another thread may have held the parent's."""
+        return self._locks.setdefault(os.getpid(), threading.RLock())
 
     @property
     def dataset(self) -> Dataset:

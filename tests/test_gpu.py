@@ -111,6 +111,21 @@ def test_a_dropped_jax_batch_is_reused_but_not_under_a_slow_kernel(ds, data, cup
     assert len(set(addresses)) < 150
 
 
+def test_jax_batches_give_their_memory_back_when_the_loader_ends(ds, cupy):
+    pool, loader = (
+        cupy.get_default_memory_pool(),
+        pager.Loader(ds.select("x"), 500, framework="jax"),
+    )
+    gc.collect()
+    lender_for(open_device("cuda")).drain()
+    before, batches = pool.used_bytes(), [b["x"].block_until_ready() for b in loader]
+    assert pool.used_bytes() >= before + 5000 * 128
+    del batches
+    gc.collect()
+    loader.close()
+    assert pool.used_bytes() == before
+
+
 def test_jax_waits_for_the_gather(ds, data, stall):
     batches = iter(pager.Loader(ds.select("odd"), 2500, framework="jax"))
     first = next(batches)["odd"] + 0

@@ -10,6 +10,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from support import (
     PAGE_ROWS,
@@ -132,6 +133,18 @@ def test_ctrl_c_at_any_line_of_a_loader_leaves_it_able_to_go_on(mixed_ds, mixed)
     assert nth > 100
 
 
+def test_closing_in_the_middle_of_a_batch_frees_nothing_under_it(path, device, monkeypatch):
+    loader = pager.Loader(pager.write(path, np.arange(1 << 20)), 64, device=device, memory="64MiB")
+    batches = iter(loader)
+    next(batches)
+    sink = loader._batcher._sink
+    real = sink.empty
+    monkeypatch.setattr(sink, "empty", lambda lengths: loader.close() or real(lengths))
+    assert next(batches)["data"].tolist() == list(range(64, 128))
+    with pytest.raises(ValueError, match="closed"):
+        next(batches)
+
+
 def test_a_real_ctrl_c_ends_the_program_promptly(ds, path, device, shuffle):
     code = f"""
         import signal, sys, pager
@@ -190,7 +203,7 @@ def test_exit_with_everything_still_running(ds, path, device):
 
 def test_a_forked_child_works_or_says_why_not_and_leaves_the_parent_whole(ds, path, device):
     code = """
-        import os, sys, numpy as np, pager, pytest
+        import os, sys, threading, numpy as np, pager, pytest
         ds, device = pager.open(sys.argv[1]), sys.argv[2]
         loader = pager.Loader(ds, 100, device=device)
         batches, pages = iter(loader), ds.pages(device=device)
@@ -198,6 +211,9 @@ def test_a_forked_child_works_or_says_why_not_and_leaves_the_parent_whole(ds, pa
         writer = pager.Writer(sys.argv[1] + "-more")
         writer.write(np.arange(5))
         ds._source.file(0).open().lock.acquire()  # as if another thread were mapping the file
+        idle, taken = pager.Loader(ds, 999, device="cpu"), threading.Event()
+        threading.Thread(target=lambda: idle._starting.acquire() and taken.set()).start()
+        taken.wait()
         if child := os.fork():
             ds._source.file(0).open().lock.release()
         else:
@@ -210,6 +226,7 @@ def test_a_forked_child_works_or_says_why_not_and_leaves_the_parent_whole(ds, pa
             own = ds.pages(device="cpu", transport="mmap")
             assert sum(page.rows for page in own) == len(ds[:]["y"]) == 5000
             assert len(list(pager.Loader(ds, 1000, shuffle="full", device="cpu"))) == 5
+            assert len(list(idle)) == 6
             loader.close()
             del loader, batches, pages, page, writer
             os._exit(0) if device == "cuda" else sys.exit()

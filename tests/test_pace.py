@@ -45,6 +45,12 @@ def test_the_faster_way_is_found_and_trials_cost_little(share_of_best, plain, hu
     assert share_of_best(Pace(192 * MiB), plain, hurried) > 0.96
 
 
+def test_one_slow_moment_is_soon_forgotten(share_of_best):
+    pace = Pace(192 * MiB)
+    share_of_best(pace, 30, 39, 12)
+    assert pace.hurry and share_of_best(pace, 53, 39, 1000) > 0.97
+
+
 def test_a_change_of_the_host_is_followed(share_of_best):
     pace = Pace(192 * MiB)
     share_of_best(pace, 15, 28)

@@ -142,6 +142,18 @@ def test_a_file_cut_short_under_a_full_shuffle_is_an_error(ds, path, data, devic
             checked_order([batch], data)
 
 
+@pytest.mark.parametrize("files", [3, 40])
+def test_a_cut_within_a_verified_page_gives_no_zeros(path, files):
+    for number in range(files):
+        ds = pager.write(path, np.arange(100) + 100 * number, mode="append")
+    loader = loader_of(ds, 10, shuffle="full")
+    order_of(loader)
+    os.truncate(data_files(path)[1], 256 + 8 * 90)
+    with pytest.raises(pager.CorruptionError, match="cut short"):
+        for _ in range(3):
+            assert all(np.array_equal(batch["data"], batch["i"]) for batch in loader)
+
+
 def test_a_window_may_draw_on_more_files_than_can_be_open(path, shuffle, transport):
     data = sample(300)
     with pager.Writer(path) as writer:

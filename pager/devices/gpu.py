@@ -30,7 +30,7 @@ class Tuning:
 
     readers: int | None = None  # by default up to 12, leaving a quarter of the cores to others
     slice_bytes: int = 2 * MiB
-    disk_readers: int = 4
+    disk_readers: int = 6
     disk_slice_bytes: int = 16 * MiB
     copy_bytes: int = 16 * MiB
     copies: int = 3

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..cuda.context import get_context
 from ..native import _core
 from ..sizes import MiB
 from .views import device_view
@@ -39,44 +40,65 @@ class Lender:
     def __init__(self, ordinal: int, native: bytes | None) -> None:
         import cupy
 
-        self._cuda, self._ordinal, self._native = cupy.cuda, ordinal, native
+        self._cuda, self._context, self._native = cupy.cuda, get_context(ordinal), native
         with cupy.cuda.Device(ordinal):
             self.stream = cupy.cuda.Stream(non_blocking=True)
         self._lock = threading.Lock()
         self._loans: dict[int, _Loan] = {}
         self._returned: collections.deque[_Loan] = collections.deque()
-        self._waiting: list[Any] = []  # returned, and not yet behind a fence
         self._fenced: collections.deque[tuple[_core.Fence, list[Any]]] = collections.deque()
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
-        with self._cuda.Device(self._ordinal), self.stream:
+        with self._cuda.Device(self._context.ordinal), self.stream:
             yield
 
     def lend(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
         """An empty CuPy array, to be filled on `stream`."""
+        nbytes = max(math.prod(shape) * dtype.itemsize, 1)
         with self._lock, self.current():
             self._collect()
-            token = _Token()
-            loan = _Loan(token, self._returned.append)
-            loan.memory = self._cuda.alloc(max(math.prod(shape) * dtype.itemsize, 1))
-            self._loans[id(loan)] = loan
-            return device_view(loan.memory.ptr, shape, dtype, token, self._ordinal)
+            try:
+                memory = self._cuda.alloc(nbytes)
+            except MemoryError:
+                self.drain()
+                self._context.free_retired()
+                memory = self._cuda.alloc(nbytes)
+            loan = _Loan(token := _Token(), self._returned.append)
+            loan.memory, self._loans[id(loan)] = memory, loan
+            return device_view(memory.ptr, shape, dtype, token, self._context.ordinal)
+
+    def drain(self) -> None:
+        """Give back all that has been dropped. This takes no lock, so a finalizer may call it."""
+        returned = self._take_returned()
+        with contextlib.suppress(IndexError):
+            while True:
+                returned += self._fenced.popleft()[1]
+        if returned:
+            self._context.free_after(_Token(), returned.clear)
+
+    def _take_returned(self) -> list[Any]:
+        memories = []
+        with contextlib.suppress(IndexError):
+            while True:
+                memories.append((loan := self._returned.popleft()).memory)
+                self._loans.pop(id(loan), None)
+        return memories
 
     def _collect(self) -> None:
-        while self._fenced and self._fenced[0][0].passed():
-            self._fenced.popleft()
-        if not self._returned:
-            return
-        while self._returned:
-            self._waiting.append(self._returned[0].memory)
-            self._loans.pop(id(self._returned.popleft()), None)
-        nbytes = sum(memory.mem.size for memory in self._waiting)
-        if len(self._waiting) >= _FENCE_ARRAYS or nbytes >= _FENCE_BYTES:
-            fence = _core.Fence(self._native)
+        with contextlib.suppress(IndexError):
+            while True:
+                entry = self._fenced.popleft()
+                if not entry[0].passed():
+                    self._fenced.appendleft(entry)
+                    break
+        waiting = [
+            loan.memory.mem.size for loan in self._returned.copy() if loan.memory is not None
+        ]
+        if len(waiting) >= _FENCE_ARRAYS or sum(waiting) >= _FENCE_BYTES:
+            memories, fence = self._take_returned(), _core.Fence(self._native)
             fence.mark_context()
-            self._fenced.append((fence, self._waiting))
-            self._waiting = []
+            self._fenced.append((fence, memories))
 
 
 _lenders: dict[int, Lender] = {}  # they outlive loaders, as their arrays may

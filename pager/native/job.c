@@ -8,7 +8,6 @@
 
 #define SLICE_ROWS 8192
 #define TASK_BYTES (1 << 19)
-#define FEW_FILES 16
 
 static bool is_valid(const Extent *extent, size_t file_count) {
     return extent->file >= 0 && (size_t)extent->file < file_count && extent->offset >= 0 &&
@@ -85,19 +84,9 @@ size_t job_packed_slice(const Job *job, size_t from, size_t usual) {
     return usual;
 }
 
-/* Rows that were verified before their file was cut short may have read as zeros since. */
-static Fault check_mappings(const Job *job) {
-    Fault fault = {0};
-    for (size_t at = 0; !fault.kind && job->file_count <= FEW_FILES && at < job->file_count; at++) {
-        if (job->files[at].verified) fault = file_check_length(&job->files[at], job->files[at].nbytes);
-        fault.file = (int64_t)at;
-    }
-    return fault;
-}
-
 static Outcome fill_packed(const Job *job, i64 from, i64 to, uint8_t *buffer) {
     const Pack *pack = job->pack;
-    const Stored stored = {job->files, pack->bodies, job->verify};
+    const Stored stored = {job->files, job->file_count, pack->bodies, job->verify};
     Outcome total = {0};
     for (size_t at = 0; !total.fault.kind && at < job->column_count; at++) {
         const Column *column = &pack->columns[at];
@@ -110,7 +99,6 @@ static Outcome fill_packed(const Job *job, i64 from, i64 to, uint8_t *buffer) {
         total.read_bytes += outcome.read_bytes;
         total.direct_bytes += outcome.direct_bytes;
     }
-    if (!total.fault.kind) total.fault = check_mappings(job);
     return total;
 }
 

@@ -1,6 +1,7 @@
 #include "pace.h"
 
-#define FRESH_TRIALS 48
+#define FEWEST_TRIALS 3 /* before the other way is tried again */
+#define MOST_TRIALS 48
 #define MARGIN 1.05 /* by which hurrying must win */
 
 void pace_discard(Pace *pace) { pace->nbytes = pace->link_ns = pace->starved_ns = 0; }
@@ -14,9 +15,13 @@ static void end_trial(Pace *pace) {
         pace->trials_until_stale--;
     else
         hurry = !pace->hurry && !link_is_limit;
+    /* One slow trial of plain reads may be chance, so hurrying has to prove itself a few times. */
+    if (!pace->hurry && !hurry) pace->patience = 0;
     if (hurry != pace->hurry) {
+        if (hurry) pace->patience = pace->patience ? 4 * pace->patience : FEWEST_TRIALS;
+        if (pace->patience > MOST_TRIALS) pace->patience = MOST_TRIALS;
         pace->hurry = hurry;
-        pace->trials_until_stale = FRESH_TRIALS;
+        pace->trials_until_stale = hurry ? pace->patience : MOST_TRIALS;
         pace->unsettled_bytes = pace->trial_bytes / 2;
     }
     pace_discard(pace);

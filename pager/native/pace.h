@@ -13,6 +13,7 @@ typedef struct {
     bool hurry;
     double speeds[2]; /* in the latest trial without and with hurrying */
     unsigned trials_until_stale; /* of the way that is not in use */
+    unsigned patience;           /* what that was when hurrying last began */
     size_t unsettled_bytes;      /* may still have been read the other way */
     size_t nbytes, link_ns, starved_ns;
 } Pace;

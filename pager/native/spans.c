@@ -5,7 +5,8 @@
 
 #include "guard.h"
 
-#define AHEAD 48               /* spans between a prefetch and its use */
+#define AHEAD 64               /* spans between a prefetch and its use */
+#define TARGET_AHEAD 2048      /* bytes, likewise */
 #define READ_SPANS 8192        /* sorted at a time, so that neighbours share a read */
 #define READ_BYTES (1 << 20)   /* the longest read */
 #define GAP_BYTES SECTOR_BYTES /* a read passes over this much rather than start anew */
@@ -40,6 +41,13 @@ void cast_elements(Type from_type, const uint8_t *from, Type type, uint8_t *to, 
 /* One line will do: it has the page looked up, and the processor fetches the rest by itself. */
 static inline void prefetch(const Span *span) { __builtin_prefetch((void *)span->address, 0, 2); }
 
+/* The processor's own prefetching is too busy with the sources to keep up with the target. */
+static inline void copy_row(const Span *span) {
+    for (i64 line = 0; span->nbytes <= TARGET_AHEAD && line < span->nbytes; line += 64)
+        __builtin_prefetch((void *)((i64)span->target + TARGET_AHEAD + line), 1, 3);
+    memcpy(span->target, (const void *)span->address, (size_t)span->nbytes);
+}
+
 static void move_from_memory(const Span *spans, size_t count, const Column *cast) {
     for (size_t at = 0; at < AHEAD && at < count; at++) prefetch(&spans[at]);
     for (const Span *span = spans; span < spans + count; span++) {
@@ -52,7 +60,7 @@ static void move_from_memory(const Span *spans, size_t count, const Column *cast
         else if (span->nbytes == 16)
             memcpy(span->target, source, 16);
         else
-            memcpy(span->target, source, (size_t)span->nbytes);
+            copy_row(span);
     }
 }
 
@@ -75,6 +83,14 @@ static Fault verify_group(const File *file, const Extent *body, u64 group, u64 b
     return fault;
 }
 
+/* The files that the spans may lie in: all, or that of each span, whichever is fewer. */
+static size_t checks(const Mover *mover) { return (size_t)least((i64)mover->stored->file_count, (i64)mover->count); }
+
+static size_t checked_file(const Mover *mover, size_t at) {
+    const Stored *stored = mover->stored;
+    return stored->file_count <= mover->count ? at : (size_t)stored->bodies[mover->spans[at].segment].file;
+}
+
 static void move_from_mappings(void *argument) {
     Mover *mover = argument;
     const Stored stored = *mover->stored;
@@ -94,16 +110,21 @@ static void move_from_mappings(void *argument) {
     }
     mover->outcome.read_bytes += (size_t)nbytes;
     move_from_memory(mover->spans, mover->count, NULL);
+    /* The last page of a file that was cut short reads as zeros. But the file's index comes after
+     * all rows, in pages of its own, and reading there does raise the signal. */
+    for (size_t at = 0; at < checks(mover); at++) {
+        const File *file = &stored.files[checked_file(mover, at)];
+        (void)*(volatile const uint8_t *)(file->mapping + file->nbytes - 1);
+    }
 }
 
 /* A signal does not say what is wrong, so look for a file that has become too short. */
 static Fault explain_signal(const Mover *mover) {
     Fault fault = {0};
-    for (size_t at = 0; !fault.kind && at < mover->count; at++) {
-        const Extent *body = &mover->stored->bodies[mover->spans[at].segment];
-        fault = file_check_length(&mover->stored->files[body->file],
-                                  body->sums_offset + body->nbytes / SECTOR_BYTES * 4);
-        fault.file = body->file;
+    for (size_t at = 0; !fault.kind && at < checks(mover); at++) {
+        const File *file = &mover->stored->files[checked_file(mover, at)];
+        fault = file_check_length(file, file->nbytes);
+        fault.file = file - mover->stored->files;
     }
     return fault.kind ? fault : (Fault){.kind = FAULT_OS, .code = EIO, .file = fault.file};
 }

@@ -14,6 +14,7 @@ typedef struct {
 /* Segments that lie in files. */
 typedef struct {
     const File *files;
+    size_t file_count;
     const Extent *bodies; /* for each segment, the sectors that hold it */
     bool verify;
 } Stored;

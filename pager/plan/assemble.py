@@ -7,6 +7,7 @@ import numpy as np
 
 from ..formats.page import SECTOR_BYTES, VECTOR_ALIGNMENT
 from ..formats.streams import align_up
+from ..memory.recycler import Recycler
 from ..native import _core
 from ..order.intervals import Intervals, stretch
 from ..order.shares import count
@@ -63,7 +64,7 @@ class Assembler:
     def __init__(self, fetcher: Fetcher, uploads: bool, stats: Stats) -> None:
         """With `uploads`, the gather runs where the host's tables cannot be reached."""
         self._fetcher, self._uploads, self._stats = fetcher, uploads, stats
-        self.columns = fetcher.columns
+        self.columns, self._recycler = fetcher.columns, Recycler()
         travelling = (_core.KIND_DENSE, _core.KIND_ITEMS)
         self._on_device = [c.vector for c in fetcher.columns if c.kind in travelling]
 
@@ -119,7 +120,9 @@ class Assembler:
             layout.first, layout.shuffled, layout.key = positions.start, view.rows, positions.key
             layout.rows = positions.stop - positions.start
         newest = fetched or (to_keep and to_keep.fetched)
-        layout.measure(self.columns, newest.part.files if newest else ())
+        layout.measure(
+            self.columns, newest.part.files if newest else (), empty=self._recycler.empty
+        )
         assembly = self.with_tables(layout, parts, nbytes)
         if limit is not None and assembly.nbytes > limit:
             return None

@@ -12,8 +12,7 @@ import numpy as np
 from .. import linux
 from ..formats.index import Int64s
 from ..formats.schema import OFFSET_DTYPE, Field
-from ..memory.host import allocate_host
-from ..memory.views import host_view
+from ..memory.recycler import Recycler
 from ..native import _core
 from ..order.intervals import Intervals, cut, edges_of
 from ..order.view import View
@@ -55,7 +54,7 @@ class SectorFetcher:
     ) -> None:
         self._selection, self._transport, self._verify = selection, transport, verify
         self.columns = Columns(selection.fields, index)
-        self.nbytes = selection.source_bytes
+        self.nbytes, self._recycler = selection.source_bytes, Recycler()
         stored = self.columns.stored
         self._widths = np.array([column.width for column in stored])
         self._vectors = np.array([column.vector for column in stored])
@@ -109,12 +108,12 @@ class SectorFetcher:
         extents, places = table.cover(
             pages, payloads + 8 * lows[:, some], payloads + 8 * (highs[:, some] + 1)
         )
-        nbytes = int(extents[:, 2].sum())
-        memory, routes = allocate_host(nbytes), self._transport.routes(table.files, register=False)
-        job = routes.table, extents, b"", memory.ptr, nbytes, self._verify
+        offsets = self._recycler.empty((int(extents[:, 2].sum()) // 8,))
+        routes = self._transport.routes(table.files, register=False)
+        job = routes.table, extents, b"", address(offsets), offsets.nbytes, self._verify
         if fault := _core.read(*job, linux.helper_threads())[0]:
             raise fault_error(fault, table.files)
-        return host_view(memory.ptr, (nbytes // 8,), OFFSET_DTYPE, memory), places
+        return offsets, places
 
 
 class Packer:

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Self
 
 import numpy as np
@@ -20,6 +20,10 @@ from .columns import Columns
 END = np.iinfo(np.int64).max  # follows the last segment's first row
 _LAYOUT = struct.Struct("2qQ10q")
 _MAX_SEGMENTS = 1 << (64 - _core.PLACE_BITS)
+
+
+def _empty(shape: tuple[int, ...]) -> Int64s:
+    return np.empty(shape, np.int64)
 
 
 def address(array: np.ndarray) -> int:
@@ -70,6 +74,7 @@ class Layout:
         columns: Columns,
         files: Sequence[SourceFile],
         stored: tuple[bytes, int, bool] = (b"", 0, False),
+        empty: Callable[[tuple[int, ...]], Int64s] = _empty,
     ) -> int:
         """Fill in `marks` from the rows' offsets. Returns the bytes read from files.
 
@@ -82,7 +87,7 @@ class Layout:
                 f"ragged rows of {segments} pages cannot be read at once; the limit is "
                 f"{_MAX_SEGMENTS}. Write the dataset with a larger page_bytes"
             )
-        self.marks = np.empty((len(columns.offsets), 2, self.rows + 1), np.int64)
+        self.marks = empty((len(columns.offsets), 2, self.rows + 1))
         native, nbytes = self.native(), 0
         for column in columns.offsets:
             fault, read, *_ = _core.measure(

@@ -31,6 +31,9 @@ class Sink(abc.ABC):
     def empty(self, lengths: Sequence[int]) -> tuple[list[Any], list[int], int]:
         """An array of the given length for each output, their addresses, and a stream."""
 
+    def close(self) -> None:  # noqa: B027
+        """Give back what is held for batches that have been dropped."""
+
     def finish(self, arrays: list[Any]) -> list[Any]:
         """What the caller gets, once the work that fills these arrays is on the stream."""
         return arrays

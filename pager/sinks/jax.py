@@ -2,6 +2,7 @@
 
 import functools
 import math
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -38,6 +39,8 @@ class JaxSink(Sink):
         self._jax = jax
         super().__init__([self._unnarrowed(output) for output in outputs], device)
         self._lender = None if device.ordinal is None else lender_for(device)
+        if self._lender is not None:
+            weakref.finalize(self, self._lender.drain).atexit = False
         self._cpu = jax.local_devices(backend="cpu")[0] if self._lender is None else None
 
     @staticmethod
@@ -70,6 +73,10 @@ class JaxSink(Sink):
             return arrays, [array.ctypes.data for array in arrays], 0
         arrays = [self._lender.lend(shape, _exportable(dtype)) for shape, dtype in pairs]
         return arrays, [array.data.ptr for array in arrays], self._lender.stream.ptr
+
+    def close(self) -> None:
+        if self._lender is not None:
+            self._lender.drain()
 
     def finish(self, arrays: list[Any]) -> list[Any]:
         jax = self._jax

@@ -24,11 +24,12 @@ class _Token:
 class Lease:
     """The use of one slot, until `release` or until the last reference to the lease is gone."""
 
-    __slots__ = ("slot", "token")
+    __slots__ = ("beside", "slot", "token")
 
     def __init__(self, slot: Slot) -> None:
         self.slot = slot
         self.token: _Token | None = _Token()
+        self.beside: object = None  # other memory that the slot's tables point to
 
     def release(self) -> None:
         self.token = None

@@ -50,7 +50,6 @@ class _Pending(NamedTuple):
     block: Block
     lease: Lease
     routes: list[Routes]
-    keep: Keep | None  # which the pump may be writing to
 
 
 def _shut_down(
@@ -176,7 +175,7 @@ class Prefetcher:
         raise ValueError("the reader is closed") from None
 
     def _take_oldest(self, since: float) -> tuple[Block, Lease]:
-        block, lease, routes, _ = self._queue[0]
+        block, lease, routes = self._queue[0]
         jobs = []
         for part, route in zip(block.parts, routes, strict=True):
             while (outcome := self._pump.take(_SIGNAL_CHECK_MS)) is None:
@@ -253,17 +252,21 @@ class Prefetcher:
             return False
         if (lease := arena.lease()) is None:
             return False
-        transport, slot = self._transport, lease.slot
-        routes = [
-            transport.by_row(part.files)
-            if part.mapped
-            else transport.routes(part.files, register=not part.pack)
-            for part in block.parts
-        ]
+        transport, slot, lease.beside = self._transport, lease.slot, self._keep
+        try:
+            routes = [
+                transport.by_row(part.files)
+                if part.mapped
+                else transport.routes(part.files, register=not part.pack)
+                for part in block.parts
+            ]
+        except BaseException:
+            lease.release()  # or the traceback would hold it
+            raise
         transport.count(block.rows)
         held = arena.nbytes + (self._keep.capacity if self._keep else 0)
         self._stats.arena_bytes = max(self._stats.arena_bytes, held)
-        self._queue.append(_Pending(self._planned.popleft(), lease, routes, self._keep))
+        self._queue.append(_Pending(self._planned.popleft(), lease, routes))
         try:
             for part, route in zip(block.parts, routes, strict=True):
                 target = part.target if part.kept else slot.memory.ptr + part.target
