@@ -75,7 +75,7 @@ def test_batches_are_filled_in_order_on_each_current_stream(ds, data, transport,
     assert_same(joined(copies), data)
 
 
-@pytest.mark.parametrize("memory", ["500KiB", "9MiB"])
+@pytest.mark.parametrize("memory", ["600KiB", "9MiB"])
 def test_a_window_is_not_refilled_under_a_gather_that_waits_on_a_side_stream(
     mixed_ds, mixed, shuffle, memory, cupy, stall
 ):

@@ -7,7 +7,7 @@ import weakref
 import numpy as np
 
 from ..formats.index import Int64s
-from ..sizes import MiB
+from ..sizes import KiB
 from .host import allocate_host
 from .resource import Allocation
 from .views import host_view
@@ -22,7 +22,7 @@ class Recycler:
     def empty(self, shape: tuple[int, ...]) -> Int64s:
         """Page-aligned. Its memory serves a later one once nothing refers to it."""
         nbytes = 8 * math.prod(shape)
-        if nbytes < MiB:
+        if nbytes < 64 * KiB:
             return host_view((memory := allocate_host(nbytes)).ptr, shape, _INT64, memory)
         for _ in range(len(self._free)):
             size, memory = self._free.popleft()

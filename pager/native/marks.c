@@ -30,26 +30,52 @@ SHARED void fetch_offsets(void *visitor, i64 segment, i64 row, i64 rows) {
     marker->stretches[marker->stretch_count++].rows = rows;
 }
 
-/* Returns the count of items after the fetched rows, given the one before them. */
-static i64 write_marks(Marker *marker, i64 position, i64 items) {
-    const Layout *l = marker->layout;
-    const i64 *offset = marker->offsets;
-    i64 *after = items_before(l, marker->column->field) + position + 1;
-    i64 *place = places(l, marker->column->field) + position;
-    for (int number = 0; number < marker->stretch_count; number++, offset++) {
+/* Where the next position's marks go, and the count of items before it. */
+typedef struct {
+    i64 *after, *place;
+    i64 items;
+} Marks;
+
+/* False if the row's two offsets are out of order, or outside `limits`. */
+SHARED bool mark(Marks *marks, i64 segment, const i64 *limits, const i64 *offsets) {
+    if (offsets[0] < limits[0] || offsets[0] > offsets[1] || offsets[1] > limits[1]) return false;
+    *marks->place++ = (i64)((u64)segment << PLACE_BITS) + offsets[0];
+    *marks->after++ = marks->items += offsets[1] - offsets[0];
+    return true;
+}
+
+static Fault bad_offsets(i64 row) { return (Fault){.kind = FAULT_OFFSETS, .offset = row}; }
+
+static Fault mark_fetched(const Marker *marker, Marks *given) {
+    const i64 *offsets = marker->offsets;
+    Marks marks = *given;
+    for (int number = 0; number < marker->stretch_count; number++, offsets++) {
         const i64 segment = marker->stretches[number].segment;
-        const i64 *limits = segment_vectors(l, segment) + marker->column->vector + 1;
-        for (i64 at = 0; at < marker->stretches[number].rows; at++, offset++) {
-            if (offset[0] < limits[0] || offset[0] > offset[1] || offset[1] > limits[1]) {
-                marker->mover.outcome.fault =
-                    (Fault){.kind = FAULT_OFFSETS, .offset = marker->stretches[number].row + at};
-                return items;
-            }
-            *place++ = (i64)((u64)segment << PLACE_BITS) + offset[0];
-            *after++ = items += offset[1] - offset[0];
-        }
+        const i64 *limits = segment_vectors(marker->layout, segment) + marker->column->vector + 1;
+        for (i64 at = 0; at < marker->stretches[number].rows; at++)
+            if (!mark(&marks, segment, limits, offsets++)) return bad_offsets(marker->stretches[number].row + at);
     }
-    return items;
+    *given = marks;
+    return (Fault){0};
+}
+
+/* A shuffled window's offsets are in memory already, so they are read where they lie. */
+static Fault mark_in_place(const Walker *walker, const Column *column, i64 start, i64 stop, Marks *given) {
+    const i64 *vectors = segment_vectors(walker->layout, 0) + column->vector, stride = walker->layout->vectors;
+    Marks marks = *given;
+    for (; start < stop; start += GROUP) {
+        const int count = (int)least(GROUP, stop - start);
+        i64 rows[GROUP], segments[GROUP];
+        const i64 *offsets[GROUP];
+        find_rows(walker, start, rows, segments, count);
+        for (int at = 0; at < count; at++)
+            __builtin_prefetch(offsets[at] = (const i64 *)(vectors[segments[at] * stride] + 8 * rows[at]), 0, 2);
+        for (int at = 0; at < count; at++)
+            if (!mark(&marks, segments[at], vectors + segments[at] * stride + 1, offsets[at]))
+                return bad_offsets(rows[at]);
+    }
+    *given = marks;
+    return (Fault){0};
 }
 
 typedef struct {
@@ -63,18 +89,23 @@ typedef struct {
 /* Items count from the task's first row for now. */
 static Outcome mark_rows(void *argument, size_t number) {
     Survey *survey = argument;
+    const Layout *l = survey->walker.layout;
+    i64 start = (i64)number * survey->task_rows;
+    const i64 stop = least(start + survey->task_rows, l->marked - 1), field = survey->column->field;
+    Marks marks = {items_before(l, field) + start + 1, places(l, field) + start, 0};
     Marker marker;
-    marker.layout = survey->walker.layout, marker.column = survey->column;
+    Fault *fault = &marker.mover.outcome.fault;
+    marker.layout = l, marker.column = survey->column;
     mover_start(&marker.mover, survey->stored, NULL);
-    i64 start = (i64)number * survey->task_rows, items = 0;
-    const i64 stop = least(start + survey->task_rows, marker.layout->marked - 1);
-    for (; start < stop && !marker.mover.outcome.fault.kind; start += MARK_ROWS) {
+    if (l->shuffled && !survey->stored)
+        *fault = mark_in_place(&survey->walker, survey->column, start, stop, &marks), start = stop;
+    for (; start < stop && !fault->kind; start += MARK_ROWS) {
         marker.stretch_count = marker.offset_count = 0;
         walk(&survey->walker, start, least(start + MARK_ROWS, stop), fetch_offsets, &marker);
         mover_flush(&marker.mover);
-        if (!marker.mover.outcome.fault.kind) items = write_marks(&marker, start, items);
+        if (!fault->kind) *fault = mark_fetched(&marker, &marks);
     }
-    survey->totals[number] = items;
+    survey->totals[number] = marks.items;
     return mover_finish(&marker.mover);
 }
 
