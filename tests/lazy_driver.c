@@ -58,7 +58,8 @@ static void run(Event until) {
         if (work.kind == COPY) memcpy(work.target, work.source, work.count);
         if (work.kind == SUM) crc32c_sectors(work.source, work.count, work.target);
         if (work.kind == GATHER) {
-            for (blockIdx.x = 0; blockIdx.x < work.count; blockIdx.x++) gather(*(Launch *)work.target);
+            for (blockIdx.x = 0; blockIdx.x < work.count; blockIdx.x++)
+                gather(*(Launch *)work.target);
             free(work.target);
         }
         if (work.kind == WAIT) run(work.event);
@@ -124,12 +125,15 @@ int cuMemcpyHtoDAsync(void *target, const void *source, size_t nbytes, void *str
 /* Kernel 1 is the checksum. Any other is the gather. */
 static Queued launch(uintptr_t kernel, unsigned blocks, void **arguments) {
     if (kernel == 1)
-        return (Queued){SUM, *(void **)arguments[2], *(void **)arguments[0], *(unsigned *)arguments[1], {0}};
-    return (Queued){GATHER, memcpy(malloc(sizeof(Launch)), arguments[0], sizeof(Launch)), NULL, blocks, {0}};
+        return (Queued){
+            SUM, *(void **)arguments[2], *(void **)arguments[0], *(unsigned *)arguments[1], {0}};
+    return (Queued){
+        GATHER, memcpy(malloc(sizeof(Launch)), arguments[0], sizeof(Launch)), NULL, blocks, {0}};
 }
 
-int cuLaunchKernel(uintptr_t kernel, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
-                   unsigned bz, unsigned shared, void *stream, void **arguments, void **extra) {
+int cuLaunchKernel(uintptr_t kernel, unsigned gx, unsigned gy, unsigned gz, unsigned bx,
+                   unsigned by, unsigned bz, unsigned shared, void *stream, void **arguments,
+                   void **extra) {
     (void)gy, (void)gz, (void)bx, (void)by, (void)bz, (void)shared, (void)extra;
     LOCKED(1, queue(stream, launch(kernel, gx, arguments)));
 }

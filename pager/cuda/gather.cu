@@ -66,7 +66,8 @@ SHARED void move_dense(const Tile *tile, i64 *addresses, i64 *straddling) {
         const i64 row = run_rows(layout)[run] + within * layout->step +
                         piece_rows(layout)[piece - target_row * layout->pieces];
         const i64 segment = find(segment_rows(layout), layout->segments, row);
-        addresses[at] = address_of(layout, column, segment, row) + (skipped - at * piece_units) * size;
+        addresses[at] =
+            address_of(layout, column, segment, row) + (skipped - at * piece_units) * size;
         straddling[at] = row + layout->span > segment_rows(layout)[segment + 1] ? row : -1;
     }
     __syncthreads();

@@ -26,7 +26,8 @@ static i64 integer_at(PyObject *list, i64 at) {
 }
 
 /* Aim a column at its place in a target that already holds some rows. */
-static void aim(Column *column, const Layout *layout, i64 target, i64 rows_before, PyObject *items) {
+static void aim(Column *column, const Layout *layout, i64 target, i64 rows_before,
+                PyObject *items) {
     i64 before = 8 * rows_before;
     if (column->kind == KIND_OFFSETS || column->kind == KIND_ITEMS)
         column->items = integer_at(items, column->field);
@@ -88,7 +89,8 @@ PyObject *py_measure(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!PyArg_ParseTuple(args, "y#KpO&O&k", &files, &files_bytes, &bodies, &verify, INTO(layout),
                           INTO(column), &threads))
         return NULL;
-    const Stored stored = {(const File *)files, (size_t)files_bytes / sizeof(File), (const Extent *)bodies, verify};
+    const Stored stored = {(const File *)files, (size_t)files_bytes / sizeof(File),
+                           (const Extent *)bodies, verify};
     Outcome outcome;
     Py_BEGIN_ALLOW_THREADS
     outcome = gather_marks(&layout, bodies ? &stored : NULL, &column, threads);

@@ -1,7 +1,8 @@
 /* Casts between element types, written once so that the CPU and a GPU give the same values.
  *
  * Integers wrap, and floats round to the nearest even. A float becomes an integer by dropping its
- * fraction, held within the integer's range, with 0 for NaN. Addresses are aligned to their type. */
+ * fraction, held within the integer's range, with 0 for NaN. Addresses are aligned to their type.
+ */
 #ifndef PAGER_CAST_H
 #define PAGER_CAST_H
 
@@ -100,7 +101,8 @@ SHARED u32 narrow_to_small(Type type, double value) {
     const int exponent = (int)(bits >> 52 & 0x7FF) - 1023 + type.bias;
     const int shift = (int)least(52 - type.fraction_bits + (exponent < 1 ? 1 - exponent : 0), 60);
     const u64 significand = (bits & ((1ull << 52) - 1)) | 1ull << 52;
-    u32 code = (u32)((significand + (1ull << (shift - 1)) - 1 + (significand >> shift & 1)) >> shift);
+    u32 code =
+        (u32)((significand + (1ull << (shift - 1)) - 1 + (significand >> shift & 1)) >> shift);
     if (exponent > 1) code += (u32)(exponent - 1) << type.fraction_bits;
     if (type.family == FAMILY_SMALL_FNUZ) return code >= top ? top : code ? sign | code : 0;
     if (type.family == FAMILY_SMALL_FN) return sign | (code < top ? code : top - 1);
@@ -122,13 +124,15 @@ SHARED Value load_value(Type type, const void *from) {
         const int spare = 64 - 8 * type.size;
         value.integer = load_bits(from, type.size);
         if (type.family == FAMILY_BOOL) value.integer = value.integer != 0;
-        if (type.family == FAMILY_INT) value.integer = (u64)((i64)(value.integer << spare) >> spare);
+        if (type.family == FAMILY_INT)
+            value.integer = (u64)((i64)(value.integer << spare) >> spare);
         value.real = type.family == FAMILY_INT ? (double)(i64)value.integer : (double)value.integer;
     } else if (type.family <= FAMILY_COMPLEX) {
         const bool pair = type.family == FAMILY_COMPLEX, single = type.size == (pair ? 8 : 4);
         value.real = single ? to_double(*(const float *)from) : *(const double *)from;
         if (pair)
-            value.imaginary = single ? to_double(((const float *)from)[1]) : ((const double *)from)[1];
+            value.imaginary =
+                single ? to_double(((const float *)from)[1]) : ((const double *)from)[1];
     } else {
         value.real = widen_small(type, (u32)load_bits(from, type.size));
     }

@@ -39,7 +39,8 @@ int fence_mark_context(Fence *fence, const Gpu *gpu) {
 
 int fence_query(const Fence *fence, const Gpu *gpu) {
     int status = 0;
-    for (size_t at = 0; !status && at < fence->used; at++) status = gpu->cuEventQuery(fence->marks[at].event);
+    for (size_t at = 0; !status && at < fence->used; at++)
+        status = gpu->cuEventQuery(fence->marks[at].event);
     return status;
 }
 

@@ -86,15 +86,18 @@ static void copy_sectors(void *argument) {
 }
 
 /* If this fails, a read tells why. The last page of a shortened file gives zeros, not a signal. */
-static bool copy_from_mapping(const File *file, const Extent *extent, uint8_t *buffer, bool bypass) {
-    Copy copy = {buffer, (const uint8_t *)file->mapping + extent->offset, (size_t)extent->nbytes, bypass};
+static bool copy_from_mapping(const File *file, const Extent *extent, uint8_t *buffer,
+                              bool bypass) {
+    Copy copy = {buffer, (const uint8_t *)file->mapping + extent->offset, (size_t)extent->nbytes,
+                 bypass};
     int64_t end = extent->offset + extent->nbytes;
     return !file_check_length(file, end).kind && guarded(copy_sectors, &copy) &&
            !file_check_length(file, end).kind;
 }
 
 static Fault read_direct(const File *file, const Extent *extent, uint8_t *buffer, bool own_fd) {
-    int64_t fd = own_fd ? open((const char *)file->path, O_RDONLY | O_DIRECT | O_CLOEXEC) : file->direct_fd;
+    int64_t fd =
+        own_fd ? open((const char *)file->path, O_RDONLY | O_DIRECT | O_CLOEXEC) : file->direct_fd;
     if (fd < 0) return (Fault){.kind = FAULT_OS, .code = EINVAL};
     Fault fault = read_fully(fd, buffer, extent->nbytes, extent->offset);
     if (own_fd) close((int)fd);
@@ -111,7 +114,8 @@ static Fault read_data(const File *file, const Extent *extent, uint8_t *buffer, 
         bool refused = fault.kind == FAULT_OS && (fault.code == EINVAL || fault.code == EFAULT);
         if (!fault.kind) *direct_bytes += (size_t)extent->nbytes;
         if (!refused) return fault;
-    } else if (mapped || (hurry && file->mapping && guard_is_up() && (probing || !is_cold(file, extent)))) {
+    } else if (mapped ||
+               (hurry && file->mapping && guard_is_up() && (probing || !is_cold(file, extent)))) {
         if (copy_from_mapping(file, extent, buffer, hurry)) return (Fault){0};
     }
     return read_fully(file->fd, buffer, extent->nbytes, extent->offset);
@@ -130,8 +134,9 @@ void file_read(const File *given, const Extent *extent, uint8_t *buffer, bool hu
     File file = *given;
     bool own_fd = file.fd < 0;
     if (own_fd) file.fd = open((const char *)file.path, O_RDONLY | O_CLOEXEC);
-    Fault fault = file.fd < 0 ? os_fault(extent->offset)
-                              : read_data(&file, extent, buffer, hurry, own_fd, &outcome->direct_bytes);
+    Fault fault = file.fd < 0
+                      ? os_fault(extent->offset)
+                      : read_data(&file, extent, buffer, hurry, own_fd, &outcome->direct_bytes);
     if (crcs && !fault.kind) fault = read_crcs(&file, summed, crcs); /* sums follow their data */
     if (own_fd && file.fd >= 0) close((int)file.fd);
     fault.file = extent->file;

@@ -33,10 +33,12 @@ typedef struct {
     int64_t route;
     int64_t fd;        /* if this is -1, `path` is opened for each read */
     int64_t direct_fd; /* for the two direct routes */
-    int64_t mapping;   /* address of the whole file; the two mapped routes need it, others may use it */
+    int64_t
+        mapping; /* address of the whole file; the two mapped routes need it, others may use it */
     int64_t path;
     int64_t nbytes;
-    int64_t verified; /* if not 0, single rows come from the mapping; these bits say what is verified */
+    int64_t
+        verified; /* if not 0, single rows come from the mapping; these bits say what is verified */
 } File;
 
 typedef struct {
@@ -44,7 +46,7 @@ typedef struct {
     int64_t offset;      /* whole sectors, like nbytes */
     int64_t nbytes;
     int64_t sums_offset; /* where the file holds the first sector's sum, and the others after it */
-    int64_t tag;         /* sum = CRC ^ tag for the first sector, and the tag counts up from there */
+    int64_t tag; /* sum = CRC ^ tag for the first sector, and the tag counts up from there */
 } Extent;
 
 typedef struct {

@@ -16,12 +16,14 @@ SHARED void put(Output *out, i64 segment, i64 address, i64 nbytes) {
     if (!(nbytes = least(nbytes - skipped, out->left))) return;
     mover_add(&out->mover, segment, address + skipped, nbytes, out->target);
     out->left -= nbytes;
-    out->target += out->mover.cast ? nbytes / out->column->from.size * out->column->to.size : nbytes;
+    out->target +=
+        out->mover.cast ? nbytes / out->column->from.size * out->column->to.size : nbytes;
 }
 
 SHARED void put_rows(void *visitor, i64 segment, i64 row, i64 rows) {
     Output *out = visitor;
-    put(out, segment, address_of(out->layout, out->column, segment, row), rows * out->column->width);
+    put(out, segment, address_of(out->layout, out->column, segment, row),
+        rows * out->column->width);
 }
 
 /* What `walk` with `put_rows` does for whole rows of one source row each, in fewer instructions. */
@@ -36,7 +38,8 @@ static void put_single_rows(Output *out, const Walker *walker, i64 start, i64 st
         Span *spans = mover_reserve(&out->mover, (size_t)count);
         uint8_t *target = out->target;
         for (int at = 0; at < count; at++, target += target_bytes)
-            spans[at] = (Span){segments[at], address_of(&l, &column, segments[at], rows[at]), column.width, target};
+            spans[at] = (Span){segments[at], address_of(&l, &column, segments[at], rows[at]),
+                               column.width, target};
         out->target = target, out->left -= count * column.width;
     }
 }
@@ -65,11 +68,12 @@ static void put_items(Output *out, i64 position, i64 from) {
     out->skip = from - (before[row] - before[position]) * width;
     while (out->left) {
         const i64 first = row++; /* rows that follow each other in the source make one span */
-        while (row < l->marked - 1 && (before[row] - before[first]) * width < out->skip + out->left &&
+        while (row < l->marked - 1 &&
+               (before[row] - before[first]) * width < out->skip + out->left &&
                place[row] - place[first] == before[row] - before[first])
             row++;
-        put(out, (i64)((u64)place[first] >> PLACE_BITS), address_of_place(l, out->column, place[first]),
-            (before[row] - before[first]) * width);
+        put(out, (i64)((u64)place[first] >> PLACE_BITS),
+            address_of_place(l, out->column, place[first]), (before[row] - before[first]) * width);
     }
 }
 
@@ -85,7 +89,8 @@ static void put_integers(const Layout *l, const Column *column, i64 position, i6
             for (int at = 0; at < count; at++) values[at] += run_numbers(l)[runs[at]];
         } else {
             const i64 *before = items_before(l, column->field) + position;
-            for (int at = 0; at < count; at++) values[at] = before[start + at] - before[0] + column->items;
+            for (int at = 0; at < count; at++)
+                values[at] = before[start + at] - before[0] + column->items;
         }
         cast_elements(column->from, (const uint8_t *)values, column->to, target, count);
     }

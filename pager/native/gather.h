@@ -13,7 +13,8 @@ Outcome gather_on_host(const Layout *layout, const Stored *stored, const Column 
                        i64 position, i64 from, i64 to, uint8_t *target);
 
 /* Read the offsets of all positions, and fill in their marks. */
-Outcome gather_marks(const Layout *layout, const Stored *stored, const Column *offsets, size_t threads);
+Outcome gather_marks(const Layout *layout, const Stored *stored, const Column *offsets,
+                     size_t threads);
 
 /* Queue the columns, whose `target`, `nbytes` and `items` are set, on `stream`, and add that work
  * to `fence`. `copy` has the GPU's addresses; its tables are NULL if they fit in the launch.

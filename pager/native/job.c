@@ -75,11 +75,13 @@ void job_destroy(Job *job) {
 
 size_t job_packed_slice(const Job *job, size_t from, size_t usual) {
     const Pack *pack = job->pack;
-    for (const Column *column = pack->columns; column < pack->columns + job->column_count; column++) {
+    for (const Column *column = pack->columns; column < pack->columns + job->column_count;
+         column++) {
         const i64 ahead = column->target > (i64)from ? column->target - (i64)from : 0;
         if (column->kind != KIND_DENSE || column->target + column->nbytes <= (i64)from) continue;
         const i64 row_bytes = least(column_bytes(&pack->layout, column, 0, 1), (i64)usual);
-        if (row_bytes) usual = (size_t)least((i64)usual, (ahead + SLICE_ROWS * row_bytes) & -SECTOR_BYTES);
+        if (row_bytes)
+            usual = (size_t)least((i64)usual, (ahead + SLICE_ROWS * row_bytes) & -SECTOR_BYTES);
     }
     return usual;
 }
@@ -125,7 +127,8 @@ Outcome job_fill(Job *job, size_t from, size_t to, uint8_t *buffer, bool sum, bo
         file_read(&job->files[part.file], &part, buffer, hurry, &job->extents[at],
                   last ? job->expected + job->starts[at] / SECTOR_BYTES : NULL, &outcome);
         if (job->found && sum && !outcome.fault.kind)
-            crc32c_sectors(buffer, (size_t)part.nbytes / SECTOR_BYTES, job->found + from / SECTOR_BYTES);
+            crc32c_sectors(buffer, (size_t)part.nbytes / SECTOR_BYTES,
+                           job->found + from / SECTOR_BYTES);
         from += (size_t)part.nbytes;
         if (buffer) buffer += part.nbytes;
     }
@@ -143,13 +146,15 @@ Fault job_compare(const Job *job) {
 
 static Outcome fill_task(void *argument, size_t number) {
     Job *job = argument;
-    const size_t from = number * TASK_BYTES, to = (size_t)least((i64)from + TASK_BYTES, (i64)job->nbytes);
+    const size_t from = number * TASK_BYTES,
+                 to = (size_t)least((i64)from + TASK_BYTES, (i64)job->nbytes);
     return job_fill(job, from, to, (uint8_t *)job->target + from, true, false);
 }
 
 Outcome job_run(Job *job, size_t threads) {
     const size_t tasks = (job->nbytes + TASK_BYTES - 1) / TASK_BYTES;
-    Outcome outcome = in_parallel((size_t)least((i64)threads, (i64)tasks / 2), tasks, fill_task, job);
+    Outcome outcome =
+        in_parallel((size_t)least((i64)threads, (i64)tasks / 2), tasks, fill_task, job);
     if (!outcome.fault.kind) outcome.fault = job_compare(job);
     return outcome;
 }

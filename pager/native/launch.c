@@ -36,7 +36,8 @@ int gather_on_gpu(const Gpu *gpu, const Layout *layout, const Layout *copy, cons
         u32 tiles = 0;
         for (launch.count = 0; next < count && launch.count < LAUNCH_COLUMNS; next++) {
             if (!columns[next].nbytes) continue;
-            const Work work = launch.work[launch.count++] = plan_work(layout, &columns[next], tiles);
+            const Work work = launch.work[launch.count++] =
+                plan_work(layout, &columns[next], tiles);
             tiles += (u32)((work.column.nbytes / work.unit_bytes - 1) / work.tile_units + 1);
         }
         void *arguments[] = {&launch};

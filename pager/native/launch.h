@@ -1,4 +1,5 @@
-/* The argument of the gather kernel. It holds all that a small block needs, so no upload precedes it. */
+/* The argument of the gather kernel. It holds all that a small block needs, so no upload precedes
+ * it. */
 #ifndef PAGER_LAUNCH_H
 #define PAGER_LAUNCH_H
 

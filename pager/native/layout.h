@@ -1,6 +1,7 @@
 /* A layout says where the row at each position of a block lies; a column, what to make of it.
  *
- *   position -> permutation -> run -> first source row -> pieces of `span` rows -> segment -> address
+ *   position -> permutation -> run -> first source row -> pieces of `span` rows -> segment ->
+ * address
  *
  * A run is a stretch of positions whose source rows are `step` apart. A segment is a stretch of
  * source rows whose every vector is contiguous. pager/plan/layout.py builds both structs. */
@@ -71,7 +72,8 @@ SHARED i64 address_of(const Layout *l, const Column *column, i64 segment, i64 nu
 }
 
 SHARED i64 address_of_place(const Layout *l, const Column *column, i64 place) {
-    return address_of(l, column, (i64)((u64)place >> PLACE_BITS), place & ((1ll << PLACE_BITS) - 1));
+    return address_of(l, column, (i64)((u64)place >> PLACE_BITS),
+                      place & ((1ll << PLACE_BITS) - 1));
 }
 
 /* The last of `count` ascending edges that is at most `value`. */

@@ -53,15 +53,18 @@ static Fault mark_fetched(const Marker *marker, Marks *given) {
         const i64 segment = marker->stretches[number].segment;
         const i64 *limits = segment_vectors(marker->layout, segment) + marker->column->vector + 1;
         for (i64 at = 0; at < marker->stretches[number].rows; at++)
-            if (!mark(&marks, segment, limits, offsets++)) return bad_offsets(marker->stretches[number].row + at);
+            if (!mark(&marks, segment, limits, offsets++))
+                return bad_offsets(marker->stretches[number].row + at);
     }
     *given = marks;
     return (Fault){0};
 }
 
 /* A shuffled window's offsets are in memory already, so they are read where they lie. */
-static Fault mark_in_place(const Walker *walker, const Column *column, i64 start, i64 stop, Marks *given) {
-    const i64 *vectors = segment_vectors(walker->layout, 0) + column->vector, stride = walker->layout->vectors;
+static Fault mark_in_place(const Walker *walker, const Column *column, i64 start, i64 stop,
+                           Marks *given) {
+    const i64 *vectors = segment_vectors(walker->layout, 0) + column->vector,
+              stride = walker->layout->vectors;
     Marks marks = *given;
     for (; start < stop; start += GROUP) {
         const int count = (int)least(GROUP, stop - start);
@@ -69,7 +72,8 @@ static Fault mark_in_place(const Walker *walker, const Column *column, i64 start
         const i64 *offsets[GROUP];
         find_rows(walker, start, rows, segments, count);
         for (int at = 0; at < count; at++)
-            __builtin_prefetch(offsets[at] = (const i64 *)(vectors[segments[at] * stride] + 8 * rows[at]), 0, 2);
+            __builtin_prefetch(
+                offsets[at] = (const i64 *)(vectors[segments[at] * stride] + 8 * rows[at]), 0, 2);
         for (int at = 0; at < count; at++)
             if (!mark(&marks, segments[at], vectors + segments[at] * stride + 1, offsets[at]))
                 return bad_offsets(rows[at]);
@@ -119,10 +123,13 @@ static Outcome add_earlier_items(void *argument, size_t number) {
     return (Outcome){0};
 }
 
-Outcome gather_marks(const Layout *layout, const Stored *stored, const Column *offsets, size_t threads) {
+Outcome gather_marks(const Layout *layout, const Stored *stored, const Column *offsets,
+                     size_t threads) {
     const i64 rows = layout->marked - 1;
     Survey survey = {.stored = stored, .column = offsets};
-    survey.task_rows = is_sequential(layout) && layout->runs == 1 ? 1 << 17 : stored ? 1 << 12 : 1 << 15;
+    survey.task_rows = is_sequential(layout) && layout->runs == 1 ? 1 << 17
+                       : stored                                   ? 1 << 12
+                                                                  : 1 << 15;
     const size_t tasks = (size_t)((rows + survey.task_rows - 1) / survey.task_rows);
     if (!(survey.totals = malloc(tasks * sizeof(i64) + 1)))
         return (Outcome){.fault = {.kind = FAULT_OS, .code = ENOMEM}};
@@ -134,7 +141,8 @@ Outcome gather_marks(const Layout *layout, const Stored *stored, const Column *o
             const i64 own = survey.totals[at];
             survey.totals[at] = sum, sum += own;
         }
-        in_parallel(1 + (size_t)least(rows >> 19, (i64)threads - 1), tasks, add_earlier_items, &survey);
+        in_parallel(1 + (size_t)least(rows >> 19, (i64)threads - 1), tasks, add_earlier_items,
+                    &survey);
     }
     free(survey.totals);
     return outcome;

@@ -29,7 +29,8 @@ static void *work(void *argument) {
 }
 
 Outcome in_parallel(size_t threads, size_t count, Task *task, void *argument) {
-    Team team = {.task = task, .argument = argument, .lock = PTHREAD_MUTEX_INITIALIZER, .stop = count};
+    Team team = {
+        .task = task, .argument = argument, .lock = PTHREAD_MUTEX_INITIALIZER, .stop = count};
     pthread_t helpers[MAX_THREADS];
     size_t started = 0;
     while (started + 1 < threads && started + 1 < count && started < MAX_THREADS &&

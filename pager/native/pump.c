@@ -218,7 +218,8 @@ static int queue_copy(const Pump *pump, const Slice *run, bool *behind_fence) {
             source = (const uint8_t *)ticket->job.files[part.file].mapping + part.offset;
             nbytes = (size_t)part.nbytes;
         }
-        status = gpu->cuMemcpyHtoDAsync(ticket->job.target + from, source, nbytes, pump->copy_stream);
+        status =
+            gpu->cuMemcpyHtoDAsync(ticket->job.target + from, source, nbytes, pump->copy_stream);
         from += nbytes;
     }
     return status;
@@ -381,7 +382,8 @@ static int create_streams(Pump *pump) {
     const unsigned flags = EVENT_BLOCKING_SYNC | EVENT_DISABLE_TIMING;
     GpuScope scope;
     int status = gpu_enter(gpu, &scope);
-    if (!status) status = gpu->cuStreamCreateWithPriority(&pump->copy_stream, STREAM_NON_BLOCKING, 0);
+    if (!status)
+        status = gpu->cuStreamCreateWithPriority(&pump->copy_stream, STREAM_NON_BLOCKING, 0);
     if (!status)
         status = gpu->cuStreamCreateWithPriority(&pump->check_stream, STREAM_NON_BLOCKING,
                                                  HIGHEST_PRIORITY);

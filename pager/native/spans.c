@@ -54,7 +54,8 @@ static void move_from_memory(const Span *spans, size_t count, const Column *cast
         if (span + AHEAD < spans + count) prefetch(span + AHEAD);
         const uint8_t *source = (const uint8_t *)span->address;
         if (cast)
-            cast_elements(cast->from, source, cast->to, span->target, span->nbytes / cast->from.size);
+            cast_elements(cast->from, source, cast->to, span->target,
+                          span->nbytes / cast->from.size);
         else if (span->nbytes == 8)
             memcpy(span->target, source, 8);
         else if (span->nbytes == 16)
@@ -70,7 +71,8 @@ static void move_from_memory(const Span *spans, size_t count, const Column *cast
 static inline u64 group_bit(u64 group, i64 segment) { return group + (u64)segment; }
 
 static Fault verify_group(const File *file, const Extent *body, u64 group, u64 bit) {
-    i64 from = (i64)group * GROUP_BYTES, to = least(from + GROUP_BYTES, body->offset + body->nbytes);
+    i64 from = (i64)group * GROUP_BYTES,
+        to = least(from + GROUP_BYTES, body->offset + body->nbytes);
     if (from < body->offset) from = body->offset;
     const Extent sectors = extent_within(body, from, to - from);
     const size_t count = (size_t)sectors.nbytes / SECTOR_BYTES;
@@ -79,16 +81,21 @@ static Fault verify_group(const File *file, const Extent *body, u64 group, u64 b
     for (size_t at = 0; at < count; at++) expected[at] ^= (uint32_t)sectors.tag + (uint32_t)at;
     crc32c_sectors((const uint8_t *)file->mapping + from, count, found);
     Fault fault = compare_crcs(&sectors, expected, found);
-    if (!fault.kind) __atomic_fetch_or((u64 *)file->verified + bit / 64, 1ull << bit % 64, __ATOMIC_RELAXED);
+    if (!fault.kind)
+        __atomic_fetch_or((u64 *)file->verified + bit / 64, 1ull << bit % 64, __ATOMIC_RELAXED);
     return fault;
 }
 
 /* The files that the spans may lie in: all, or that of each span, whichever is fewer. */
-static size_t checks(const Mover *mover) { return (size_t)least((i64)mover->stored->file_count, (i64)mover->count); }
+static size_t checks(const Mover *mover) {
+    return (size_t)least((i64)mover->stored->file_count, (i64)mover->count);
+}
 
 static size_t checked_file(const Mover *mover, size_t at) {
     const Stored *stored = mover->stored;
-    return stored->file_count <= mover->count ? at : (size_t)stored->bodies[mover->spans[at].segment].file;
+    return stored->file_count <= mover->count
+               ? at
+               : (size_t)stored->bodies[mover->spans[at].segment].file;
 }
 
 static void move_from_mappings(void *argument) {
@@ -99,9 +106,11 @@ static void move_from_mappings(void *argument) {
         const Extent *body = &stored.bodies[span->segment];
         const File *file = &stored.files[body->file];
         const u64 last = (u64)(span->address + span->nbytes - 1) / GROUP_BYTES;
-        for (u64 group = (u64)span->address / GROUP_BYTES; stored.verify && group <= last; group++) {
+        for (u64 group = (u64)span->address / GROUP_BYTES; stored.verify && group <= last;
+             group++) {
             const u64 bit = group_bit(group, span->segment);
-            if (__atomic_load_n((u64 *)file->verified + bit / 64, __ATOMIC_RELAXED) >> bit % 64 & 1) continue;
+            if (__atomic_load_n((u64 *)file->verified + bit / 64, __ATOMIC_RELAXED) >> bit % 64 & 1)
+                continue;
             mover->outcome.fault = verify_group(file, body, group, bit);
             if (mover->outcome.fault.kind) return;
         }

@@ -26,7 +26,8 @@ static void finder_start(Finder *finder, const i64 *edges, i64 count, i64 lookup
     finder->edges = edges, finder->window = count;
     finder->bucketed = count > 4 && count <= UINT_MAX && lookups >= 2 * BUCKETS;
     if (!finder->bucketed) return;
-    for (finder->shift = 0; (edges[count - 1] - edges[0]) >> finder->shift >= BUCKETS;) finder->shift++;
+    for (finder->shift = 0; (edges[count - 1] - edges[0]) >> finder->shift >= BUCKETS;)
+        finder->shift++;
     finder->window = 1;
     for (i64 bucket = 0, first = 0; bucket < BUCKETS; bucket++) {
         const i64 end = edges[0] + ((bucket + 1) << finder->shift);
@@ -41,11 +42,13 @@ static void finder_start(Finder *finder, const i64 *edges, i64 count, i64 lookup
 }
 
 /* The searches go in step, so that none waits for another. */
-static void find_group(const Finder *finder, const i64 *restrict values, i64 *restrict found, int count) {
+static void find_group(const Finder *finder, const i64 *restrict values, i64 *restrict found,
+                       int count) {
     const i64 *edges = finder->edges;
     if (finder->bucketed)
         for (int at = 0; at < count; at++)
-            found[at] = finder->starts[least((values[at] - edges[0]) >> finder->shift, BUCKETS - 1)];
+            found[at] =
+                finder->starts[least((values[at] - edges[0]) >> finder->shift, BUCKETS - 1)];
     else
         memset(found, 0, sizeof *found * (size_t)count);
     for (i64 left = finder->window; left > 1; left -= left / 2)
@@ -60,7 +63,8 @@ void walker_start(Walker *walker, const Layout *l, i64 lookups) {
     finder_start(&walker->segments, segment_rows(l), l->segments, lookups);
 }
 
-void find_runs(const Walker *walker, i64 position, i64 *restrict runs, i64 *restrict within, int count) {
+void find_runs(const Walker *walker, i64 position, i64 *restrict runs, i64 *restrict within,
+               int count) {
     const Layout l = *walker->layout;
     for (int at = 0; at < count; at++) within[at] = l.first + position + at;
     if (l.shuffled) permute_group(&walker->permutation, within, count);
@@ -68,7 +72,8 @@ void find_runs(const Walker *walker, i64 position, i64 *restrict runs, i64 *rest
     for (int at = 0; l.runs > 1 && at < count; at++) within[at] -= l.tables[runs[at]];
 }
 
-void find_rows(const Walker *walker, i64 position, i64 *restrict rows, i64 *restrict segments, int count) {
+void find_rows(const Walker *walker, i64 position, i64 *restrict rows, i64 *restrict segments,
+               int count) {
     const Layout l = *walker->layout;
     i64 runs[GROUP];
     find_runs(walker, position, runs, rows, count);

@@ -31,12 +31,15 @@ void find_runs(const Walker *walker, i64 position, i64 *runs, i64 *within, int c
 void find_rows(const Walker *walker, i64 position, i64 *rows, i64 *segments, int count);
 
 /* Whether each run is one stretch of source rows, which needs no look-ups. */
-SHARED bool is_sequential(const Layout *l) { return !l->shuffled && l->pieces == 1 && l->step == l->span; }
+SHARED bool is_sequential(const Layout *l) {
+    return !l->shuffled && l->pieces == 1 && l->step == l->span;
+}
 
 /* Takes consecutive source rows of one segment. */
 typedef void Visit(void *visitor, i64 segment, i64 row, i64 rows);
 
-SHARED void visit_rows(const Layout *l, i64 segment, i64 row, i64 rows, Visit visit, void *visitor) {
+SHARED void visit_rows(const Layout *l, i64 segment, i64 row, i64 rows, Visit visit,
+                       void *visitor) {
     for (; rows; segment++) {
         const i64 here = least(rows, segment_rows(l)[segment + 1] - row);
         visit(visitor, segment, row, here);
@@ -53,7 +56,8 @@ SHARED void walk(const Walker *walker, i64 start, i64 stop, Visit visit, void *v
         for (i64 run = find(l->tables, l->runs, number); number < l->first + stop; run++) {
             const i64 row = run_rows(l)[run] + (number - l->tables[run]) * l->step;
             const i64 count = least(l->tables[run + 1], l->first + stop) - number;
-            if (row < edges[segment] || row >= edges[segment + 1]) segment = find(edges, l->segments, row);
+            if (row < edges[segment] || row >= edges[segment + 1])
+                segment = find(edges, l->segments, row);
             visit_rows(l, segment, row, count * l->span, visit, visitor);
             number += count;
         }
