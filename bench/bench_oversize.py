@@ -50,7 +50,7 @@ def test_oversize(request, benchmark, results, link, gpu):
             arenas.append(pages.stats.arena_bytes)
 
         name = f"{format_size(ds.nbytes)} summed under 1 GiB"
-        results.run(benchmark, name, ds.nbytes, run, rounds=3, ceiling=link)
+        results.run(benchmark, name, ds.nbytes, run, rounds=3, ceiling=link, warm=False)
     assert set(sums) == {expected % 2**64} and max(arenas) <= GiB
     assert ds.nbytes > pager.cuda.total_memory()
     results.note(f"the GPU has {format_size(pager.cuda.total_memory())}; the sums are right")

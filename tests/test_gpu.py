@@ -1,6 +1,9 @@
 """Ordering against the caller's CUDA streams, and GPU memory."""
 
+import dataclasses
 import gc
+import pathlib
+import re
 import threading
 
 import numpy as np
@@ -8,7 +11,7 @@ import pytest
 from support import PAGE_ROWS, assert_same, checked_order, joined, random_array, sample
 
 import pager
-from pager.devices import open_device
+from pager.devices import gpu, open_device
 from pager.formats.dtypes import DTYPES
 from pager.memory.lending import lender_for
 from pager.memory.views import device_view
@@ -246,6 +249,18 @@ def test_a_gpu_without_virtual_memory(ds, data, monkeypatch):
 def test_a_page_larger_than_the_staging_ring_and_one_round_of_sums(path):
     data = {"data": np.arange(40_000_000)}
     assert_same(joined(pager.write(path, data, page_bytes="1GiB").pages()), data)
+
+
+@pytest.mark.parametrize("transport", ["auto", "staged"])
+def test_a_lone_reader_tries_streaming_from_the_mapping(path, transport, monkeypatch):
+    tuning = dataclasses.replace(gpu.TUNING, readers=1, ring_bytes=32 << 20, trial_bytes=32 << 20)
+    monkeypatch.setattr(gpu, "TUNING", tuning)
+    data = {"data": np.arange(40_000_000)}
+    ds = pager.write(path, data)
+    assert_same(joined(list(ds.pages(transport=transport))), data)
+    maps = pathlib.Path("/proc/self/smaps").read_text()
+    mapped_kib = sum(map(int, re.findall(rf"{re.escape(str(path))}(?s:.*?)Rss: +(\d+)", maps)))
+    assert (mapped_kib > 16 << 10) == (transport == "auto")
 
 
 def test_a_limit_counts_the_steps_in_which_the_arena_grows(path):

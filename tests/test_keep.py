@@ -8,6 +8,7 @@ import pytest
 from support import checked_order, data_files, flip, mixed_sample, offset_of_row, order_of, sample
 
 import pager
+from pager.plan.budget import Estimates
 
 ROWS = 40_000
 
@@ -83,3 +84,11 @@ def test_a_block_that_failed_is_not_kept(ds, path, data, shuffle, device):
             list(loader)
     flip(file, offset)
     assert sorted(checked_order(loader, data)) == list(range(5000))
+
+
+def test_a_keep_that_was_planned_too_small_is_given_up_for_room(ds, data, device, monkeypatch):
+    monkeypatch.setattr(Estimates, "reach_bytes", lambda self, rows: 200_000)
+    loader = loader_of(ds, device=device, memory=210_000)
+    for _ in range(2):
+        assert checked_order(loader, data).tolist() == list(range(5000))
+    assert loader.stats.kept_bytes == 0 and loader.stats.arena_bytes <= 210_000

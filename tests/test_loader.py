@@ -13,7 +13,7 @@ from pager.transfer.prefetch import Prefetcher
 @pytest.mark.parametrize(("batch_size", "batches"), [(1000, 5), (1500, 3), (4999, 1)])
 def test_drop_last(ds, data, device, batch_size, batches):
     loader = pager.Loader(ds, batch_size, drop_last=True, device=device)
-    assert len(loader) == batches
+    assert (len(loader), loader.batch_size, loader.dataset) == (batches, batch_size, ds)
     for _ in range(2):
         assert_same(joined(loader), rows_of(data, slice(batches * batch_size)))
     assert list(pager.Loader(ds, 5001, drop_last=True, device=device)) == []

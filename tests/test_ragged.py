@@ -108,6 +108,24 @@ def test_a_window_far_larger_than_most_comes_in_the_same_order_under_any_memory(
     assert loaders[2].stats.arena_bytes <= 3 * least
 
 
+def test_pages_of_a_view_are_cut_short_where_its_rows_are_long(path, skewed, device):
+    ds, data = pager.write(path / "small", skewed[1], page_bytes="64KiB"), skewed[1]
+    pages = ds.subset(slice(None, None, -1)).pages(device=device, memory="200KiB")
+    assert_same(joined(pages), rows_of(data, slice(None, None, -1)))
+
+
+@pytest.mark.parametrize(
+    ("role", "message"), [(np.int64, "offsets do not ascend"), (np.int32, "outside its 4 columns")]
+)
+def test_verify_checks_offsets_and_columns(path, monkeypatch, role, message):
+    real = pager.formats.page.write_vec
+    monkeypatch.setattr(
+        pager.formats.page, "write_vec", lambda s, v: real(s, v + 9 if v.dtype == role else v)
+    )
+    with pytest.raises(pager.CorruptionError, match=message):
+        pager.write(path, scipy.sparse.eye_array(4)).verify()
+
+
 def test_the_window_of_a_subset_goes_by_the_subsets_own_rows(skewed):
     ds, _ = skewed
     short, long = ds.subset(slice(19_800)), ds.subset(slice(19_800, None))

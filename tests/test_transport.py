@@ -4,7 +4,7 @@ import errno
 import os
 
 import pytest
-from support import assert_same, data_files, joined
+from support import assert_same, checked_order, data_files, joined
 
 import pager
 from pager import linux
@@ -81,6 +81,9 @@ def test_a_file_system_without_mappings(ds, data, device, monkeypatch):
     monkeypatch.setattr(linux, "mmap", refuse)
     with pytest.warns(RuntimeWarning, match="cannot be mapped"):
         assert read_all(ds, data, device, "mmap") == "staged"
+    with pytest.warns(RuntimeWarning, match="cannot be mapped"):
+        loader = pager.Loader(ds, 999, shuffle="full", index="i", device=device)
+        assert sorted(checked_order(loader, data)) == list(range(5000))
 
 
 @pytest.mark.gpu

@@ -10,15 +10,17 @@ static bool has_key;
 static struct sigaction previous;
 
 static void handle(int number, siginfo_t *info, void *context) {
-    (void)context;
     sigjmp_buf *buffer = pthread_getspecific(way_out);
-    if (buffer) siglongjmp(*buffer, 1);
+    if (buffer) { /* the mask is restored here, which spares each sigsetjmp a system call */
+        pthread_sigmask(SIG_SETMASK, &((ucontext_t *)context)->uc_sigmask, NULL);
+        siglongjmp(*buffer, 1);
+    }
     sigaction(number, &previous, NULL);
     if (info->si_code <= 0) raise(number); /* it was sent; a fault comes again by itself */
 }
 
 static void install(void) {
-    struct sigaction action = {.sa_sigaction = handle, .sa_flags = SA_SIGINFO | SA_NODEFER};
+    struct sigaction action = {.sa_sigaction = handle, .sa_flags = SA_SIGINFO};
     has_key = !pthread_key_create(&way_out, NULL);
     if (has_key) sigaction(SIGBUS, &action, &previous);
 }
