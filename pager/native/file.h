@@ -76,8 +76,8 @@ Extent extent_within(const Extent *extent, int64_t offset, int64_t nbytes);
 /* Read an extent into `buffer`, and the CRCs that `summed` should have into `crcs`, unless that is
  * NULL. A NULL buffer, for a mapped route, only checks that the file is long enough.
  *
- * `hurry` allows a copy from the mapping that bypasses the CPU's cache. A thread does that nearly
- * twice as fast as a read, but a GPU may be slower to fetch the result. */
+ * `hurry` allows a copy from the mapping that bypasses the CPU's cache. That costs a thread less
+ * than a read, but the whole may be slower: see pace.h. */
 void file_read(const File *file, const Extent *extent, uint8_t *buffer, bool hurry,
                const Extent *summed, uint32_t *crcs, Outcome *outcome);
 

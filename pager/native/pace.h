@@ -1,8 +1,8 @@
 /* Decides by trial whether readers should hurry (see file_read).
  *
- * With few or slow cores that nearly doubles the speed, but where plain reads keep the link busy it
- * loses a quarter, by sending every byte through main memory once more. Which of the two holds
- * differs between hosts of one description. Not thread-safe. */
+ * With few or slow cores that gains speed, but where plain reads keep the link busy it loses a
+ * quarter, as the bytes go through main memory once more. Which of the two holds differs between
+ * hosts of one description. Not thread-safe. */
 #pragma once
 
 #include <stdbool.h>
