@@ -10,6 +10,7 @@ import numpy as np
 from .errors import SchemaError
 
 KINDS = ("dense", "ragged", "sparse")
+COLUMN_CATEGORIES = "column_categories"  # a key of attrs
 OFFSET_DTYPE = np.dtype(np.int64)
 
 
@@ -84,6 +85,34 @@ def check_fits(schema: Schema, expected: Schema, subject: str, reference: str) -
                 f"field {name!r} of {subject} is {_describe(field)}, but in {reference} it is "
                 f"{_describe(want)}{f'; cast it to {want.dtype} first' if alike else ''}"
             )
+
+
+def with_later_categories(committed: Schema, appended: Schema, path: str) -> dict[str, Field]:
+    """The committed fields, with the categories that an append has added to them."""
+
+    def longer(name: str, old: Any, new: Any) -> Any:
+        if any(a != b for a, b in zip(old or (), new or (), strict=False)):
+            raise SchemaError(
+                f"{path}: another writer has added other categories to field {name!r} meanwhile, "
+                "so the codes would not agree; nothing was committed. Append again"
+            )
+        return new if len(new or ()) > len(old or ()) else old
+
+    fields = {}
+    for name, field in committed.items():
+        attrs, more = field.attrs, column_categories(appended[name])
+        if stacked := column_categories(field):
+            stacked = {key: longer(name, old, more.get(key)) for key, old in stacked.items()}
+            attrs = attrs | {COLUMN_CATEGORIES: stacked}
+        categories = longer(name, field.categories, appended[name].categories)
+        fields[name] = dataclasses.replace(field, categories=categories, attrs=attrs)
+    return fields
+
+
+def column_categories(field: Field) -> dict[str, list[str]]:
+    """Of the columns of text that were stacked into it."""
+    found = field.attrs.get(COLUMN_CATEGORIES)
+    return found if isinstance(found, dict) else {}
 
 
 def _describe(field: Field) -> str:

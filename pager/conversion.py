@@ -1,71 +1,142 @@
-"""Converting files of other formats into a dataset."""
+"""Converting files of other formats into a dataset.
 
-import errno
-import glob
+The type of a field can depend on its very last row. So the first batch is taken to tell the types,
+and only if a later one proves that wrong are the files read a second time.
+"""
+
+import contextlib
+import dataclasses
 import os
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterator
 from typing import Any
 
-from .dataset import Dataset
-from .errors import FormatError
-from .formats.outside import open_outside
-from .formats.schema import check_fits, schema_row_bytes
+from . import linux
+from .dataset import Dataset, dataset_of, read_snapshot
+from .formats.outside.ahead import one_ahead
+from .formats.outside.contents import Cells, Request
+from .formats.schema import Field
 from .progress import progress_bar
 from .sizes import MiB
-from .writer import write
+from .sources.datasets import open_source
+from .sources.options import Options
+from .sources.paths import expand, listed
+from .sources.recipe import Recipe
+from .transfer.forms import HostReader
+from .writer import Writer
 
 _BATCH_BYTES = 16 * MiB
+_WRITER_OPTIONS: tuple[str, ...] = ("mode", "page_bytes", "compression", "attrs")
+_EARLY = 0.1  # a first pass that fails within this share starts anew at once
+_ANY_WIDTH = (1 << 31) - 1, 1 << 60  # the most that each dtype of sparse indices takes
 
-PathLike = str | os.PathLike[str]
-
-
-def _natural_key(path: str) -> tuple[list[str | int], str]:
-    parts = re.split(r"([0-9]+)", path)
-    return [int(part) if at % 2 else part for at, part in enumerate(parts)], path
+Observed = tuple[str, dict[str, list[Cells]], float]  # the path, the cells, and the share done
 
 
-def expand_paths(source: PathLike | Iterable[PathLike]) -> list[str]:
-    """Paths in the order given. A pattern's matches come in natural order: 2 before 10."""
-    paths = []
-    for item in [source] if isinstance(source, str | os.PathLike) else source:
-        path = os.fsdecode(item)
-        matches = [path] if os.path.lexists(path) else glob.glob(path, recursive=True)
-        if not matches:
-            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
-        paths += sorted(matches, key=_natural_key)
-    if not paths:
-        raise ValueError("there are no files to convert")
-    for path in filter(os.path.isdir, paths):
-        raise FormatError(f"{path}: this is a folder; name its files, as in {path}/*.npy")
-    return paths
+class _Again(Exception):
+    """Drops what has been written."""
+
+
+def _size(item: Any) -> int:
+    return os.path.getsize(item) if isinstance(item, str) else 1
+
+
+def _observe(
+    files: list[Any], options: Options, recipe: Recipe, scratch: str
+) -> Generator[Observed, None, None]:
+    sizes, before = [max(_size(item), 1) for item in files], 0
+    total = sum(sizes)
+    for item, size in zip(files, sizes, strict=True):
+        contents, reader = open_source(item, options), HostReader(scratch_folder=scratch)
+        with contents.resources, contextlib.closing(reader):
+            recipe.meet(contents)
+            threads = linux.helper_threads()
+            request = Request(recipe.members(), recipe.texts(), reader, _BATCH_BYTES, threads)
+            batches: Any = contents.batches(request)
+            with contextlib.closing(batches if contents.stream else one_ahead(batches)) as batches:
+                for cells, done in batches:
+                    observed = recipe.observe(cells, contents.path)
+                    request.names = recipe.members()
+                    yield contents.path, observed, (before + done * size) / total
+        recipe.doubts |= dict.fromkeys(contents.doubts)
+        before += size
+
+
+def _as_written(recipe: Recipe) -> dict[str, Field]:
+    """A sparse field whose width only its entries tell gets that at the commit."""
+    fields = recipe.layout()
+    for name, output in recipe.outputs.items():
+        if fields[name].kind == "sparse" and output.columns[0].inferred and not output.target:
+            width = next(most for most in _ANY_WIDTH if fields[name].shape[0] <= most)
+            fields[name] = dataclasses.replace(fields[name], shape=(width,))
+    return fields
+
+
+def _with_rows(batches: Iterator[Observed]) -> Iterator[Observed]:
+    """If none has rows, the last one, which still gives the fields."""
+    any_rows = False
+    for batch in batches:
+        if next(iter(batch[1].values()))[0].rows:
+            any_rows = True
+            yield batch
+    if not any_rows:
+        yield batch
+
+
+def _write(
+    writer: Writer, batches: Generator[Observed, None, None], recipe: Recipe, hasty: bool
+) -> Generator[float, None, None]:
+    layout, stale = None, False
+    for path, observed, done in _with_rows(batches):
+        now = _as_written(recipe)
+        layout = layout or now
+        stale = stale or now != layout or recipe.misread
+        if stale and hasty and done < _EARLY:
+            break
+        if not stale:
+            outputs = recipe.outputs
+            writer.write({n: outputs[n].render(observed[n], f, path) for n, f in now.items()})
+        yield done
+    stale = stale or _as_written(recipe) != layout or recipe.misread
+    if stale:
+        raise _Again
+
+
+def convert_items(
+    items: list[Any],
+    options: Options,
+    progress: bool | None,
+    writer_options: dict[str, Any],
+    path: str | os.PathLike[str],
+) -> Dataset:
+    files, recipe, inherited = expand(items), None, None
+    total, hasty = sum(map(_size, files)), True
+    while True:
+        with (
+            contextlib.suppress(_Again),
+            Writer(path, **writer_options) as writer,
+            progress_bar(progress, "convert", total) as advance,
+        ):
+            if recipe is None or writer._fields != inherited:
+                recipe = Recipe(options, inherited := writer._fields)
+            recipe.start_pass()
+            shown, folder = 0, writer._folder.path
+            with contextlib.closing(_observe(files, options, recipe, folder)) as batches:
+                for done in _write(writer, batches, recipe, hasty):
+                    advance(int(done * total) - shown)
+                    shown = int(done * total)
+            writer._describe(recipe.finish(stacklevel=3), recipe.attrs)
+            break
+        hasty = False
+    return dataset_of(read_snapshot(folder))
 
 
 def convert(
-    source: PathLike | Iterable[PathLike],
-    path: PathLike,
-    *,
-    progress: bool | None = None,
-    format: str | None = None,
-    **writer_options: Any,
+    source: Any, path: str | os.PathLike[str], *, progress: bool | None = None, **options: Any
 ) -> Dataset:
-    """Stream files, given by paths or patterns, into the dataset at `path` in one commit.
+    """Stream any source that `open` takes into the dataset at `path`, in one commit.
 
-    `progress=None` shows a bar on a terminal. The other options are `Writer`'s.
+    The options are those of the source and those of `Writer`. `progress=None` shows a bar on a
+    terminal.
     """
-    files = [open_outside(name, format) for name in expand_paths(source)]
-    for file in files:
-        check_fits(file.fields, files[0].fields, file.path, files[0].path)
-    row_bytes = schema_row_bytes(files[0].fields)
-    step = max(_BATCH_BYTES // max(row_bytes, 1), 1)
-
-    with progress_bar(progress, "convert", row_bytes * sum(f.rows for f in files)) as advance:
-
-        def batches() -> Iterator[Any]:
-            for file in files:
-                for start in range(0, max(file.rows, 1), step):  # no rows still give the fields
-                    stop = min(start + step, file.rows)
-                    yield file.read(start, stop)
-                    advance((stop - start) * row_bytes)
-
-        return write(path, batches(), **writer_options)
+    for_writer = {name: options.pop(name) for name in _WRITER_OPTIONS if name in options}
+    return convert_items(listed(source), Options.of(options), progress, for_writer, path)

@@ -1,4 +1,4 @@
-"""Datasets, and opening them."""
+"""Datasets."""
 
 import copy
 import errno
@@ -22,7 +22,7 @@ from .plan.stored import exact_nbytes, read_batch
 from .sizes import format_size, parse_count
 from .store.folder import Folder
 from .store.snapshot import Snapshot
-from .store.verify import verify
+from .store.source import Source
 from .values import Csr, Ragged
 
 
@@ -46,14 +46,14 @@ class Dataset:
 
     @property
     def attrs(self) -> dict[str, Any]:
-        return copy.deepcopy(self._source.manifest.attrs)
+        return copy.deepcopy(self._source.attrs)
 
     def __repr__(self) -> str:
         fields = ", ".join(
             f"{name!r}: {'sparse ' * (field.kind == 'sparse')}{field.dtype}{list(field.shape)}"
             for name, field in self.fields.items()
         )
-        path, size = self._source.folder.path, format_size(self._selection.nbytes())
+        path, size = self._source.path, format_size(self._selection.nbytes())
         size = f"{size}, " if self._selection.has_known_size else ""
         return f"<Dataset {path!r}: {len(self):,} rows, {size}{{{fields}}}>"
 
@@ -107,6 +107,13 @@ class Dataset:
             if not -count <= row < count:
                 raise IndexError(f"row {row} is out of range for {count} rows")
         return np.asarray(rows.astype(np.int64) % max(count, 1))
+
+    def _rows_within(self, start: int, nbytes: int) -> int:
+        """How many rows from `start` on take about so much; at least one."""
+        rows = min(max(nbytes // max(self._selection.nbytes(1), 1), 1), len(self) - start)
+        while rows > 1 and self.subset(slice(start, start + rows)).nbytes > 2 * nbytes:
+            rows //= 2
+        return rows
 
     def select(self, names: str | Iterable[str]) -> "Dataset":
         """The same rows with only these fields, in this order. The others are not read."""
@@ -166,7 +173,13 @@ class Dataset:
 
     def verify(self, *, progress: bool | None = False) -> None:
         """Check every byte of the stored dataset, selected or not. Raises `CorruptionError`."""
-        verify(self._source, progress)
+        self._source.verify(progress)
+
+    def to_zarr(self, path: str | os.PathLike[str], *, progress: bool | None = None) -> None:
+        """Write these rows as a new Zarr group, with a member for each field."""
+        from .export import to_zarr
+
+        to_zarr(self, path, progress)
 
 
 def _on_host(key: Any) -> NDArray[Any]:
@@ -176,26 +189,22 @@ def _on_host(key: Any) -> NDArray[Any]:
     return np.asarray(key)
 
 
-def open(source: str | os.PathLike[str], *, fields: str | Iterable[str] | None = None) -> Dataset:
-    """Open a dataset's folder at its last commit. Only the manifest is read."""
-    folder = Folder(source)
-    manifest = folder.read_manifest()
-    if manifest is None:
+def dataset_of(source: Source) -> Dataset:
+    return Dataset(Selection(source, source.fields, View.of(*interval(0, source.rows))))
+
+
+def read_snapshot(path: str | os.PathLike[str]) -> Snapshot:
+    """A dataset's folder at its last commit. Only the manifest is read."""
+    folder = Folder(path)
+    if (manifest := folder.read_manifest()) is None:
         raise _not_a_dataset(folder)
-    snapshot = Snapshot(folder, manifest)
-    dataset = Dataset(Selection(snapshot, manifest.fields, View.of(*interval(0, snapshot.rows))))
-    return dataset if fields is None else dataset.select(fields)
+    return Snapshot(folder, manifest)
 
 
 def _not_a_dataset(folder: Folder) -> Exception:
     path = folder.path
     if not os.path.exists(path):
         return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
-    if not os.path.isdir(path):
-        return FormatError(
-            f"{path}: a dataset is a folder, and this is a file. If it holds arrays, make a "
-            "dataset of it with pager.convert or `pager convert`"
-        )
     if folder.has_orphans():
         return CorruptionError(f"{path}: there are data files, but {MANIFEST_NAME} is missing")
     return FormatError(f"{path}: no dataset has been committed here: there is no {MANIFEST_NAME}")

@@ -19,6 +19,7 @@ from .order.schedule import Schedule, Settings
 from .order.shares import Share, Stage
 from .outputs import batch_fields, batch_outputs
 from .plan.batches import BatchPlanner
+from .plan.chunked import chunking_of
 from .plan.columns import Columns
 from .plan.stored import sized
 from .progress import progress_bar
@@ -77,15 +78,13 @@ class Loader:
             parse_count(batch_size, "batch_size", 1),
             bool(drop_last),
         )
+        shuffle, seed = _check_shuffle(shuffle), parse_count(seed, "seed", None)
+        window, selection = parse_size(shuffle_bytes, "shuffle_bytes", 1), self._selection
+        selection.source.check_band_fits(list(selection.fields))
+        chunking = chunking_of(selection, window, self._batch_size) if shuffle is True else None
+        vectors = len(Columns(selection.fields))
         self._schedule = Schedule(
-            Settings(
-                len(ds),
-                self._selection.nbytes(),
-                len(Columns(self._selection.fields)),
-                _check_shuffle(shuffle),
-                parse_count(seed, "seed", None),
-                parse_size(shuffle_bytes, "shuffle_bytes", 1),
-            )
+            Settings(len(ds), selection.nbytes(), vectors, shuffle, seed, window, chunking)
         )
         self._device, self._framework = check_device_name(device), framework
         check_framework(framework, self._device)

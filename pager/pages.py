@@ -56,6 +56,7 @@ class Pages(Iterator[Page]):
         limit = None if memory is None else parse_size(memory, "memory")
         self._fields, self._row, self._stop = selection.fields, 0, selection.view.rows
         self._device, self._stats = open_device(device), Stats()
+        selection.source.check_band_fits(list(selection.fields))
         history, nbytes = selection.source.history, selection.nbytes()
         routes = Transport(transport, self._device, history, self._stop, nbytes)
         planner = PagePlanner(selection, routes, verify)
@@ -67,7 +68,7 @@ class Pages(Iterator[Page]):
             for column in planner.columns
         ]
         depth = depth_for(self._device, planner.slot_bytes, planner.blocks)
-        plan = Plan(planner.blocks_from, planner.slot_bytes, depth)
+        plan = Plan(planner.blocks_from, planner.slot_bytes, depth, decoded=selection.is_decoded)
         self._prefetcher = Prefetcher(
             plan, self._device, routes, self._stats, memory=limit, verify=verify
         )

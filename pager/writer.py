@@ -10,9 +10,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from .dataset import Dataset, open
+from .dataset import Dataset, dataset_of, read_snapshot
 from .errors import PagerError
-from .formats.schema import check_fits
+from .formats.schema import Field, check_fits
 from .sizes import parse_size
 from .store.datafiles import DataFiles
 from .store.filler import PageFiller
@@ -102,6 +102,12 @@ class Writer:
         with self._usable():
             self._commit(self._attrs | _checked_attrs(attrs))
 
+    def _describe(self, fields: dict[str, Field], attrs: dict[str, Any]) -> None:
+        """What a conversion knows only in the end: categories, attributes and sparse widths."""
+        if not self._transaction.inherited_fields():
+            self._attrs = attrs | self._attrs
+        self._fields = fields
+
     def _commit(self, attrs: dict[str, Any]) -> None:
         with self._all_or_nothing(_DROPPED):
             if self._filler is not None:
@@ -190,4 +196,4 @@ def write(path: str | os.PathLike[str], data: Any, **writer_options: Any) -> Dat
     with Writer(path, **writer_options) as writer:
         for batch in [data] if is_batch(data) else data:
             writer.write(batch)
-    return open(writer._folder.path)
+    return dataset_of(read_snapshot(writer._folder.path))

@@ -1,4 +1,5 @@
 import ctypes
+import itertools
 import os
 import pathlib
 import struct
@@ -99,3 +100,13 @@ def shared():
     if not folder.is_dir():
         pytest.skip(f"{folder} is absent")
     return folder
+
+
+@pytest.fixture
+def convert(tmp_path, monkeypatch):
+    """`pager.convert` into a new folder each time, in batches so small that there are many."""
+    monkeypatch.setattr(pager.conversion, "_BATCH_BYTES", 2000)
+    numbers = itertools.count()
+    return lambda source, **options: pager.convert(
+        source, tmp_path / f"converted-{next(numbers)}", **options
+    )

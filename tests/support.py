@@ -1,6 +1,7 @@
 """What several test files use."""
 
 import importlib.util
+import itertools
 import json
 import os
 import pathlib
@@ -183,3 +184,31 @@ def run_python(code, *arguments, **environment):
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, cwd=ROOT, env=env)
     assert done.returncode == 0, done.stderr
     return done
+
+
+def write_vecs(file, array):
+    prefix = np.full((len(array), 1), array.shape[1], "<i4")
+    np.hstack([prefix.view(np.uint8), np.ascontiguousarray(array).view(np.uint8)]).tofile(file)
+    return file
+
+
+def cut(file, nbytes):
+    """Makes a file longer or, with a negative count, shorter."""
+    os.truncate(file, file.stat().st_size + nbytes)
+    return file
+
+
+def saved(folder, array, name="a.npy"):
+    with open(folder / name, "wb") as file:
+        np.save(file, array)
+    return folder / name
+
+
+def texts_of(ds, name):
+    """A field of codes, spelled out."""
+    categories = (*ds.fields[name].categories, None)
+    return [categories[code] for code in ds[:][name].tolist()]
+
+
+def lists_of(value):
+    return [value.values[a:b].tolist() for a, b in itertools.pairwise(value.offsets)]

@@ -37,8 +37,47 @@ def test_convert_then_append(run, tmp_path, path):
 def test_info(run, ds, path):
     report = json.loads(run("info", path, "--json"))
     assert (report["rows"], report["pages"], report["nbytes"]) == (5000, 11, ds.nbytes)
-    assert report["fields"]["x"] == {"kind": "dense", "dtype": "float32", "shape": [32]}
+    assert report["fields"]["x"] == {
+        "kind": "dense",
+        "dtype": "float32",
+        "shape": [32],
+        "categories": None,
+        "attrs": {},
+    }
     assert "x      dense  float32  (32,)      625.0 KiB" in run("info", path)
+
+
+def test_source_options(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.csv").write_text('p,x,1,"2,5"\ne,x,,3\np,y,4,5\n')
+    assert "3 rows" in run("info", "a.csv", "--cache", "c")
+    assert "`pager convert`, or open it with --cache DIR" in run("info", "a.csv", status=1)
+    fields = "--fields", "x=2,3", "--fields", "y=0", "--fields", "1", "--fields", "one=2,"
+    run("convert", "a.csv", "train", "--no-header", "--fill", "2=-1", *fields)
+    expected = {
+        "x": [[1, 2.5], [-1, 3], [4, 5]],
+        "y": [0, 1, 0],
+        "1": [0, 0, 1],
+        "one": [[1], [-1], [4]],
+    }
+    assert {name: array.tolist() for name, array in pager.open("train")[:].items()} == expected
+    assert "2 categories" in run("info", "train")
+    (tmp_path / "b.csv").write_text("e,x\ne,y\n")
+    assert "with --header or --no-header" in run("convert", "b.csv", "test", status=1)
+    run("convert", "b.csv", "test", "--no-header", "--like", "train", "--fields", "y=0")
+    assert pager.open("test")[:]["y"].tolist() == [1, 1]
+
+
+def test_files_in_place_and_export(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.arange(13, dtype=">u2").tofile("a.bin")
+    raw = "a.bin", "--dtype", ">u2", "--shape", "3", "--offset", "2"
+    assert "read in place" in run("info", *raw) and "readable, 4 rows" in run("verify", *raw)
+    assert json.loads(run("scan", *raw, "--json"))["rows"] == 4
+    for name in ("out.zarr", "out.npy", "out.fvecs"):
+        assert run("export", *raw, name) == f"{name}: 4 rows, 24 B\n"
+        assert pager.open(name)[:]["data"].ravel().tolist() == list(range(1, 13))
+    assert "replaces nothing" in run("export", *raw, "out.npy", status=1)
 
 
 def test_names_from_files_are_escaped(run, path):

@@ -93,10 +93,11 @@ def test_what_is_not_a_dataset(tmp_path):
     np.save(tmp_path / "a.npy", np.arange(3))
     with pytest.raises(FileNotFoundError, match="absent"):
         pager.open(tmp_path / "absent")
-    with pytest.raises(pager.FormatError, match=r"pager\.convert"):
-        pager.open(tmp_path / "a.npy")
-    with pytest.raises(pager.FormatError, match="no dataset"):
+    with pytest.raises(pager.FormatError, match="name its files"):
         pager.open(tmp_path)
+    (tmp_path / "empty").mkdir()
+    with pytest.raises(pager.FormatError, match="no dataset"):
+        pager.open(tmp_path / "empty")
 
 
 def test_a_dataset_survives_pickling_and_a_change_of_folder(ds, path, data, monkeypatch):

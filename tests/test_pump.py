@@ -81,7 +81,7 @@ class Rig:
         by_path=False,
     ):
         """Queues runs of sectors. Returns where they land, and what should land there."""
-        files = np.array([route, fd or self.fd, self.direct_fd, self.mapping.ptr - BASE, 0, 0, 0])
+        files = np.array([route, fd or self.fd, self.direct_fd, self.mapping.ptr - BASE, *[0] * 5])
         if by_path:
             files[[1, 2, 4]] = -1, -1, ctypes.addressof(self.native_path)
         extents = [[0, BASE + at * SECTOR, n * SECTOR, SUMS + 4 * at, SALT + at] for at, n in runs]

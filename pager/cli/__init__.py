@@ -2,15 +2,17 @@
 
 import argparse
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
 
 from ..errors import PagerError
-from . import convert, demo, info, scan, verify
+from ..sources.options import option_names
+from . import convert, demo, export, info, scan, verify
 from .output import printable
 
-_COMMANDS = (convert, info, verify, scan, demo)
+_COMMANDS = (convert, export, info, verify, scan, demo)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -26,8 +28,22 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _in_flags(message: str) -> str:
+    """Messages name options as Python has them."""
+    message = message.replace("header=True", "--header").replace("header=False", "--no-header")
+    message = message.replace("one_based=True", "--one-based")
+    message = re.sub(r"fill=\{'(.*?)': \.\.\.\}", r"--fill '\1=...'", message)
+    names = "|".join(("cache", *option_names()))
+    message = re.sub(
+        rf"(?<= )({names})=(?=(\S?))",
+        lambda found: f"--{found[1].replace('_', '-')}{' ' * (found[2] not in ',.;')}",
+        message,
+    )
+    return printable(message)
+
+
 def _show_warning(message: Warning | str, *where: object, **more: object) -> None:
-    print(f"pager: warning: {printable(str(message))}", file=sys.stderr)
+    print(f"pager: warning: {_in_flags(str(message))}", file=sys.stderr)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -43,10 +59,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as in `pager info | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (PagerError, OSError, ValueError, MemoryError) as error:
+    except (PagerError, OSError, ValueError, TypeError, MemoryError) as error:
         message = str(error)
         if isinstance(error, OSError) and error.filename is not None:
             message = f"{error.filename}: {error.strerror}"
-        print(f"pager: {printable(message)}", file=sys.stderr)
+        print(f"pager: {_in_flags(message)}", file=sys.stderr)
         return 1
     return 0

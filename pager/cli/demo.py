@@ -7,8 +7,9 @@ import time
 
 import numpy as np
 
-from ..dataset import Dataset, open
+from ..dataset import Dataset
 from ..errors import PagerError
+from ..opening import open
 from ..progress import progress_bar
 from ..sizes import MiB, format_size, parse_size
 from ..writer import Writer

@@ -3,45 +3,52 @@
 import argparse
 import json
 
-from ..dataset import open
-from ..formats.manifest import VERSION
+from ..formats.schema import Field
 from ..sizes import format_size
+from ..sources.column import TIME_DTYPE
 from .output import printable, rows_and_size
+from .source import add_path_arguments, open_paths
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="PATH", help="the dataset's folder")
+    add_path_arguments(parser)
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
+def _meaning(field: Field) -> str:
+    if field.categories is not None:
+        return f"{len(field.categories):,} categories"
+    return str(field.attrs.get(TIME_DTYPE, ""))
+
+
 def run(arguments: argparse.Namespace) -> None:
-    dataset = open(arguments.path)
-    source = dataset._source
-    files = source.manifest.files
-    stored_bytes = sum(entry.nbytes for entry in files)
+    dataset, path = open_paths(arguments)
+    storage = dataset._source.storage()
     if arguments.json:
         report = {
-            "path": source.folder.path,
-            "format_version": VERSION,
+            "path": dataset._source.path,
             "rows": len(dataset),
             "nbytes": dataset.nbytes,
-            "stored_bytes": stored_bytes,
-            "files": len(files),
-            "pages": source.pages,
+            **storage,
             "fields": {
-                name: {"kind": field.kind, "dtype": field.dtype.name, "shape": field.shape}
+                name: vars(field) | {"dtype": field.dtype.name}
                 for name, field in dataset.fields.items()
             },
             "attrs": dataset.attrs,
         }
         print(json.dumps(report, indent=2))
         return
-    print(f"{printable(arguments.path)}: {rows_and_size(dataset)}")
-    print(f"on disk: {format_size(stored_bytes)}; files: {len(files):,}; pages: {source.pages:,}")
-    table = [("field", "kind", "dtype", "row shape", "size")]
+    print(f"{path}: {rows_and_size(dataset)}")
+    if storage.get("in_place"):
+        print(f"read in place; files: {storage['files']:,}")
+    else:
+        size = format_size(storage["stored_bytes"])
+        print(f"on disk: {size}; files: {storage['files']:,}; pages: {storage['pages']:,}")
+    table = [("field", "kind", "dtype", "row shape", "size", "")]
     for name, field in dataset.fields.items():
         size = format_size(dataset.select(name).nbytes)
-        table.append((printable(name), field.kind, field.dtype.name, str(field.shape), size))
+        types = field.kind, field.dtype.name, str(field.shape)
+        table.append((printable(name), *types, size, printable(_meaning(field))))
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     print()
     for row in table:

@@ -5,14 +5,14 @@ import dataclasses
 import json
 import time
 
-from ..dataset import open
 from ..progress import progress_bar
 from ..transfer.transport import TRANSPORTS
-from .output import printable, rows_and_size, speed
+from .output import rows_and_size, speed
+from .source import add_path_arguments, open_paths
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="PATH", help="the dataset's folder")
+    add_path_arguments(parser)
     parser.add_argument("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
     parser.add_argument("--transport", choices=TRANSPORTS, default="auto", help="default: auto")
     parser.add_argument("--memory", metavar="SIZE", help="the most the arena may hold")
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    dataset = open(arguments.path)
+    dataset, path = open_paths(arguments)
     pages = dataset.pages(
         device=arguments.device,
         memory=arguments.memory,
@@ -39,6 +39,5 @@ def run(arguments: argparse.Namespace) -> None:
         report = {"nbytes": dataset.nbytes, **timing, **dataclasses.asdict(pages.stats)}
         print(json.dumps(report, indent=2))
     else:
-        path = printable(arguments.path)
         print(f"{path}: {rows_and_size(dataset)} in {speed(dataset.nbytes, seconds)}")
         print(pages.stats)

@@ -2,15 +2,16 @@
 
 import argparse
 
-from ..dataset import open
-from .output import printable, rows_and_size
+from .output import rows_and_size
+from .source import add_path_arguments, open_paths
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="PATH", help="the dataset's folder")
+    add_path_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    dataset = open(arguments.path)
+    dataset, path = open_paths(arguments)
     dataset.verify(progress=None)
-    print(f"{printable(arguments.path)}: ok, {rows_and_size(dataset)}")
+    verdict = "readable" if dataset._source.storage().get("in_place") else "ok"
+    print(f"{path}: {verdict}, {rows_and_size(dataset)}")

@@ -1,6 +1,29 @@
 /* Bindings for jobs: the pump, and running one in the calling thread. */
 #include "bindings.h"
+#include "form.h"
 #include "pump.h"
+
+/* A filler is a function, and a dict that gets its exception under the offset. */
+bool call_filler(int64_t filler, const Extent *extent, uint8_t *buffer) {
+    const PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *result = PyObject_CallFunction(PyTuple_GetItem((PyObject *)filler, 0), "LLK",
+                                             (long long)extent->offset, (long long)extent->nbytes,
+                                             (unsigned long long)buffer);
+    if (!result) {
+        PyObject *type, *error, *trace;
+        PyErr_Fetch(&type, &error, &trace);
+        PyErr_NormalizeException(&type, &error, &trace);
+        if (trace) PyException_SetTraceback(error, trace);
+        PyObject *key = PyLong_FromLongLong(extent->offset);
+        if (key) PyDict_SetItem(PyTuple_GetItem((PyObject *)filler, 1), key, error);
+        Py_XDECREF(key), Py_XDECREF(type), Py_XDECREF(error), Py_XDECREF(trace);
+        PyErr_Clear();
+    }
+    const bool filled = result;
+    Py_XDECREF(result);
+    PyGILState_Release(state);
+    return filled;
+}
 
 static Bytes bytes_of(const Py_buffer *buffer) { return (Bytes){buffer->buf, (size_t)buffer->len}; }
 
@@ -77,7 +100,11 @@ static PyObject *pump_new(PyTypeObject *type, PyObject *args, PyObject *keywords
 
 static void pump_dealloc(PyObject *object) {
     PumpObject *self = (PumpObject *)object;
-    if (self->pump && self->pid == getpid()) pump_free(self->pump);
+    if (self->pump && self->pid == getpid()) {
+        Py_BEGIN_ALLOW_THREADS /* a filler may be waiting for the GIL */
+        pump_free(self->pump);
+        Py_END_ALLOW_THREADS
+    }
     free_object(object);
 }
 

@@ -13,7 +13,9 @@
 #include <emmintrin.h>
 #endif
 
+#include "form.h"
 #include "guard.h"
+#include "shared.h"
 
 Extent extent_within(const Extent *extent, int64_t offset, int64_t nbytes) {
     int64_t skipped = (offset - extent->offset) / SECTOR_BYTES;
@@ -21,7 +23,7 @@ Extent extent_within(const Extent *extent, int64_t offset, int64_t nbytes) {
                     (int64_t)((uint64_t)extent->tag + (uint64_t)skipped)};
 }
 
-static Fault os_fault(int64_t offset) {
+Fault os_fault(int64_t offset) {
     return (Fault){.kind = FAULT_OS, .code = errno, .offset = offset};
 }
 
@@ -72,13 +74,15 @@ static void copy_sectors(void *argument) {
     Copy copy = *(Copy *)argument;
 #ifdef __SSE2__
     if (copy.bypass && (uintptr_t)copy.target % 16 == 0) {
-        for (size_t line = 0; line < copy.nbytes; line += 64) {
+        const size_t lines = copy.nbytes / 64 * 64;
+        for (size_t line = 0; line < lines; line += 64) {
             __builtin_prefetch(copy.source + line + SECTOR_BYTES, 0, 2);
             for (size_t at = line; at < line + 64; at += 16)
                 _mm_stream_si128((__m128i *)(copy.target + at),
                                  _mm_loadu_si128((const __m128i *)(copy.source + at)));
         }
         _mm_sfence();
+        memcpy(copy.target + lines, copy.source + lines, copy.nbytes - lines);
         return;
     }
 #endif
@@ -95,22 +99,46 @@ static bool copy_from_mapping(const File *file, const Extent *extent, uint8_t *b
            !file_check_length(file, end).kind;
 }
 
-static Fault read_direct(const File *file, const Extent *extent, uint8_t *buffer, bool own_fd) {
-    int64_t fd =
+static const Fault REFUSED = {.kind = FAULT_OS, .code = EINVAL};
+
+/* O_DIRECT moves only whole, aligned sectors. So one read puts the ends of the extent aside and its
+ * middle into the aligned part of the buffer, from where it is moved to its place. */
+static Fault read_unaligned(int64_t fd, uint8_t *buffer, int64_t nbytes, int64_t offset) {
+    _Alignas(SECTOR_BYTES) uint8_t head[SECTOR_BYTES], tail[2 * SECTOR_BYTES];
+    const int64_t lead = offset % SECTOR_BYTES, gap = -(intptr_t)buffer & (SECTOR_BYTES - 1);
+    const int64_t first = least(lead ? SECTOR_BYTES - lead : 0, nbytes);
+    const int64_t room = nbytes - (first > gap ? first : gap);
+    const int64_t middle = room > 0 ? room & -SECTOR_BYTES : 0, last = nbytes - first - middle;
+    uint8_t *inner = middle ? buffer + gap : head;
+    const struct iovec parts[] = {{head, lead ? SECTOR_BYTES : 0},
+                                  {inner, (size_t)middle},
+                                  {tail, (size_t)whole_sectors(last)}};
+    if (preadv((int)fd, parts, 3, offset - lead) < lead + nbytes) return REFUSED;
+    memmove(buffer + first, inner, (size_t)middle);
+    memcpy(buffer, head + lead, (size_t)first);
+    memcpy(buffer + first + middle, tail, (size_t)last);
+    return (Fault){0};
+}
+
+static Fault read_direct(const File *file, const Extent *extent, uint8_t *buffer) {
+    const bool own_fd = file->direct_fd < 0;
+    const int64_t fd =
         own_fd ? open((const char *)file->path, O_RDONLY | O_DIRECT | O_CLOEXEC) : file->direct_fd;
-    if (fd < 0) return (Fault){.kind = FAULT_OS, .code = EINVAL};
-    Fault fault = read_fully(fd, buffer, extent->nbytes, extent->offset);
+    if (fd < 0) return REFUSED;
+    const bool aligned = ((intptr_t)buffer | extent->offset | extent->nbytes) % SECTOR_BYTES == 0;
+    Fault fault =
+        (aligned ? read_fully : read_unaligned)(fd, buffer, extent->nbytes, extent->offset);
     if (own_fd) close((int)fd);
     return fault;
 }
 
-static Fault read_data(const File *file, const Extent *extent, uint8_t *buffer, bool hurry,
-                       bool own_fd, size_t *direct_bytes) {
+Fault file_read_bytes(const File *file, const Extent *extent, uint8_t *buffer, bool hurry,
+                      size_t *direct_bytes) {
     if (!buffer) return file_check_length(file, extent->offset + extent->nbytes);
     bool mapped = file->route == ROUTE_MAPPED || file->route == ROUTE_REGISTERED;
     bool probing = file->route == ROUTE_DIRECT_IF_COLD;
     if (file->route == ROUTE_DIRECT || (probing && is_cold(file, extent))) {
-        Fault fault = read_direct(file, extent, buffer, own_fd);
+        Fault fault = read_direct(file, extent, buffer);
         bool refused = fault.kind == FAULT_OS && (fault.code == EINVAL || fault.code == EFAULT);
         if (!fault.kind) *direct_bytes += (size_t)extent->nbytes;
         if (!refused) return fault;
@@ -132,11 +160,11 @@ static Fault read_crcs(const File *file, const Extent *extent, uint32_t *crcs) {
 void file_read(const File *given, const Extent *extent, uint8_t *buffer, bool hurry,
                const Extent *summed, uint32_t *crcs, Outcome *outcome) {
     File file = *given;
-    bool own_fd = file.fd < 0;
+    const bool own_fd = file.fd < 0 && (!file.form || file.form->kind < FORM_CHUNKS);
     if (own_fd) file.fd = open((const char *)file.path, O_RDONLY | O_CLOEXEC);
-    Fault fault = file.fd < 0
-                      ? os_fault(extent->offset)
-                      : read_data(&file, extent, buffer, hurry, own_fd, &outcome->direct_bytes);
+    Fault fault = own_fd && file.fd < 0 ? os_fault(extent->offset)
+                                        : (file.form ? form_read : file_read_bytes)(
+                                              &file, extent, buffer, hurry, &outcome->direct_bytes);
     if (crcs && !fault.kind) fault = read_crcs(&file, summed, crcs); /* sums follow their data */
     if (own_fd && file.fd >= 0) close((int)file.fd);
     fault.file = extent->file;

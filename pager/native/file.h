@@ -20,6 +20,9 @@
     X(FAULT_SHORT)    /* the file ends before `offset` */                                          \
     X(FAULT_CHECKSUM) /* the sector at `offset` has the sum `found` instead of `expected` */       \
     X(FAULT_OFFSETS)  /* those of the source row `offset` are out of order or out of range */      \
+    X(FAULT_CHANGED)  /* this and the next two are form.h's */                                     \
+    X(FAULT_PREFIX)   /* the int32 at `offset` is `found` instead of `expected` */                 \
+    X(FAULT_RAISED)   /* the filler has the exception, under `offset` */                           \
     X(FAULT_DRIVER)   /* `code` is the CUresult */                                                 \
     X(FAULT_CANCELLED)
 
@@ -32,18 +35,18 @@ enum { FAULTS(ENUMERATE) };
 typedef struct {
     int64_t route;
     int64_t fd;        /* if this is -1, `path` is opened for each read */
-    int64_t direct_fd; /* for the two direct routes */
-    int64_t
-        mapping; /* address of the whole file; the two mapped routes need it, others may use it */
+    int64_t direct_fd; /* for the two direct routes; likewise */
+    int64_t mapping;   /* of the whole file; the two mapped routes need it, others may use it */
     int64_t path;
     int64_t nbytes;
-    int64_t
-        verified; /* if not 0, single rows come from the mapping; these bits say what is verified */
+    int64_t verified; /* if not 0, single rows come from the mapping, and these bits are for sums */
+    const struct Form *form; /* NULL for a data file; a job's files all have one, or none has */
+    int64_t filler;
 } File;
 
 typedef struct {
     int64_t file;        /* position in the job's files */
-    int64_t offset;      /* whole sectors, like nbytes */
+    int64_t offset;      /* whole sectors, like nbytes, unless the file has a form */
     int64_t nbytes;
     int64_t sums_offset; /* where the file holds the first sector's sum, and the others after it */
     int64_t tag; /* sum = CRC ^ tag for the first sector, and the tag counts up from there */
@@ -70,6 +73,10 @@ typedef struct {
     bool behind_fence;  /* the first copy had to wait for the caller's kernels */
 } Outcome;
 
+static inline int64_t whole_sectors(int64_t nbytes) {
+    return (nbytes + SECTOR_BYTES - 1) & -(int64_t)SECTOR_BYTES;
+}
+
 /* The sectors of `extent` from `offset` on, as an extent of their own. */
 Extent extent_within(const Extent *extent, int64_t offset, int64_t nbytes);
 
@@ -80,6 +87,13 @@ Extent extent_within(const Extent *extent, int64_t offset, int64_t nbytes);
  * than a read, but the whole may be slower: see pace.h. */
 void file_read(const File *file, const Extent *extent, uint8_t *buffer, bool hurry,
                const Extent *summed, uint32_t *crcs, Outcome *outcome);
+
+/* The file's own bytes, by its route. It must have a descriptor. */
+Fault file_read_bytes(const File *file, const Extent *extent, uint8_t *buffer, bool hurry,
+                      size_t *direct_bytes);
+
+/* From errno. */
+Fault os_fault(int64_t offset);
 
 /* FAULT_SHORT if the file ends before `end`. */
 Fault file_check_length(const File *file, int64_t end);

@@ -9,10 +9,11 @@
 #define SLICE_ROWS 8192
 #define TASK_BYTES (1 << 19)
 
-static bool is_valid(const Extent *extent, size_t file_count) {
-    return extent->file >= 0 && (size_t)extent->file < file_count && extent->offset >= 0 &&
-           extent->nbytes >= 0 && extent->nbytes <= INT64_MAX - extent->offset &&
-           (extent->offset | extent->nbytes) % SECTOR_BYTES == 0 && extent->sums_offset >= 0;
+static bool is_valid(const Job *job, const Extent *extent) {
+    return extent->file >= 0 && (size_t)extent->file < job->file_count && extent->offset >= 0 &&
+           extent->nbytes >= 0 && extent->nbytes <= INT64_MAX - SECTOR_BYTES - extent->offset &&
+           (job->files->form || (extent->offset | extent->nbytes) % SECTOR_BYTES == 0) &&
+           extent->sums_offset >= 0;
 }
 
 static void *duplicate(Bytes bytes) {
@@ -38,23 +39,24 @@ int job_init(Job *job, Bytes files, Bytes extents, Bytes pack, uintptr_t target,
         .starts = malloc((count + 1) * sizeof(size_t)),
         .extent_count = count,
         .target = target,
-        .verify = verify,
     };
     if (!job->files || !job->extents || !job->starts) return ENOMEM;
     if (files.count % sizeof(File) || extents.count % sizeof(Extent)) return EINVAL;
+    job->verify = verify && job->file_count && !job->files->form;
     if (pack.count) return count ? EINVAL : init_pack(job, pack, capacity);
     job->registered = true;
     for (size_t at = 0; at < job->file_count; at++)
         job->registered &= job->files[at].route == ROUTE_REGISTERED;
     for (size_t at = 0; at < count; at++) {
         const Extent *extent = &job->extents[at];
-        if (!is_valid(extent, job->file_count) || (size_t)extent->nbytes > capacity - job->nbytes)
+        if (!is_valid(job, extent) ||
+            (size_t)whole_sectors(extent->nbytes) > capacity - job->nbytes)
             return EINVAL;
         job->starts[at] = job->nbytes;
-        job->nbytes += (size_t)extent->nbytes;
+        job->nbytes += (size_t)whole_sectors(extent->nbytes);
     }
     job->starts[count] = job->nbytes;
-    if (verify) {
+    if (job->verify) {
         size_t sectors = job->nbytes / SECTOR_BYTES;
         job->expected = malloc(2 * sectors * sizeof(uint32_t) + 1);
         if (!job->expected) return ENOMEM;
@@ -88,13 +90,15 @@ size_t job_packed_slice(const Job *job, size_t from, size_t usual) {
 
 static Outcome fill_packed(const Job *job, i64 from, i64 to, uint8_t *buffer) {
     const Pack *pack = job->pack;
-    const Stored stored = {job->files, job->file_count, pack->bodies, job->verify};
+    Stored stored = {job->files, job->file_count, pack->bodies, job->verify};
     Outcome total = {0};
     for (size_t at = 0; !total.fault.kind && at < job->column_count; at++) {
         const Column *column = &pack->columns[at];
         const i64 start = from > column->target ? from : column->target;
         const i64 stop = least(to, column->target + column->nbytes);
         if (start >= stop) continue;
+        if (pack->bodies_stride && column->kind == KIND_DENSE)
+            stored.bodies = pack->bodies + (column->vector - 1) * pack->bodies_stride;
         Outcome outcome = gather_on_host(&pack->layout, &stored, column, 0, start - column->target,
                                          stop - column->target, buffer + (start - from));
         total.fault = outcome.fault;
@@ -114,7 +118,7 @@ Extent job_part(const Job *job, size_t from, size_t to) {
     const size_t at = extent_at(job, from);
     const Extent *extent = &job->extents[at];
     return extent_within(extent, extent->offset + (int64_t)(from - job->starts[at]),
-                         least((i64)job->starts[at + 1], (i64)to) - (i64)from);
+                         least((i64)job->starts[at] + extent->nbytes, (i64)to) - (i64)from);
 }
 
 Outcome job_fill(Job *job, size_t from, size_t to, uint8_t *buffer, bool sum, bool hurry) {
@@ -129,8 +133,8 @@ Outcome job_fill(Job *job, size_t from, size_t to, uint8_t *buffer, bool sum, bo
         if (job->found && sum && !outcome.fault.kind)
             crc32c_sectors(buffer, (size_t)part.nbytes / SECTOR_BYTES,
                            job->found + from / SECTOR_BYTES);
-        from += (size_t)part.nbytes;
-        if (buffer) buffer += part.nbytes;
+        from += (size_t)whole_sectors(part.nbytes);
+        if (buffer) buffer += whole_sectors(part.nbytes);
     }
     return outcome;
 }

@@ -1,6 +1,7 @@
 /* A job: bytes for one address, of one of two kinds.
  *
- *   sectors: extents of files, laid end to end and checked sector by sector where they land
+ *   sectors: extents of files, laid end to end and checked sector by sector where they land;
+ *            those of files with a form are not checked, and each lands on a sector of its own
  *   packed:  columns of rows that the host gathers, checking the sectors that they come from
  *
  * Nothing here locks. Disjoint ranges of one job may be filled from different threads at once. */
@@ -12,6 +13,7 @@
 typedef struct {
     Layout layout;
     const Extent *bodies; /* see Stored; like the layout's tables, they are not copied */
+    i64 bodies_stride;    /* from one vector's to the next one's; 0 if all vectors share them */
     i64 nbytes;
     Column columns[];
 } Pack;
@@ -44,7 +46,8 @@ int job_init(Job *job, Bytes files, Bytes extents, Bytes pack, uintptr_t target,
 
 void job_destroy(Job *job);
 
-/* The longest stretch of one extent that starts at the job's byte `from` and does not pass `to`. */
+/* The longest stretch of one extent that starts at the job's byte `from` and does not pass `to`.
+ * The next one starts after whole sectors. */
 Extent job_part(const Job *job, size_t from, size_t to);
 
 /* How much of a packed job, from `from` on, takes about as long as reading `usual` bytes. */

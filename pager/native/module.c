@@ -1,5 +1,6 @@
 /* The extension module, what its bindings share, and those of fences. */
 #include "bindings.h"
+#include "form.h"
 #include "launch.h"
 
 static PyObject *driver_failure;
@@ -135,7 +136,7 @@ PyMODINIT_FUNC PyInit__core(void) {
 #define FORMAT(name, version, parameters) "(si)"
 #define VALUES(name, version, parameters) , #name, version
     if (module ROUTES(CONSTANT) FAULTS(CONSTANT) KINDS(CONSTANT) FAMILIES(CONSTANT)
-            CONSTANT(INLINE_WORDS) CONSTANT(PLACE_BITS) &&
+            FORMS(CONSTANT) CONSTANT(INLINE_WORDS) CONSTANT(PLACE_BITS) &&
         add(module, "DRIVER_FUNCTIONS",
             Py_BuildValue("(" DRIVER_FUNCTIONS(FORMAT) ")" DRIVER_FUNCTIONS(VALUES))) &&
         add(module, "DriverFailure",

@@ -220,7 +220,7 @@ static int queue_copy(const Pump *pump, const Slice *run, bool *behind_fence) {
         }
         status =
             gpu->cuMemcpyHtoDAsync(ticket->job.target + from, source, nbytes, pump->copy_stream);
-        from += nbytes;
+        from += (size_t)whole_sectors((int64_t)nbytes);
     }
     return status;
 }

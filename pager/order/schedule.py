@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from .chunking import Chunking
 from .shares import Share, Stage, count, deal, left_after
 from .shuffle import Shuffle
 
@@ -22,6 +23,7 @@ class Settings:
     shuffle: bool | str
     seed: int
     shuffle_bytes: int
+    chunking: Chunking | None = None
 
     def order(self, epoch: int, first: Stage) -> Shuffle | None:
         if self.shuffle is True:
@@ -34,6 +36,7 @@ class Settings:
                 shuffle_bytes=self.shuffle_bytes,
                 ranks=first.world_size,
                 batch_size=first.batch_size,
+                chunking=self.chunking,
             )
         return Shuffle.full(self.rows, self.seed, epoch) if self.shuffle else None
 

@@ -5,6 +5,7 @@ into even windows. The positions of a window take its rows, counted upwards, by 
 """
 
 import dataclasses
+import functools
 import hashlib
 from typing import Self
 
@@ -12,7 +13,8 @@ import numpy as np
 
 from ..native import _core
 from ..sizes import KiB
-from .intervals import Intervals, even_part, interval, stretch, union
+from .chunking import Chunking
+from .intervals import Intervals, cut, edges_of, even_part, interval, stretch, union
 
 _BLOCKS = 512  # per window: sorted data needs that many, and disks want them large
 _FEWEST_BLOCKS = 32
@@ -30,6 +32,7 @@ class Shuffle:
     ranks: int
     window_rows: int
     block_rows: int
+    chunking: Chunking | None = None  # if there is one, blocks are whole bands and vary in size
 
     @classmethod
     def full(cls, rows: int, seed: int, epoch: int) -> Self:
@@ -47,13 +50,20 @@ class Shuffle:
         shuffle_bytes: int,
         ranks: int,
         batch_size: int,
+        chunking: Chunking | None = None,
     ) -> Self:
         """`nbytes` is the decoded size of all rows, which are stored in so many vectors."""
         nbytes = max(nbytes, rows, 1)
         window = min(max(shuffle_bytes * rows // nbytes, batch_size), max(-(-rows // ranks), 1))
         block_bytes = _VECTOR_BYTES * max(vectors, _FEWEST_VECTORS)
         small = min(block_bytes * rows // nbytes, window // _FEWEST_BLOCKS)
-        return cls(rows, seed, epoch, ranks, window, max(window // _BLOCKS, small, 1))
+        return cls(rows, seed, epoch, ranks, window, max(window // _BLOCKS, small, 1), chunking)
+
+    @property
+    def mean_block_rows(self) -> int:
+        if self.chunking is None:
+            return self.block_rows
+        return self.rows // (len(self.chunking.edges(self.block_rows)) - 1)
 
     @property
     def largest_window(self) -> int:
@@ -76,6 +86,11 @@ class Shuffle:
         size = self.block_rows
         if stop - start == self.rows:
             return interval(0, self.rows)
+        if self.chunking:
+            starts, places = self._line
+            lows, highs, cells = cut(*interval(start, stop), places)
+            shifts = starts[cells] - places[cells]
+            return union(lows + shifts, highs + shifts)
         # The rows that fill no block have a place of their own among the blocks.
         blocks, rest = divmod(self.rows, size)
         rest_at = self._key("rest") % (blocks + 1)
@@ -89,6 +104,15 @@ class Shuffle:
         origin = first * size - (size - rest if first > rest_at else 0)
         some = starts < stops
         return union(*stretch(starts[some], stops[some], start - origin, stop - origin))
+
+    @functools.cached_property
+    def _line(self) -> Intervals:
+        """Each block's first row, and its first position."""
+        assert self.chunking
+        edges = self.chunking.edges(self.block_rows)
+        numbers = np.arange(len(edges) - 1)
+        _core.permute(numbers, len(numbers), self._key("blocks"))
+        return edges[numbers], edges_of(np.diff(edges)[numbers])
 
     def _key(self, purpose: str) -> int:
         digest = hashlib.blake2b(f"{self.seed} {self.epoch} {purpose}".encode(), digest_size=8)

@@ -144,7 +144,7 @@ class Assembler:
             if marks is not None:
                 columns.append(bytes_column(address(marks), at, marks.nbytes))
             size = align_up(at + (0 if marks is None else marks.nbytes), SECTOR_BYTES)
-            pack = native_pack(layout, 0, size, columns)
+            pack = native_pack(layout, None, size, columns)
             parts = [*parts, Part((), size, pack=pack, owner=(tables, marks), target=nbytes)]
             layout.copies, nbytes = (nbytes, nbytes + at), nbytes + size
         return Assembly(layout, self.columns, [part for part in parts if part.nbytes], nbytes)

@@ -15,6 +15,7 @@ from ..transfer.prefetch import Plan, depth_for
 from ..transfer.transport import Transport
 from .assemble import Assembler, Assembly
 from .budget import Estimates, check_minimum, keep_all, share_out
+from .chunked import in_ram
 from .fetch import Packer, SectorFetcher
 from .in_order import InOrder
 from .selection import Selection
@@ -63,6 +64,8 @@ class BatchPlanner:
         by_row = full and not budget  # if the device keeps all rows, they are one window
         if by_row:
             _check_ram(selection)
+            if not source.is_mappable(list(selection.fields)):
+                selection = in_ram(selection)
             estimates = Estimates(selection, index is not None, None, packed=True)
         windows = shuffle is not None and not by_row
         budget = budget or share_out(memory, estimates, 2 if windows else depth(estimates), reach)
@@ -81,6 +84,7 @@ class BatchPlanner:
             Assembler(fetcher, uploads, stats),
             (estimates.block_rows, estimates.block_bytes),
         )
+        self._decoded = selection.is_decoded
         self._budget, self._vectors = budget, fetcher.columns.vectors
         self._strategy: Strategy = InOrder(selection, assembler, estimates.packed, *sizes)
         if shuffle:
@@ -90,7 +94,7 @@ class BatchPlanner:
     def plan(self) -> Plan:
         slot_bytes, depth, keep_bytes = self._budget
         keep = Keep(self._device, keep_bytes, self._vectors) if keep_bytes else None
-        return Plan(self._blocks_from, slot_bytes, depth, keep)
+        return Plan(self._blocks_from, slot_bytes, depth, keep, self._decoded)
 
     def _blocks_from(self, share: Share, row: int, keep: Keep | None) -> Iterator[Block]:
         while share.positions:
@@ -103,6 +107,8 @@ class BatchPlanner:
                     rows, first_row = made.layout.rows, None if share.shuffle else position
                     yield Block(share, row, rows, made.parts, made.nbytes, made, first_row)
                     row, position = row + rows, position + rows
+            if self._decoded:  # too costly to spend on an epoch that may not come
+                return
             share, row = self._following(share), 0
 
 

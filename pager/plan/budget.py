@@ -81,7 +81,7 @@ class Estimates:
         if self.packed:
             return selection.nbytes(rows) + rows * self._index_bytes + self._padding
         page_waste = len(self._columns) * 2 * SECTOR_BYTES
-        if len(selection.fields) == len(selection.source.manifest.fields) and selection.is_dense:
+        if selection.source.lie_together(list(selection.fields)) and selection.is_dense:
             page_waste = self._padding  # a page's vectors follow each other
         runs = self._runs(rows) * self._run_waste(2 * SECTOR_BYTES)
         return self._covered(rows) + runs + self._pages(rows) * page_waste
@@ -100,7 +100,7 @@ class Estimates:
         """The stretches of the view that so many rows lie in."""
         shuffle = self._shuffle
         return (
-            rows // shuffle.block_rows + 3
+            rows // shuffle.mean_block_rows + 3
             if shuffle and shuffle.largest_window < shuffle.rows
             else 1
         )

@@ -16,7 +16,7 @@ from ..memory.recycler import Recycler
 from ..native import _core
 from ..order.intervals import Intervals, cut, edges_of
 from ..order.view import View
-from ..store.table import PageTable
+from ..store.table import PageTable, landed_bytes
 from ..transfer.block import Part
 from ..transfer.faults import fault_error
 from ..transfer.keep import Segments
@@ -96,7 +96,8 @@ class SectorFetcher:
             pages, payloads + lows[:, some] * widths, payloads + highs[:, some] * widths
         )
         vectors[:, self._vectors[some]] = places - numbers[:, some] * widths
-        part = Part(table.files, int(extents[:, 2].sum()), extents)
+        nbytes = int(landed_bytes(extents).sum())
+        part = Part(table.files, nbytes, extents, upcoming=table.upcoming(*needed))
         return Fetched(part, Segments(starts, stops, vectors), offsets, bytes_read)
 
     def _read_offsets(

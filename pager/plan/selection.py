@@ -6,13 +6,13 @@ import hashlib
 
 from ..formats.schema import Field, field_vectors
 from ..order.view import View
-from ..store.snapshot import Snapshot
+from ..store.source import Source
 from ..store.table import PageTable
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Selection:
-    source: Snapshot
+    source: Source
     fields: dict[str, Field]  # as they are stored
     view: View
     average: tuple[int, int] | None = None  # bytes for so many rows, if not as in the source
@@ -30,6 +30,10 @@ class Selection:
     @functools.cached_property
     def is_dense(self) -> bool:
         return all(field.kind == "dense" for field in self.fields.values())
+
+    @functools.cached_property
+    def is_decoded(self) -> bool:
+        return self.source.is_decoded(list(self.fields))
 
     @property
     def has_known_size(self) -> bool:
@@ -77,8 +81,8 @@ class Selection:
         """Of the values and the choice of rows. Where and how they are stored does not matter."""
         view, digest = self.view, hashlib.blake2b(digest_size=16)
         for name in sorted(self.fields):
-            field, totals = self.fields[name], [tuple(t) for t in self.source.totals(name)]
-            digest.update(ascii((name, field.kind, field.dtype.name, field.shape, totals)).encode())
+            field, values = self.fields[name], self.source.signature(name)
+            digest.update(ascii((name, field.kind, field.dtype.name, field.shape, values)).encode())
         digest.update(repr((view.step, view.span, view.shape, len(view.firsts))).encode())
         for array in (view.edges, view.firsts, view.pieces):
             digest.update(array.tobytes())

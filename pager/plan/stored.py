@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import struct
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -38,6 +39,7 @@ class StoredRows:
                 items = table.sizes[:, at + 1] // columns[at + 1].width
                 vectors[:, column.vector + 2] = items
         self.files, self._bodies, self._columns = table.files, table.bodies, columns
+        self._upcoming = table.upcoming(*view.source_rows()) if selection.is_decoded else None
         self._segments = table.starts, vectors
         self.layout = Layout.of(view, *self._segments)
         self._source_rows = view.span * len(view.pieces)
@@ -75,13 +77,15 @@ class StoredRows:
             natives.append(column.native(target=end, nbytes=nbytes))
             end += align_up(nbytes, VECTOR_ALIGNMENT)
         end = align_up(end, SECTOR_BYTES)
-        pack = native_pack(self.layout, address(self._bodies), end, natives)
-        return Part(self.files, end, pack=pack, owner=self), np.array(offsets, np.int64)
+        part = Part(self.files, end, pack=native_pack(self.layout, self._bodies, end, natives))
+        part.owner, part.upcoming = self, self._upcoming
+        return part, np.array(offsets, np.int64)
 
 
-def native_pack(layout: Layout, bodies: int, nbytes: int, columns: list[bytes]) -> bytes:
+def native_pack(layout: Layout, bodies: Int64s | None, nbytes: int, columns: list[bytes]) -> bytes:
     """job.h's Pack."""
-    return b"".join([layout.native(), struct.pack("2q", bodies, nbytes), *columns])
+    where = (0, 0) if bodies is None else (address(bodies), bodies.shape[1] * (bodies.ndim == 3))
+    return b"".join([layout.native(), struct.pack("3q", *where, nbytes), *columns])
 
 
 def _measured(selection: Selection, columns: Columns, view: View) -> tuple[StoredRows, Routes]:
@@ -91,8 +95,8 @@ def _measured(selection: Selection, columns: Columns, view: View) -> tuple[Store
     return stored, routes
 
 
-def read_batch(selection: Selection) -> dict[str, Any]:
-    """All rows as verified NumPy arrays."""
+def read_batch(selection: Selection, empty: Callable[..., Any] = np.zeros) -> dict[str, Any]:
+    """All rows as verified NumPy arrays, which `empty` makes from a shape and a dtype."""
     view, columns = selection.view, Columns(selection.fields)
     stored, routes = _measured(selection, columns, view) if view.rows else (None, buffered(()))
     vectors: dict[str, list[Any]] = {name: [] for name in selection.fields}
@@ -101,10 +105,12 @@ def read_batch(selection: Selection) -> dict[str, Any]:
             shape = (view.rows, *view.shape)
         else:
             shape = (stored.entries(column) if stored else int(column.kind == _core.KIND_OFFSETS),)
-        array = np.zeros((*shape, *column.shape), column.dtype)
+        array = empty((*shape, *column.shape), column.dtype)
         vectors[column.name].append(array)
         if stored:
             part, _ = stored.pack([column])  # which writes no padding
+            if part.upcoming:
+                routes.chunks.expect(part.upcoming)
             job = routes.table, b"", part.pack, address(array), part.nbytes
             if fault := _core.read(*job, True, linux.helper_threads())[0]:
                 raise fault_error(fault, stored.files)

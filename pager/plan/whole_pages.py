@@ -9,6 +9,7 @@ import numpy as np
 from ..formats.index import Int64s
 from ..native import _core
 from ..order.intervals import cut, edges_of, interval
+from ..store.table import landed_bytes
 from ..transfer.block import Part
 from .columns import Columns
 from .selection import Selection
@@ -39,10 +40,12 @@ def page_runs(selection: Selection, columns: Columns, start: int, stop: int) -> 
         lows = table.payloads[pages] + (starts - table.starts[pages])[:, None] * widths
         sizes = np.where(dense, (stops - starts)[:, None] * widths, table.sizes[pages])
         extents, places = table.cover(pages, lows, lows + sizes)
-        cuts = np.append(extents[:, 1].searchsorted(table.bodies[pages, 1]), len(extents))
-        bases = edges_of(extents[:, 2])[cuts]
+        cuts = np.append(table.first_extents(pages, extents), len(extents))
+        bases = edges_of(landed_bytes(extents))[cuts]
         bounds = zip(cuts[:-1].tolist(), cuts[1:].tolist(), np.diff(bases).tolist(), strict=True)
         parts = [Part(table.files, nbytes, extents[low:high]) for low, high, nbytes in bounds]
+        for at, part in enumerate(parts if selection.is_decoded else ()):
+            part.upcoming = table.upcoming(starts[at : at + 1], stops[at : at + 1])
         whole = stops - starts == (table.stops - table.starts)[pages]
         yield PageRun(starts, stops, parts, places - bases[:-1, None], sizes, whole)
         start = end

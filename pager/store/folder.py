@@ -77,6 +77,11 @@ class Folder:
     def names(self) -> list[str]:
         return sorted(name for name in os.listdir(self.path) if name != _LOCK_NAME)
 
+    def may_be_a_dataset(self) -> bool:
+        """Whether it is empty, or has files of writers."""
+        names = self.names()
+        return not names or any(map(_WRITERS_FILE.fullmatch, names))
+
     def has_orphans(self) -> bool:
         """For a folder without a manifest: whether it has files that may have been committed."""
         matches = filter(None, map(_WRITERS_FILE.fullmatch, self.names()))

@@ -9,16 +9,16 @@ import numpy as np
 
 from ..errors import CorruptionError, FormatError, PagerError, naming
 from ..formats.index import MAX_INDEX_BYTES, Index, Int64s, decode_index
-from ..formats.manifest import FileEntry, Manifest, Total
+from ..formats.manifest import VERSION, FileEntry, Manifest, Total
 from ..formats.page import SECTOR_BYTES, VECTOR_ALIGNMENT
 from ..formats.schema import field_vectors, row_bytes, stored_order
 from ..formats.streams import align_up
 from ..order.intervals import cut, edges_of
-from ..transfer.files import History, OpenFile, SourceFile
+from ..transfer.files import OPEN_FILES, History, OpenFile, SourceFile
 from .folder import Folder
+from .source import Source
 from .table import PageTable
 
-_OPEN_FILES = 16  # per dataset, beside those that a prefetcher is reading
 _INDEXES = 2048  # a shuffle's window draws on up to 512 files
 
 
@@ -75,36 +75,59 @@ class DataFile(SourceFile):
             return os.pread(opened.fd, nbytes, offset)
 
 
-class Snapshot:
+class Snapshot(Source):
     """Files are opened as they are needed, so making one takes no I/O."""
 
-    def __init__(self, folder: Folder, manifest: Manifest) -> None:
+    def __init__(
+        self, folder: Folder, manifest: Manifest, names: dict[str, str] | None = None
+    ) -> None:
+        """`names` picks fields: what each is to be called, and what it is stored as."""
         self.folder, self.manifest, self.history = folder, manifest, History()
+        self._names = names or {name: name for name in manifest.fields}
+        self.fields = {name: manifest.fields[stored] for name, stored in self._names.items()}
+        self.path, self.attrs = folder.path, manifest.attrs
         self.file_edges = edges_of(np.array([entry.rows for entry in manifest.files], np.int64))
         self.rows = int(self.file_edges[-1])
         self.pages = sum(entry.pages for entry in manifest.files)
         self._page_sizes = {(e.max_page_rows, e.max_page_bytes) for e in manifest.files}
         self.max_page_rows = max((rows for rows, _ in self._page_sizes), default=1)
-        self._vectors: dict[str, range] = {}  # each field's, in stored order
-        count = 0
+        vectors, count = {}, 0  # each field's, in stored order
         for name in stored_order(manifest.fields):
-            self._vectors[name] = range(count, count + len(field_vectors(manifest.fields[name])))
-            count = self._vectors[name].stop
-        opener = functools.lru_cache(_OPEN_FILES)(functools.partial(_open_file, folder))
+            vectors[name] = range(count, count + len(field_vectors(manifest.fields[name])))
+            count = vectors[name].stop
+        self._vectors = {name: vectors[stored] for name, stored in self._names.items()}
+        opener = functools.lru_cache(OPEN_FILES)(functools.partial(_open_file, folder))
         self.file = functools.lru_cache(_INDEXES)(
             functools.partial(DataFile, folder, manifest, opener)
         )
         self._latest: tuple[object, PageTable] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Snapshot, (self.folder, self.manifest)
+        return Snapshot, (self.folder, self.manifest, self._names)
+
+    def verify(self, progress: bool | None) -> None:
+        from .verify import verify
+
+        verify(self, progress)
+
+    def storage(self) -> dict[str, Any]:
+        files = self.manifest.files
+        nbytes = sum(entry.nbytes for entry in files)
+        return {
+            "format_version": VERSION,
+            "stored_bytes": nbytes,
+            "files": len(files),
+            "pages": self.pages,
+        }
+
+    def lie_together(self, names: Sequence[str]) -> bool:
+        return len({self._names[name] for name in names}) == len(self.manifest.fields)
 
     def totals(self, name: str) -> list[Total]:
         return [self.manifest.totals[at] for at in self._vectors[name]]
 
     def max_page_bytes(self, names: Sequence[str]) -> int:
-        """The most that the sectors under these fields of one page can take."""
-        fields = [self.manifest.fields[name] for name in names]
+        fields = [self.fields[name] for name in names]
         if any(field.kind != "dense" for field in fields):
             return max((nbytes for _, nbytes in self._page_sizes), default=0)
         widths = list(map(row_bytes, fields))
@@ -117,7 +140,6 @@ class Snapshot:
         )
 
     def table(self, starts: Int64s, stops: Int64s, names: Sequence[str]) -> PageTable:
-        """For the files that hold these intervals of rows. Vectors come in the order of `names`."""
         numbers = np.unique(cut(starts, stops, self.file_edges)[2]).tolist()
         key, latest = (numbers, list(names)), self._latest
         if latest is None or latest[0] != key:

@@ -8,7 +8,9 @@ import numpy as np
 
 from ..formats.index import Int64s
 from ..formats.page import SECTOR_BYTES, SUM_BYTES
+from ..formats.streams import align_up
 from ..order.intervals import edges_of
+from ..transfer.chunks import Upcoming
 from ..transfer.files import SourceFile
 
 
@@ -51,3 +53,16 @@ class PageTable:
         extents[:, 2] = lasts - firsts
         places[order] += (extents[:, 2].cumsum() - lasts)[opens.cumsum() - 1]
         return extents, places.reshape(lows.shape)
+
+    def first_extents(self, pages: Int64s, extents: Int64s) -> Int64s:
+        """Where each page begins among the extents that `cover` gave for pages of one file."""
+        return np.asarray(extents[:, 1].searchsorted(self.bodies[pages, 1]))
+
+    def upcoming(self, starts: Int64s, stops: Int64s) -> Upcoming | None:
+        """The chunks that must be decoded for these rows."""
+        return None
+
+
+def landed_bytes(extents: Int64s) -> Int64s:
+    """What each takes in its target."""
+    return align_up(extents[:, 2], SECTOR_BYTES)

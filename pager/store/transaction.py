@@ -10,7 +10,7 @@ from typing import Any
 
 from ..errors import FormatError, PagerError
 from ..formats.manifest import FileEntry, Manifest, Total, join_totals
-from ..formats.schema import Field, check_fits, stored_vectors
+from ..formats.schema import Field, check_fits, stored_vectors, with_later_categories
 from .folder import Folder, make_folders, marker_name
 
 MODES = ("create", "append", "overwrite")
@@ -83,8 +83,9 @@ class Transaction:
             if self._mode == "append" and current is not None:
                 if fields and current.fields:
                     check_fits(fields, current.fields, "this writer's data", folder.path)
+                    fields = with_later_categories(current.fields, fields, folder.path)
                 manifest = Manifest(
-                    current.fields or fields,
+                    fields or current.fields,
                     (*current.files, *files),
                     current.attrs | attrs,
                     join_totals(current.totals, totals),

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from .chunks import Upcoming
 from .files import SourceFile
 
 
@@ -17,6 +18,7 @@ class Part:
     pack: bytes = b""
     owner: object = None  # keeps alive what the pack points to
     mapped: bool = False  # single rows are taken from mappings, and verified only once
+    upcoming: Upcoming | None = None
     kept: bool = False
     target: int = 0  # an offset in the slot; an address if the part is kept
 

@@ -1,6 +1,7 @@
 """Turns what native code reports into the package's errors."""
 
 import os
+import traceback
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -29,10 +30,20 @@ def driver_error(status: int) -> DeviceError:
     return DeviceError(f"the GPU failed while moving data: {describe_status(status)}")
 
 
-def fault_error(fault: "Fault", files: Sequence[SourceFile], doing: str = "") -> Exception:
+def _forget_frames(error: BaseException | None) -> None:
+    """A filler's frames hold views of memory that is about to be freed."""
+    while error is not None:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
+
+
+def fault_error(fault: "Fault", files: Sequence[SourceFile], doing: str = "") -> BaseException:
     kind, code, file, offset, expected, found = fault
     if kind == _core.FAULT_DRIVER:
         return driver_error(code)
+    if files and (error := files[file].explain(fault)):
+        _forget_frames(error)
+        return error
     path = files[file].path if files else "the data"
     if kind == _core.FAULT_OS:
         return OSError(code, f"{os.strerror(code)} at offset {offset}", path)

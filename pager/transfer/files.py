@@ -6,10 +6,17 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from ..errors import naming
 from ..memory.host import map_descriptor
 from ..memory.resource import Allocation
+
+if TYPE_CHECKING:
+    from ..native._core import Fault
+    from .chunks import ChunkCache
+
+OPEN_FILES = 16  # per source, beside those that a prefetcher is reading
 
 
 @dataclasses.dataclass
@@ -63,6 +70,25 @@ class OpenFile:
 class SourceFile:
     """A file of a source. It holds no descriptor: `open` has one from the source's few."""
 
-    def __init__(self, path: str, nbytes: int, open: Callable[[], OpenFile]) -> None:
-        self.path, self.nbytes, self.open = path, nbytes, open
+    form = 0  # the address of form.h's Form, if it is of another format
+    mappable = True
+
+    def __init__(self, path: str, nbytes: int, open: Callable[[], OpenFile] | None) -> None:
+        self.path, self.nbytes, self._open = path, nbytes, open
         self.native_path = ctypes.create_string_buffer(os.fsencode(path))
+
+    def open(self) -> OpenFile:
+        assert self._open
+        return self._open()
+
+    def hold(self) -> OpenFile | None:
+        """None if it is no single file."""
+        return self._open() if self._open else None
+
+    def filler(self, chunks: "ChunkCache") -> object:
+        """What form.h calls, if anything."""
+        return None
+
+    def explain(self, fault: "Fault") -> BaseException | None:
+        """The error for a fault that only this kind of file has."""
+        return None

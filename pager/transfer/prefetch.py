@@ -4,9 +4,12 @@ It has no thread of its own. The consumer submits blocks ahead whenever it takes
 threads do the rest, so nothing here competes with the training loop for the GIL.
 """
 
+import _thread
+import atexit
 import collections
 import contextlib
 import dataclasses
+import functools
 import gc
 import itertools
 import os
@@ -39,6 +42,7 @@ class Plan:
     slot_bytes: int  # should a block need more, the arena is made anew
     depth: int  # the blocks that full speed needs on their way
     keep: Keep | None = None
+    decoded: bool = False  # the pump's threads call the interpreter
 
 
 def depth_for(device: Device, block_bytes: int, blocks: int) -> int:
@@ -63,6 +67,27 @@ def _shut_down(
         with lock:
             pump.close()  # first: the queue keeps alive what the pump reads and writes
             queue.clear()
+
+
+def _abandon(decoded: bool, *arguments: Any) -> None:
+    """The collector may run in a thread that the pump waits for: a reader, or a library's own."""
+    if decoded and threading.get_ident() != threading.main_thread().ident:
+        _thread.start_new_thread(_shut_down, arguments)
+    else:
+        _shut_down(*arguments)
+
+
+_decoding: "weakref.WeakSet[Prefetcher]" = weakref.WeakSet()
+
+
+@functools.cache
+def _close_at_exit() -> None:
+    """Before the libraries that decode, which are imported by now, have shut down."""
+
+    @atexit.register
+    def shut_down() -> None:
+        for finalizer in [prefetcher._finalizer for prefetcher in _decoding]:
+            finalizer()
 
 
 class Prefetcher:
@@ -91,9 +116,11 @@ class Prefetcher:
         self._in_step = True  # the queue, the pump and the keep agree
         self._pid = os.getpid()
         pump = contextlib.ExitStack()
-        self._shut_down = weakref.finalize(
-            self, _shut_down, self._pid, self.lock, pump, self._queue
-        )
+        self._running = self._pid, self.lock, pump, self._queue
+        self._finalizer = weakref.finalize(self, _abandon, plan.decoded, *self._running)
+        if plan.decoded:
+            _decoding.add(self)
+            _close_at_exit()
         try:
             self._pump = pump.enter_context(device.pump())
         except _core.DriverFailure as failure:
@@ -157,7 +184,9 @@ class Prefetcher:
         """End the threads. Each slot is freed once nothing refers to it."""
         if os.getpid() == self._pid:
             with self.lock:
-                self._shut_down()
+                self._finalizer.detach()
+                _shut_down(*self._running)
+                self._transport.chunks.clear()
                 self._arena, self._keep, self._blocks = None, None, iter(())
                 self._planned.clear()
 
@@ -168,7 +197,7 @@ class Prefetcher:
         return self._memory and self._memory - (self._keep.capacity if self._keep else 0)
 
     def _open_arena(self) -> Arena:
-        if self._arena is not None and self._shut_down.alive:
+        if self._arena is not None and self._finalizer.alive:
             return self._arena
         if self._arena is not None and threading.current_thread().daemon:
             raise SystemExit  # the interpreter is exiting, and this ends a thread quietly
@@ -196,6 +225,7 @@ class Prefetcher:
 
     def _restart(self, share: Hashable, row: int) -> None:
         self._pump.cancel()
+        self._transport.chunks.clear()
         while self._queue:
             self._queue.pop().lease.release()
         self._planned.clear()
@@ -269,6 +299,8 @@ class Prefetcher:
         self._queue.append(_Pending(self._planned.popleft(), lease, routes))
         try:
             for part, route in zip(block.parts, routes, strict=True):
+                if part.upcoming:
+                    route.chunks.expect(part.upcoming)
                 target = part.target if part.kept else slot.memory.ptr + part.target
                 fence = self._no_fence if part.kept else slot.fence
                 self._pump.submit(

@@ -15,12 +15,13 @@ from ..formats.page import SECTOR_BYTES
 from ..memory.host import allocate_host
 from ..memory.resource import Allocation
 from ..native import _core
+from .chunks import ChunkCache
 from .files import History, OpenFile, SourceFile
 
 TRANSPORTS = ("auto", "mmap", "staged", "direct")
 FEW_FILES = 16  # a job with more holds no descriptors: the pump opens each file when it reads it
 
-_FILE = struct.Struct("7q")
+_FILE = struct.Struct("9q")
 
 
 def check_transport(transport: str) -> str:
@@ -32,7 +33,8 @@ def check_transport(transport: str) -> str:
 class Routes(NamedTuple):
     table: bytes  # rows of file.h's File
     owners: list[object]  # of the descriptors and mappings in it
-    mapped: bool = False
+    chunks: ChunkCache
+    mapped: bool
 
 
 class _Route(NamedTuple):
@@ -42,7 +44,8 @@ class _Route(NamedTuple):
     verified: Allocation | None = None
 
 
-def _routes(files: Sequence[SourceFile], routes: list[_Route]) -> Routes:
+def _routes(files: Sequence[SourceFile], routes: list[_Route], chunks: ChunkCache) -> Routes:
+    fillers = [file.filler(chunks) for file in files]
     rows = [
         _FILE.pack(
             route,
@@ -52,10 +55,15 @@ def _routes(files: Sequence[SourceFile], routes: list[_Route]) -> Routes:
             ctypes.addressof(file.native_path),
             file.nbytes,
             verified.ptr if verified else 0,
+            file.form,
+            id(filler) if filler else 0,
         )
-        for file, (route, opened, mapping, verified) in zip(files, routes, strict=True)
+        for file, filler, (route, opened, mapping, verified) in zip(
+            files, fillers, routes, strict=True
+        )
     ]
-    return Routes(b"".join(rows), [files, routes], any(route[0] in _MAPPED for route in routes))
+    mapped = any(route[0] in _MAPPED for route in routes)
+    return Routes(b"".join(rows), [files, routes, fillers], chunks, mapped)
 
 
 _DIRECT = (_core.ROUTE_DIRECT, _core.ROUTE_DIRECT_IF_COLD)
@@ -64,7 +72,8 @@ _MAPPED = (_core.ROUTE_MAPPED, _core.ROUTE_REGISTERED)
 
 def buffered(files: Sequence[SourceFile]) -> Routes:
     few = len(files) <= FEW_FILES
-    return _routes(files, [_Route(_core.ROUTE_BUFFERED, f.open() if few else None) for f in files])
+    routes = [_Route(_core.ROUTE_BUFFERED, file.hold() if few else None) for file in files]
+    return _routes(files, routes, ChunkCache())
 
 
 class Transport:
@@ -81,6 +90,7 @@ class Transport:
         self._name, self._device, self._history = check_transport(name), device, history
         self._pass_rows = pass_rows
         self._fits = name == "auto" and reach_bytes <= linux.available_ram() * 3 // 4
+        self.chunks = ChunkCache()
         self._may_register = True
         self._warned = False
         self._by_row: tuple[Sequence[SourceFile], Routes] | None = None
@@ -91,13 +101,13 @@ class Transport:
     def routes(self, files: Sequence[SourceFile], *, register: bool) -> Routes:
         """With `register`, the device may copy from the files by itself."""
         few = len(files) <= FEW_FILES
-        return _routes(files, [self._route(file, few, register) for file in files])
+        return _routes(files, [self._route(file, few, register) for file in files], self.chunks)
 
     def by_row(self, files: Sequence[SourceFile]) -> Routes:
         """For taking single rows from mappings. It remembers which sectors have been verified."""
         if self._by_row is None or self._by_row[0] is not files:
             try:
-                routes = _routes(files, list(_by_row(files)))
+                routes = _routes(files, list(_by_row(files)), self.chunks)
             except OSError as error:
                 self._warn(f"{error.filename} cannot be mapped ({error.strerror}), so it is read")
                 routes = buffered(files)
@@ -105,8 +115,8 @@ class Transport:
         return self._by_row[1]
 
     def _route(self, file: SourceFile, few: bool, register: bool) -> _Route:
-        opened = file.open() if few else None
-        if self._name == "mmap":
+        opened = file.hold() if few else None
+        if self._name == "mmap" and file.mappable:
             try:
                 return self._mapped(file, opened, register)
             except OSError as error:

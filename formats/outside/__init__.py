@@ -1,0 +1,147 @@
+"""The table of outside formats, and which of them a file is in."""
+
+import functools
+import inspect
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..errors import FormatError
+from . import arrow, bigann, csv, hdf5, libsvm, npy, npz, parquet, raw, rowpage, safetensors, vecs
+from . import zarr_store as zarr
+from .contents import Contents
+from .csv_layout import NO_SEPARATOR, find_layout
+from .text import Text
+
+FORMATS: dict[str, Callable[..., Contents]] = {
+    "npy": npy.open_npy,
+    "safetensors": safetensors.open_safetensors,
+    **{name: functools.partial(vecs.open_vecs, dtype) for name, dtype in vecs.DTYPES.items()},
+    **{name: functools.partial(bigann.open_bigann, dtype) for name, dtype in bigann.DTYPES.items()},
+    "raw": raw.open_raw,
+    "zarr": zarr.open_zarr,
+    "parquet": parquet.open_parquet,
+    "arrow": arrow.open_arrow,
+    "csv": csv.open_csv,
+    "libsvm": libsvm.open_libsvm,
+    "npz": npz.open_npz,
+    "hdf5": hdf5.open_hdf5,
+    "xgboost": rowpage.open_row_page,
+}
+_OTHER_NAMES = {
+    **dict.fromkeys(["tsv", "tab"], "csv"),
+    **dict.fromkeys(["h5", "h5ad", "hdf", "he5"], "hdf5"),
+    **dict.fromkeys(["feather", "ipc", "arrows"], "arrow"),
+    **dict.fromkeys(["svm", "svmlight"], "libsvm"),
+    "pq": "parquet",
+    "row.page": "xgboost",
+}
+_UNMARKED = {**vecs.DTYPES, **bigann.DTYPES}  # only the name tells these apart
+_HEAD_BYTES = 4096
+
+
+@functools.cache
+def options_of(format: str) -> frozenset[str]:
+    parameters = inspect.signature(FORMATS[format]).parameters.values()
+    return frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
+
+
+def _extension(path: str) -> str:
+    name = re.sub(r"\.(gz|bz2|xz)$", "", os.path.basename(path).lower())
+    return "row.page" if name.endswith(".row.page") else os.path.splitext(name)[1][1:]
+
+
+def _by_magic(path: str, head: bytes) -> str | None:
+    if head.startswith(npy.MAGIC):
+        return "npy"
+    if any(head.startswith(hdf5.MAGIC, at) for at in (0, 512, 1024, 2048)):
+        return "hdf5"
+    if head.startswith(arrow.FILE_MAGIC + bytes(2)):
+        return "arrow"
+    if head.startswith(parquet.MAGIC) and not re.match(rb"[ -~\t]*[\r\n][ -~\s]*$", head[:64]):
+        return "parquet"
+    if head.startswith((b"PK\3\4", b"PK\5\6")):
+        return "npz" if zarr.zipped_root(path) is None else "zarr"
+    return None
+
+
+def _text_format(path: str, named: str | None, options: dict[str, Any]) -> str | None:
+    """Under an extension that promises no table, the text must look like one."""
+    try:
+        sample = csv.read_sample(Text(path, options.get("encoding")))
+    except FormatError:
+        if named in ("csv", "libsvm"):
+            raise
+        return None
+    if b"\0" in sample:
+        return None
+    for format in ("csv", "libsvm"):
+        if options.keys() & options_of(format) - {"encoding"}:
+            return format
+    if libsvm.looks_like_libsvm(sample):
+        return "libsvm"
+    if named in ("csv", "libsvm") or not sample.strip():
+        return None
+    layout = find_layout(path, sample, header=False)
+    rows = [row for row in sample[layout.start :].splitlines()[1:50] if row.strip()]
+    if layout.sep == NO_SEPARATOR:
+        is_table = all(re.fullmatch(rb"\s*([-+0-9.,eE]+|NA|nan)\s*", row, re.I) for row in rows)
+    else:
+        is_table = 10 * sum(layout.sep.encode() in row for row in rows) >= 9 * len(rows)
+    return "csv" if rows and is_table else None
+
+
+def _detect(path: str, options: dict[str, Any]) -> str:
+    if os.path.isdir(path):
+        if zarr.is_zarr_folder(path):
+            return "zarr"
+        raise FormatError(f"{path}: this is a folder; name its files, as in {path}/*.parquet")
+    with open(path, "rb") as file:
+        head, size = file.read(_HEAD_BYTES), os.fstat(file.fileno()).st_size
+    extension = _extension(path)
+    named = _OTHER_NAMES.get(extension, extension if extension in FORMATS else None)
+    if found := _by_magic(path, head):
+        return found
+    if safetensors.is_safetensors(head) and head[4:8] == bytes(4) and named not in _UNMARKED:
+        return "safetensors"
+    if named and named in (*_UNMARKED, "xgboost"):
+        return named
+    if options.keys() & options_of("raw"):
+        return "raw"
+    if arrow.is_stream(head):
+        return "arrow"
+    if found := _text_format(path, named, options) or named:
+        return found
+    hint = "; it may be big-ann ground truth, which is ibin" * bigann.is_ground_truth(head, size)
+    raise FormatError(
+        f"{path}: the format is unknown{hint}. If it is one of {', '.join(FORMATS)}, name it with "
+        "format=. Raw binary needs dtype=, and perhaps shape= and offset="
+    )
+
+
+def open_outside(source: Any, format: str | None, options: dict[str, Any]) -> Contents:
+    """Open a file in the named format, or in the one that its content or its name shows.
+
+    `source` may also be an open Zarr array or group.
+    """
+    if zarr.is_zarr_object(source):
+        format = "zarr"
+    elif format is None:
+        format = _detect(source, options)
+    elif (format := _OTHER_NAMES.get(format, format)) not in FORMATS:
+        raise ValueError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
+    if (
+        format in _UNMARKED
+        and "dtype" in options
+        and np.dtype(options["dtype"]) == _UNMARKED[format]
+    ):
+        options = {name: value for name, value in options.items() if name != "dtype"}
+    if unused := sorted(options.keys() - options_of(format)):
+        raise ValueError(
+            f"{source}: {unused[0]}= is no option of the format {format!r}; if the file has "
+            "another, name it with format="
+        )
+    return FORMATS[format](source, **options)

@@ -1,0 +1,166 @@
+"""Arrays that other programs stored. These say where the bytes lie; a `Reader` gets them."""
+
+import dataclasses
+import math
+import os
+from typing import IO, Any, NamedTuple, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import CorruptionError, FormatError
+from ..manifest import MAX_COUNT
+
+Place = tuple[int, ...]  # of a chunk, in the grid of chunks
+
+
+class Reader(Protocol):
+    def stored(self, array: "InFile | InChunkFiles", start: int, stop: int) -> NDArray[Any]: ...
+
+    def chunked(self, array: "Chunked", start: int, stop: int) -> NDArray[Any]: ...
+
+    def scratch(self) -> IO[bytes]:
+        """A new temporary file, which lasts as long as the reader."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Array:
+    path: str
+    dtype: np.dtype[Any]  # any of NumPy's, in the byte order of the file
+    shape: tuple[int, ...]
+
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.shape[1:]) * self.dtype.itemsize
+
+    def read(self, reader: Reader, start: int, stop: int) -> NDArray[Any]:
+        """These rows, which may be none."""
+        raise NotImplementedError
+
+    def parts(self) -> tuple["Array", ...]:
+        """The stored arrays that it is made from."""
+        return (self,)
+
+    def member(self, name: str) -> "Array":
+        """Of an array of records."""
+        dtype = self.dtype[name]
+        return _RecordMember(self.path, dtype.base, self.shape + dtype.shape, self, name)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _RecordMember(Array):
+    records: Array
+    name: str
+
+    def read(self, reader: Reader, start: int, stop: int) -> NDArray[Any]:
+        return self.records.read(reader, start, stop)[self.name]
+
+    def parts(self) -> tuple[Array, ...]:
+        return self.records.parts()
+
+
+class Stamp(NamedTuple):
+    """Tells that a file is still the one whose header was read."""
+
+    nbytes: int
+    modified_ns: int
+
+    @classmethod
+    def of(cls, file: IO[bytes]) -> Self:
+        status = os.fstat(file.fileno())
+        return cls(status.st_size, status.st_mtime_ns)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class InFile(Array):
+    """As NumPy would view the bytes of a file."""
+
+    stamp: Stamp
+    offset: int
+    strides: tuple[int, ...]
+    prefix: int | None = None  # the int32 that must come before each row
+
+    @classmethod
+    def packed(
+        cls,
+        path: str,
+        dtype: np.dtype[Any],
+        shape: tuple[int, ...],
+        stamp: Stamp,
+        offset: int,
+        fortran: bool = False,
+    ) -> Self:
+        if math.prod(filter(None, shape)) * dtype.itemsize > MAX_COUNT:
+            raise FormatError(f"{path}: an array of shape {shape} is too large")
+        others = (shape[:at] if fortran else shape[at + 1 :] for at in range(len(shape)))
+        strides = tuple(math.prod(sizes) * dtype.itemsize for sizes in others)
+        return cls(path, dtype, shape, stamp, offset, strides)
+
+    def read(self, reader: Reader, start: int, stop: int) -> NDArray[Any]:
+        return reader.stored(self, start, stop)
+
+    def member(self, name: str) -> "InFile":
+        assert self.dtype.fields
+        dtype, offset, *_ = self.dtype.fields[name]
+        inner = self.packed(self.path, dtype.base, dtype.shape, self.stamp, self.offset + offset)
+        shape, strides = self.shape + inner.shape, self.strides + inner.strides
+        return dataclasses.replace(inner, shape=shape, strides=strides)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class InChunkFiles(Array):
+    """Numbered files that each hold so many rows in C order. An absent one is all `fill`."""
+
+    chunk_rows: int
+    around: tuple[str, str]  # the number, in a file's path
+    fill: bytes  # one element
+    witness: str  # a file that exists for as long as the array does
+
+    def read(self, reader: Reader, start: int, stop: int) -> NDArray[Any]:
+        return reader.stored(self, start, stop)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Chunked(Array):
+    """Chunks that can only be decoded whole. A band is all the chunks that share some rows."""
+
+    chunks: tuple[int, ...]
+
+    @property
+    def band_bytes(self) -> int:
+        return min(self.chunks[0], self.shape[0]) * self.row_bytes
+
+    def bounds(self, place: Place) -> tuple[slice, ...]:
+        return tuple(
+            slice(at * size, min((at + 1) * size, end))
+            for at, size, end in zip(place, self.chunks, self.shape, strict=True)
+        )
+
+    def decode(self, place: Place, out: NDArray[Any] | None) -> NDArray[Any]:
+        """The chunk within its `bounds`. It may use and return `out`, which is contiguous.
+
+        Any thread may call this.
+        """
+        raise NotImplementedError
+
+    def read(self, reader: Reader, start: int, stop: int) -> NDArray[Any]:
+        return reader.chunked(self, start, stop)
+
+
+def read_exactly(file: IO[bytes], offset: int, nbytes: int) -> bytes:
+    """Read from a buffered file, which only comes up short at its end."""
+    file.seek(offset)
+    if len(data := file.read(nbytes)) != nbytes:
+        raise CorruptionError(
+            f"{file.name}: the file is cut short: {nbytes} bytes are needed at offset {offset}, "
+            f"and {len(data)} remain"
+        )
+    return data
+
+
+def check_size(path: str, size: int, expected: int, contents: str) -> None:
+    if size != expected:
+        problem = "is cut short" if size < expected else "has more after its data"
+        raise CorruptionError(
+            f"{path}: the file {problem}: {contents} needs {expected} bytes, and it has {size}"
+        )

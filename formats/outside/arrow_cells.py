@@ -1,0 +1,163 @@
+"""Arrow's columns as members and cells. Import this only once pyarrow is known to exist."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from ..errors import FormatError
+from .contents import Cells, Member, plain_attrs
+
+_is = pa.types
+_TEXTS = ("string", "large_string", "string_view", "binary", "large_binary", "binary_view")
+_LISTS = (_is.is_list, _is.is_large_list, _is.is_list_view, _is.is_large_list_view)
+_EXACT_DIGITS = 15  # that a float64 keeps
+
+Route = tuple[str | int, ...]  # a column's name, then the positions within structs
+
+
+def attrs_of(metadata: Any) -> dict[str, Any]:
+    pairs = ((key.decode(errors="replace"), value) for key, value in (metadata or {}).items())
+    own = ("ARROW:", "PARQUET:", "pandas", "org.apache.spark")
+    return plain_attrs({key: value for key, value in pairs if not key.startswith(own)})
+
+
+def schema_members(schema: Any, path: str) -> tuple[dict[str, Member], dict[str, Route]]:
+    members, routes = dict[str, Member](), dict[str, Route]()
+
+    def add(name: str, field: Any, route: Route) -> None:
+        if _is.is_struct(field.type):
+            for at, inner in enumerate(field.type):
+                add(f"{name}/{inner.name}", inner, (*route, at))
+            return
+        if name in members:
+            raise FormatError(f"{path}: it has more than one column named {name!r}")
+        zone = {"timezone": field.type.tz} if getattr(field.type, "tz", None) else {}
+        members[name], routes[name] = Member(attrs=attrs_of(field.metadata) | zone), route
+
+    for field in schema:
+        add(field.name, field, (field.name,))
+    return members, routes
+
+
+def batch_cells(batch: Any, names: Iterable[str], routes: dict[str, Route]) -> dict[str, Any]:
+    cells = {}
+    for name in names:
+        column, *inner = routes[name]
+        array = batch.column(column)
+        for at in inner:
+            array = array.flatten()[at]
+        cells[name] = cells_of(array)
+    return cells
+
+
+def no_rows(schema: Any) -> Any:
+    return pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema=schema)
+
+
+def _missing(array: Any) -> NDArray[np.bool_] | None:
+    return array.is_null().to_numpy(zero_copy_only=False) if array.null_count else None
+
+
+def _fixed(array: Any, dtype: Any) -> NDArray[Any]:
+    """The array's own memory, with anything at all where values are missing."""
+    if not len(array):
+        return np.empty(0, dtype)
+    return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))[array.offset :]
+
+
+def cells_of(array: Any) -> Cells | str:
+    kind = array.type
+    if _is.is_integer(kind) or _is.is_floating(kind):
+        letter = "f" if _is.is_floating(kind) else "i" if _is.is_signed_integer(kind) else "u"
+        return Cells(_fixed(array, f"{letter}{kind.byte_width}"), _missing(array))
+    if _is.is_boolean(kind):
+        return Cells(array.fill_null(False).to_numpy(zero_copy_only=False), _missing(array))
+    if _is.is_null(kind):
+        return Cells(np.zeros(len(array)), np.ones(len(array), bool), untyped=True)
+    if _is.is_dictionary(kind):
+        return (
+            _coded(array) if str(kind.value_type) in _TEXTS else cells_of(array.dictionary_decode())
+        )
+    if str(kind) in _TEXTS:
+        plain = array.cast(pa.large_binary()) if str(kind).endswith("view") else array
+        return _coded(plain.dictionary_encode())
+    if _is.is_temporal(kind) and not _is.is_interval(kind):
+        unit = getattr(kind, "unit", "D" if _is.is_date32(kind) else "ms")
+        letter = "M" if _is.is_timestamp(kind) or _is.is_date(kind) else "m"
+        counts = _fixed(array, f"i{kind.byte_width}").astype(np.int64, copy=False)
+        return Cells(counts.view(f"{letter}8[{unit}]"), _missing(array))
+    if _is.is_decimal(kind):
+        return _decimals(array)
+    if _is.is_fixed_size_list(kind) or any(test(kind) for test in _LISTS):
+        return _lists(array)
+    if isinstance(kind, pa.FixedShapeTensorType):
+        return _tensors(array)
+    if isinstance(kind, pa.BaseExtensionType):
+        return cells_of(array.storage)
+    if _is.is_run_end_encoded(kind):
+        return cells_of(pc.run_end_decode(array))
+    return f"its type, {kind}, is not supported"
+
+
+def _coded(array: Any) -> Cells | str:
+    try:
+        labels = array.dictionary.cast(pa.large_binary()).cast(pa.large_string()).to_pylist()
+    except pa.ArrowInvalid:
+        return "it holds bytes that are not UTF-8 text"
+    codes = array.indices.cast(pa.int32()).fill_null(0).to_numpy()
+    return Cells(codes, _missing(array.indices), labels)
+
+
+def _decimals(array: Any) -> Cells | str:
+    scale = array.type.scale
+    try:
+        if not 0 <= scale <= 22:
+            raise pa.ArrowInvalid
+        whole = array.cast(pa.decimal128(38, scale)).view(pa.decimal128(38, 0)).cast(pa.int64())
+    except pa.ArrowInvalid:
+        return f"its type, {array.type}, has more digits than int64 or float64 keep"
+    digits, missing = whole.fill_null(0).to_numpy(), _missing(array)
+    if not scale:
+        return Cells(digits, missing)
+    long = digits[np.abs(digits) >= 10**_EXACT_DIGITS].tolist()
+    if any(len(str(abs(number)).rstrip("0")) > _EXACT_DIGITS for number in long):
+        return f"its type, {array.type}, has more digits than float64 keeps"
+    values = digits / 10.0**scale
+    values[np.abs(digits) >= 10**_EXACT_DIGITS] = [number / 10**scale for number in long]
+    return Cells(values, missing)
+
+
+def _lists(array: Any) -> Cells | str:
+    items = cells_of(array.flatten())
+    if isinstance(items, str):
+        return items
+    if items.offsets is not None:  # the inner lists must make further axes
+        lengths = np.diff(items.offsets)
+        if items.absent is not None or (lengths != lengths[:1]).any():
+            return "its inner lists differ in length"
+        if not len(lengths):
+            items = Cells(np.zeros(0), untyped=True)
+        else:
+            items = items.as_rows(int(lengths[0]))
+    lengths = pc.list_value_length(array).fill_null(0).to_numpy()
+    offsets = np.append(0, lengths.cumsum(dtype=np.int64))
+    cells = dataclasses.replace(items, offsets=offsets, absent=_missing(array))
+    return cells.as_rows(array.type.list_size) if _is.is_fixed_size_list(array.type) else cells
+
+
+def _tensors(array: Any) -> Cells | str:
+    cells, kind = cells_of(array.storage), array.type
+    if isinstance(cells, str):
+        return cells
+    axes = (0, *(axis + 1 for axis in kind.permutation or range(len(kind.shape))))
+
+    def shaped(values: NDArray[Any]) -> NDArray[Any]:
+        return values.reshape(len(array), *kind.shape).transpose(axes)
+
+    missing = None if cells.missing is None else shaped(cells.missing)
+    return dataclasses.replace(cells, values=shaped(cells.values), missing=missing)

@@ -1,0 +1,110 @@
+"""CSV and TSV files, and their options."""
+
+import contextlib
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ..errors import FormatError
+from .ahead import map_ahead
+from .contents import Batch, Contents, Member, Request, damage, require
+from .csv_layout import MISSING, find_layout
+from .text import Block, Text
+
+SAMPLE_BYTES = 1 << 18
+
+
+def read_sample(text: Text) -> bytes:
+    """The first lines: several, however long they are."""
+    sample = b""
+    with contextlib.closing(text.blocks(SAMPLE_BYTES)) as blocks:
+        while len(sample.splitlines()) < 8 and (block := next(blocks, None)):
+            sample += block.text
+    return sample
+
+
+def _character(value: str | None, name: str, allowed: str | None = None) -> str | None:
+    value = {"\\t": "\t", "tab": "\t", "\\s+": " "}.get(value or "", value)
+    if value is not None and not (
+        isinstance(value, str)
+        and len(value) == 1
+        and (value in allowed if allowed else value.isascii() and value not in '"\r\n')
+    ):
+        raise ValueError(
+            f"{name} must be one {f'of {allowed!r}' if allowed else 'character'}, not {value!r}"
+        )
+    return value
+
+
+def _header(header: Any) -> bool | None:
+    """As pandas has it, None means that there is none and 0 that it is the first row."""
+    if header is None or isinstance(header, bool):
+        return bool(header)
+    if header in (0, "infer"):
+        return True if header == 0 else None
+    raise ValueError(f"header must be True or False, not {header!r}; skiprows= passes over lines")
+
+
+def open_csv(
+    path: str,
+    *,
+    sep: str | None = None,
+    header: Any = "infer",
+    skiprows: int = 0,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    thousands: str | None = None,
+    na_values: str | Iterable[str] = (),
+    keep_default_na: bool = True,
+    text: str | Iterable[str] = (),
+    date_format: str | None = None,
+) -> Contents:
+    require("pyarrow.csv", "arrow", path)
+    from .csv_blocks import Parser
+    from .csv_cells import Spelling
+
+    sep, decimal = _character(sep, "sep"), _character(decimal, "decimal", ".,")
+    thousands = _character(thousands, "thousands", ".,' _")
+    decimal = decimal or {".": ",", ",": "."}.get(thousands or "")
+    if decimal is not None and decimal == thousands:
+        raise ValueError(f"decimal and thousands cannot both be {decimal!r}")
+    missing = (*(MISSING if keep_default_na else [""]), *_strings(na_values))
+    source = Text(path, encoding)
+    sample = read_sample(source)
+    if b"\0" in sample:
+        raise FormatError(f"{path}: it is not text; if it is, name its encoding with encoding=")
+    layout = find_layout(path, sample, sep, _header(header), skiprows, missing)
+    if unknown := [name for name in _strings(text) if name not in layout.names]:
+        raise ValueError(f"{path}: text= names {unknown}, but the columns are {layout.names}")
+
+    doubts = list(layout.doubts)
+
+    def stream(request: Request) -> Iterator[Batch]:
+        request.texts.update(_strings(text))
+        spelling = Spelling(
+            layout.sep, decimal, thousands, missing, not keep_default_na, date_format
+        )
+        parser = Parser(source, layout, spelling, request, doubts)
+        nbytes = request.batch_bytes // 4
+        nbytes *= min(len(layout.names) // 256 + 1, 8)  # each column of each block costs time
+        threads = max(min(request.threads, 4 * request.batch_bytes // nbytes), 1)
+        blocks = _rows_from(source.blocks(nbytes, parser.rows.last_end), layout.start)
+        with damage(path):
+            yield parser.parse(next(blocks, Block(b"", 0, 1.0)))  # tells which columns are text
+            yield from map_ahead(parser.parse, blocks, threads)
+
+    named = len(layout.names) - layout.spare
+    members = {name: Member(by_default=at < named) for at, name in enumerate(layout.names)}
+    return Contents(path, members, inferred=True, stream=stream, doubts=doubts)
+
+
+def _strings(values: Any) -> list[str]:
+    return [
+        str(value) for value in (values if isinstance(values, list | tuple | set) else [values])
+    ]
+
+
+def _rows_from(blocks: Iterator[Block], start: int) -> Iterator[Block]:
+    for block in itertools.dropwhile(lambda b: b.offset + len(b.text) <= start, blocks):
+        skipped = max(start - block.offset, 0)
+        yield Block(block.text[skipped:], block.offset + skipped, block.done)

@@ -1,0 +1,207 @@
+"""Blocks of CSV rows as cells. Each infers its own types, so that threads can share a file."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv
+
+from ..errors import FormatError
+from .arrow_cells import cells_of
+from .contents import Batch, Cells, Request
+from .csv_cells import Doubt, Spelling, note_mark, read_words
+from .csv_layout import Layout
+from .text import Block, Text, last_line_end
+
+_QUOTED = rb'"(?:[^"]++|"")*+"'
+_TOTAL = re.compile(rb'[\r\n][ "]*((?:grand )?totals?|sum|summe|gesamt)\b[^\r\n]*[\s,;]*\Z', re.I)
+_DAY, _MONTH, _YEAR = "[0-3]?[0-9]", "([01]?[0-9]|[A-Z][a-z]{2,8})", "(19|20)[0-9][0-9]"
+_DATE = re.compile(
+    rf"({_DAY}[-/. ]{_MONTH}[-/. ]{_YEAR}|{_MONTH}[-/. ]{_DAY},?[-/. ]{_YEAR}"
+    rf"|{_YEAR}[-/.]{_MONTH}[-/.]{_DAY}|{_DAY}/{_DAY}/[0-9][0-9])\b"
+)
+
+
+class _Rows:
+    """The text of rows, with cells between quotes kept whole."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        sep = self._sep = re.escape(layout.sep.encode())
+        bounds = sep + rb"\r\n" + b" " * layout.padded_quotes + b"\t" * (layout.sep == " ")
+        self._quoted = rb"(?<![^%b])%b" % (bounds, _QUOTED)
+        self._closed = re.compile(rb'(?:[^"]++|%b|(?<=[^%b])")*+' % (self._quoted, bounds))
+
+    def open_quote(self, text: bytes, stop: int) -> int | None:
+        """The offset of a quote that is not closed before `stop`."""
+        if b'"' not in text or text.count(b'"', 0, stop) % 2 == 0:
+            return None
+        match = self._closed.match(text, 0, stop)
+        return match.end() if match and match.end() < stop else None
+
+    def last_end(self, text: bytes) -> int:
+        end = last_line_end(text)
+        while (quote := self.open_quote(text, end)) is not None:
+            end = last_line_end(text, quote)
+        return end
+
+    def _outside_quotes(self, pattern: bytes, text: bytes, by: bytes = b"") -> bytes:
+        if b'"' not in text:
+            return re.sub(pattern, by, text)
+        return re.sub(rb"(%b)|%b" % (self._quoted, pattern), lambda m: m[1] or by, text)
+
+    def tidy(self, text: bytes) -> bytes:
+        if self._layout.sep == " ":
+            text = self._outside_quotes(rb"(?<![^\r\n])[ \t]+|[ \t]+(?![^\r\n])", text)
+            return self._outside_quotes(rb"[ \t]{2,}|\t", text, b" ")
+        if self._layout.padded_quotes:
+            return self._outside_quotes(rb'(?<![^%b\r\n]) +(?=")|(?<=") +' % self._sep, text)
+        return text
+
+    def without_blank(self, text: bytes) -> bytes:
+        blank = rb'(?<![^\r\n])(?:[ \t%b]|"")++(?![^\r\n])' % self._sep
+        return re.sub(rb"%b|(%b)" % (blank, self._quoted), lambda m: m[1] or b"", text)
+
+
+class Parser:
+    def __init__(
+        self, text: Text, layout: Layout, spelling: Spelling, request: Request, doubts: list[str]
+    ) -> None:
+        self._doubts = doubts
+        self._text, self._layout, self._spelling, self._request = text, layout, spelling, request
+        self.rows = _Rows(layout)
+        self._spare = layout.names[len(layout.names) - layout.spare :]
+
+    def parse(self, block: Block) -> Batch:
+        quote = self.rows.open_quote(block.text, len(block.text))
+        if quote is not None:
+            raise FormatError(f"{self._text.at(block.offset + quote)}: a quote is never closed")
+        text = self.rows.tidy(block.text)
+        cells = self._cells(text, block)
+        if _has_empty_rows(cells) and (rest := self.rows.without_blank(text)) != text:
+            cells = self._cells(rest, block)
+        if block.done == 1 and (total := _TOTAL.search(text[-4096:])):
+            self._doubts.append(
+                f"{self._text.path}: its last row, which starts with {total[1].decode()!r}, is "
+                "read as values; if it sums up the others, drop it with subset(slice(-1))"
+            )
+        return Batch(cells, block.done)
+
+    def _table(self, text: bytes, block: Block, names: list[str], texts: Iterable[str]) -> Any:
+        layout, spelling, wrong = self._layout, self._spelling, []
+
+        def odd_row(row: Any) -> str:
+            line = row.text.strip()
+            if not line.strip(f'{layout.sep} \t"') or (line[0] == "#" and row.actual_columns == 1):
+                return "skip"
+            wrong.append(row)
+            return "error"
+
+        mark = spelling.decimal or ("," if "," in spelling.marks else ".")
+        coded = pa.dictionary(pa.int32(), pa.string())
+        try:
+            table = csv.read_csv(
+                pa.BufferReader(text or b"\n"),
+                csv.ReadOptions(
+                    use_threads=False, block_size=len(text) + 2, column_names=layout.names
+                ),
+                csv.ParseOptions(delimiter=layout.sep, invalid_row_handler=odd_row),
+                csv.ConvertOptions(
+                    column_types=dict.fromkeys(texts, coded),
+                    include_columns=names,
+                    null_values=spelling.missing,
+                    true_values=["true", "True", "TRUE"],
+                    false_values=["false", "False", "FALSE"],
+                    decimal_point=mark,
+                    check_utf8=False,
+                ),
+            )
+        except pa.ArrowInvalid as error:
+            if not wrong:
+                raise FormatError(f"{self._text.path}: {error}") from None
+            row = wrong[0]
+            raise FormatError(
+                f"{self._at(block, row.text)}: the row {row.text!r:.100} has {row.actual_columns} "
+                f"cells between {layout.sep!r}, and the first has {row.expected_columns}. If that "
+                "is not how the file is laid out, say so with sep= or skiprows="
+            ) from None
+        return table.combine_chunks(), mark
+
+    def _at(self, block: Block, cell: str) -> str:
+        bounds = re.escape(self._layout.sep.encode()) + rb'\r\n" \t+'
+        pattern = rb"(?<![^%b])%b(?![^%b])" % (bounds, re.escape(cell.encode()), bounds)
+        found = re.search(pattern, block.text)
+        return self._text.at(block.offset + found.start()) if found else self._text.path
+
+    def _cells(self, text: bytes, block: Block) -> dict[str, Cells | str]:
+        names, texts = list(self._request.names), set(self._request.texts)
+        spare = [name for name in self._spare if name not in names]
+        table, mark = self._table(text, block, names + spare, texts.intersection(names))
+        for name in spare:
+            if table[name].null_count < len(table) and any(
+                str(cell or "").strip() for cell in table[name].to_pylist()
+            ):
+                raise FormatError(
+                    f"{self._text.path}: column {name!r} has no name and starts empty, but has "
+                    "values further down; list the columns that you want in fields="
+                )
+        cells = {}
+        for name in names:
+            try:
+                found = self._column(table[name], mark, name in texts)
+                if found is None:
+                    again = self._table(text, block, [name], [name])[0][name]
+                    found = self._column(again, mark, False)
+                cells[name] = found = found or ""
+                if not isinstance(found, str) and found.labels is not None:
+                    self._found_text(name, found.labels)
+            except Doubt as doubt:
+                cell, matter = doubt.args
+                raise FormatError(
+                    f"{self._at(block, cell)}: in column {name!r}, {cell!r} {matter}. To keep the "
+                    f"column as text, name it in text="
+                ) from None
+        return cells
+
+    def _found_text(self, name: str, labels: list[str | None]) -> None:
+        words = list(filter(None, labels[:100]))
+        if name not in self._request.texts and words and all(map(_DATE.match, words)):
+            self._doubts.append(
+                f"{self._text.path}: column {name!r} has dates such as {words[0]!r}, and is read as "
+                "text; give their layout with date_format=, or name it in text="
+            )
+        self._request.texts.add(name)
+
+    def _column(self, chunks: Any, mark: str, is_text: bool) -> Cells | str | None:
+        """None if it takes a look at the cells as they are written."""
+        column = chunks.chunk(0) if chunks.num_chunks else pa.array([], chunks.type)
+        if pa.types.is_string(column.type) or pa.types.is_dictionary(column.type):
+            return read_words(column, self._spelling, is_text)
+        cells = cells_of(column)
+        if isinstance(cells, str) or not pa.types.is_floating(column.type):
+            return cells
+        values = cells.values if cells.missing is None else cells.values[~cells.missing]
+        if self._spelling.thousands or not -(2**53) < values.min() <= values.max() < 2**53:
+            return None
+        if mark not in self._spelling.marks:
+            for value in values[values != np.floor(values)][:1].tolist():
+                note_mark(self._spelling, mark, str(value).replace(".", mark))
+        return cells
+
+
+def _has_empty_rows(cells: dict[str, Cells | str]) -> bool:
+    empty = np.True_
+    for each in cells.values():
+        if (missing := _missing_cells(each)) is None or not (empty := empty & missing).any():
+            return False
+    return True
+
+
+def _missing_cells(cells: Cells | str) -> Any:
+    if isinstance(cells, str):
+        return None
+    if not cells.labels or None not in cells.labels:
+        return cells.missing
+    return np.array([label is None for label in cells.labels])[cells.values]

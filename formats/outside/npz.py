@@ -1,0 +1,125 @@
+"""NumPy's `.npz` files, and the sparse matrices that SciPy saves in them. Nothing is unpickled."""
+
+import contextlib
+import dataclasses
+import math
+import shutil
+import zipfile
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import CorruptionError
+from . import npy
+from .arrays import Array, InFile, Reader, Stamp, check_size
+from .contents import Contents, Member, damage
+from .members import array_members
+from .sparse import sparse_member
+
+_SPARSE_PARTS = {"format", "shape", "data", "indices", "indptr", "row", "col", "coords", "offsets"}
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Zipped(Array):
+    """Fast from start to end, which also checks the entry's CRC. Going back starts it anew."""
+
+    archive: zipfile.ZipFile
+    entry: zipfile.ZipInfo
+    offset: int
+    fortran: bool
+    state: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def read(self, reader: Reader, start: int, stop: int) -> NDArray[Any]:
+        shape = (stop - start, *self.shape[1:])
+        if not math.prod(shape) * self.dtype.itemsize:
+            return np.empty(shape, self.dtype)
+        with damage(self.path, CorruptionError):
+            if self.fortran:
+                return self._unpacked(reader).read(reader, start, stop)
+            return np.frombuffer(self.bytes_at(start * self.row_bytes, shape), self.dtype).reshape(
+                shape
+            )
+
+    def bytes_at(self, offset: int, shape: tuple[int, ...]) -> bytes:
+        if "stream" not in self.state or self.state["stream"].tell() > self.offset + offset:
+            self.state["stream"] = self.archive.open(self.entry)
+        stream: IO[bytes] = self.state["stream"]
+        while stream.read(min(self.offset + offset - stream.tell(), 1 << 24)):
+            pass  # `seek` would switch the check off
+        return stream.read(math.prod(shape) * self.dtype.itemsize)
+
+    def _unpacked(self, reader: Reader) -> Array:
+        """A row in Fortran order is scattered over the whole entry."""
+        if "unpacked" not in self.state:
+            file = reader.scratch()
+            with self.archive.open(self.entry) as stream:
+                shutil.copyfileobj(stream, file, 1 << 22)
+            file.flush()
+            path, stamp = f"/proc/self/fd/{file.fileno()}", Stamp.of(file)
+            array = InFile.packed(path, self.dtype, self.shape, stamp, self.offset, True)
+            self.state["unpacked"] = array
+        unpacked: Array = self.state["unpacked"]
+        return unpacked
+
+    def member(self, name: str) -> Array:
+        """Each gets a stream of its own, since all of them read the same records."""
+        return Array.member(dataclasses.replace(self, state={}), name)
+
+    def whole(self) -> Any:
+        with damage(self.path, CorruptionError):
+            return np.frombuffer(self.bytes_at(0, self.shape), self.dtype).reshape(self.shape)
+
+
+def _open_entry(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, path: str) -> _Zipped | str:
+    with damage(path, CorruptionError), archive.open(entry) as stream:
+        if not entry.filename.endswith(".npy"):
+            return "it is no .npy file"
+        shape, fortran, dtype = npy.read_header(stream, path)
+        offset = stream.tell()
+    if dtype.hasobject:
+        return npy.OBJECTS
+    expected = offset + math.prod(shape) * dtype.itemsize
+    check_size(path, entry.file_size, expected, f"{dtype} of shape {shape}")
+    return _Zipped(path, dtype, shape, archive, entry, offset, fortran and len(shape) > 1)
+
+
+def _sparse(path: str, arrays: dict[str, _Zipped]) -> Member:
+    layout, shape = arrays.pop("format").whole().item(), arrays.pop("shape").whole().tolist()
+    if (coords := arrays.get("coords")) and len(coords.shape) == 2 == coords.shape[0]:
+        for at, name in enumerate(("row", "col")):
+            offset = coords.offset + at * coords.row_bytes
+            arrays[name] = dataclasses.replace(
+                coords, shape=coords.shape[1:], offset=offset, state={}
+            )
+    return sparse_member(
+        path, layout.decode("latin-1") if isinstance(layout, bytes) else layout, shape, arrays
+    )
+
+
+def open_npz(path: str) -> Contents:
+    with contextlib.ExitStack() as resources:
+        with damage(f"{path}: the zip file", CorruptionError):
+            archive = resources.enter_context(zipfile.ZipFile(path))
+        found = {
+            entry.filename.removesuffix(".npy"): _open_entry(
+                archive, entry, f"{path}:{entry.filename}"
+            )
+            for entry in archive.infolist()
+            if not entry.is_dir()
+        }
+        arrays = {name: array for name, array in found.items() if not isinstance(array, str)}
+        members: dict[str, Member] = {}
+        if {"format", "shape", "data"} <= arrays.keys() and _names_a_layout(arrays["format"]):
+            members["data"] = _sparse(path, {n: a for n, a in arrays.items() if n in _SPARSE_PARTS})
+            found = {n: a for n, a in found.items() if n not in _SPARSE_PARTS | {"_is_array"}}
+        for name, array in found.items():
+            if isinstance(array, str):
+                members[name] = Member(problem=array)
+            else:
+                members |= array_members(name, array)
+        return Contents(path, members, resources=resources.pop_all())
+
+
+def _names_a_layout(array: Array) -> bool:
+    return array.dtype.kind in "SU" and not array.shape

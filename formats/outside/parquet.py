@@ -1,0 +1,122 @@
+"""Parquet files. Small row groups are decoded side by side, and large ones a batch at a time."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from ..errors import CorruptionError
+from .ahead import map_ahead, one_ahead
+from .contents import Batch, Contents, Request, damage, require
+
+MAGIC = b"PAR1"
+_BATCHES_AHEAD = 12  # in the making, over all threads
+_NS_RANGE_MS = (1 << 63) // 10**6
+
+
+class _Task(NamedTuple):
+    groups: list[int]
+    rows: int
+    nbytes: int  # decoded, roughly
+    done: float
+
+
+def _tasks(metadata: Any, leaves: list[int], nbytes: int) -> Iterator[_Task]:
+    """Runs of row groups that take at least so much."""
+    groups, rows, size = list[int](), 0, 0
+    for number in range(metadata.num_row_groups):
+        group = metadata.row_group(number)
+        chunks = map(group.column, leaves)
+        size += sum(max(c.total_uncompressed_size, 8 * c.num_values) for c in chunks)
+        groups, rows = [*groups, number], rows + group.num_rows
+        if size >= nbytes or number + 1 == metadata.num_row_groups:
+            yield _Task(groups, rows, size, (number + 1) / metadata.num_row_groups)
+            groups, rows, size = [], 0, 0
+
+
+def _few_values(metadata: Any) -> list[str]:
+    """The columns of text that are faster to read as dictionaries, judged by the first group."""
+    group = metadata.row_group(0) if metadata.num_row_groups else None
+    return [
+        chunk.path_in_schema
+        for chunk in (map(group.column, range(group.num_columns)) if group else ())
+        if chunk.physical_type == "BYTE_ARRAY"
+        and "." not in chunk.path_in_schema
+        and chunk.total_uncompressed_size < 3 * chunk.num_values
+    ]
+
+
+def open_parquet(path: str) -> Contents:
+    pq = require("pyarrow.parquet", "arrow", path)
+    import pyarrow as pa
+
+    from .arrow_cells import attrs_of, batch_cells, no_rows, schema_members
+
+    def reading() -> Any:
+        return damage(f"{path}: the Parquet file", CorruptionError)
+
+    with reading(), pa.OSFile(path) as source:
+        header = pq.ParquetFile(source)
+        metadata, schema = header.metadata, header.schema_arrow
+        leaves = [metadata.schema.column(at) for at in range(metadata.num_columns)]
+        owners = [parts[0] for parts in header.reader.column_paths]
+    members, routes = schema_members(schema, path)
+
+    def read(task: _Task, columns: list[str], nbytes: int, threads: bool, **options: Any) -> Any:
+        rows = max(task.rows * nbytes // max(task.nbytes, 1), 1)
+        with reading(), pa.OSFile(path) as source:
+            file = pq.ParquetFile(
+                source,
+                metadata=metadata,
+                buffer_size=min(max((32 << 20) // len(leaves), 1 << 14), 1 << 20),
+                pre_buffer=False,
+                page_checksum_verification=True,
+                **options,
+            )
+            wanted = set(columns)
+            chosen = [at for at, owner in enumerate(owners) if owner in wanted]
+            yield from file.reader.iter_batches(min(rows, 1 << 22), task.groups, chosen, threads)
+
+    def int96_unit(request: Request) -> str:
+        """In nanoseconds, Spark's 9999-12-31 would wrap around."""
+        old = [at for at, leaf in enumerate(leaves) if leaf.physical_type == "INT96"]
+        names = [name for name in request.names if routes[name][0] in {owners[at] for at in old}]
+        for task in _tasks(metadata, old, request.batch_bytes) if names else ():
+            columns = [str(routes[name][0]) for name in names]
+            for batch in read(
+                task, columns, request.batch_bytes, False, coerce_int96_timestamp_unit="ms"
+            ):
+                for cells in batch_cells(batch, names, routes).values():
+                    if not isinstance(cells, str) and cells.values.dtype.kind == "M":
+                        times = cells.values[... if cells.missing is None else ~cells.missing]
+                        if (abs(times.view("i8")) >= _NS_RANGE_MS).any():
+                            return "us"
+        return "ns"
+
+    def stream(request: Request) -> Iterator[Batch]:
+        options = {
+            "read_dictionary": _few_values(metadata),
+            "coerce_int96_timestamp_unit": int96_unit(request),
+        }
+
+        def batches(task: _Task, threads: bool = False) -> Iterator[Batch]:
+            columns = [str(routes[name][0]) for name in list(request.names)]
+            for batch in read(task, columns, request.batch_bytes, threads, **options):
+                with reading():
+                    yield Batch(batch_cells(batch, list(request.names), routes), task.done)
+
+        if not metadata.num_rows:
+            yield Batch(batch_cells(no_rows(schema), members, routes), 1.0)
+            return
+        wanted = {routes[name][0] for name in request.names}
+        chosen = [at for at, owner in enumerate(owners) if owner in wanted]
+        tasks = list(_tasks(metadata, chosen, request.batch_bytes // 2))
+        room = _BATCHES_AHEAD * request.batch_bytes // max(max(t.nbytes for t in tasks), 1)
+        if len(tasks) > 1 and room >= min(request.threads, len(chosen), 4) + 1:
+            threads = min(room - 1, request.threads)
+            in_threads = threads < request.threads
+            lists = map_ahead(lambda task: list(batches(task, in_threads)), tasks, threads)
+            yield from itertools.chain.from_iterable(lists)
+        else:
+            yield from one_ahead(batch for task in tasks for batch in batches(task, True))
+
+    return Contents(path, members, attrs_of(schema.metadata), stream=stream)

@@ -1,0 +1,45 @@
+"""Blocks of a shuffle that follow a source's chunks. Saved states depend on it."""
+
+import dataclasses
+
+import numpy as np
+
+from ..formats.index import Int64s
+from .view import View
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Chunking:
+    """A band is a run of source rows that can only be decoded together."""
+
+    view: View  # in storage order
+    shard_edges: Int64s
+    heights: Int64s  # of each shard's bands
+    _edges: dict[int, Int64s] = dataclasses.field(default_factory=dict)
+
+    @property
+    def band_rows(self) -> int:
+        """About how many of the view's rows the tallest band has."""
+        view, height = self.view, int(self.heights.max())
+        spanned = int(view.firsts.max() - view.firsts[0]) + view.step * int(np.diff(view.edges)[-1])
+        return max(min(height * view.rows // max(spanned, 1), view.rows), 1)
+
+    def edges(self, block_rows: int) -> Int64s:
+        """Of blocks of whole bands, each with about so many of the view's rows, or one band."""
+        if block_rows not in self._edges:
+            self._edges[block_rows] = self._find_edges(block_rows)
+        return self._edges[block_rows]
+
+    def _find_edges(self, block_rows: int) -> Int64s:
+        view = self.view
+        shortest = self.band_rows * int(self.heights.min()) // int(self.heights.max())
+        wished = np.arange(0, view.rows, max(block_rows, shortest // 2))
+        runs = view.edges.searchsorted(wished, "right") - 1
+        rows = view.firsts[runs] + (wished - view.edges[runs]) * view.step
+        shards = self.shard_edges.searchsorted(rows, "right") - 1
+        rows -= (rows - self.shard_edges[shards]) % self.heights[shards]
+        # The first of the view's rows that starts in each of those bands.
+        lasts = np.maximum.accumulate(view.firsts + (np.diff(view.edges) - 1) * view.step)
+        runs = lasts.searchsorted(rows)
+        skipped = (-((view.firsts[runs] - rows) // view.step)).clip(0)
+        return np.unique(np.append(view.edges[runs] + skipped, [0, view.rows]))

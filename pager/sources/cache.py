@@ -1,0 +1,122 @@
+"""A folder of converted sources.
+
+Each source, with its options, has a subfolder. That holds one dataset, named after the state of the
+source's files, so a dataset that exists under the right name is complete and current.
+"""
+
+import fcntl
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ..errors import CorruptionError, FormatError, PagerError, naming
+from ..formats.manifest import MANIFEST_NAME, VERSION
+from ..formats.outside.zarr_store import is_zarr_object, local_path
+from ..store.folder import Folder, make_folders
+from ..store.snapshot import Snapshot
+from .options import Options
+from .paths import absolute, expand
+
+_STATE = re.compile(r"[0-9a-f]{32}")
+
+
+def _digest(parts: Iterator[Any] | list[Any]) -> str:
+    digest = hashlib.blake2b(digest_size=16)
+    for part in parts:
+        digest.update(ascii(part).encode())
+    return digest.hexdigest()
+
+
+def _path(item: Any) -> str:
+    path = item if isinstance(item, str) else local_path(item) if is_zarr_object(item) else None
+    if path is None:
+        raise FormatError(
+            f"cache= cannot tell when {item!r} changes, as it is no local file; use pager.convert"
+        )
+    return path
+
+
+def _states(items: list[Any]) -> Iterator[Any]:
+    for top in map(_path, expand(items)):
+        if os.path.exists(manifest := os.path.join(top, MANIFEST_NAME)):
+            paths: Any = [manifest]
+        else:
+            walk = os.walk(top, followlinks=True) if os.path.isdir(top) else [("", [], [top])]
+            paths = sorted(
+                os.path.join(folder, name) for folder, _, names in walk for name in names
+            )
+        for path in paths:
+            status = os.stat(path)
+            yield path, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _spelled(options: Options) -> Iterator[Any]:
+    """Alike in every process."""
+    yield VERSION, options.format, options.fields, options.max_categories
+    yield sorted(options.fill.items(), key=str)
+    for name, value in sorted(options.own.items()):
+        yield (
+            name,
+            sorted(map(str, value))
+            if isinstance(value, set)
+            else np.asarray(value, object).tolist(),
+        )
+    for name, field in (options.like or {}).items():
+        yield name, field.kind, field.dtype.name, field.shape, field.categories, field.attrs
+
+
+def _home(cache: str, items: list[Any], options: Options) -> str:
+    names = [absolute(i) if isinstance(i, str) else f"{_path(i)}/{i.path}" for i in items]
+    label = re.sub(r"[^\w.-]+", "_", os.path.basename(names[0].rstrip("/")), flags=re.ASCII)
+    return os.path.join(cache, f"{label[:40].lstrip('.')}-{_digest([names, *_spelled(options)])}")
+
+
+def _finished(path: str) -> Snapshot | None:
+    folder = Folder(path)
+    try:
+        manifest = folder.read_manifest()
+    except CorruptionError:
+        return None
+    if manifest is None:
+        return None
+    paths = {folder.join(entry.name): entry.nbytes for entry in manifest.files}
+    whole = all(os.path.isfile(p) and os.path.getsize(p) == size for p, size in paths.items())
+    return Snapshot(folder, manifest) if whole else None
+
+
+def find_cached(cache: str, items: list[Any], options: Options) -> Snapshot | None:
+    """This takes no lock, and opens no source."""
+    try:
+        home = _home(cache, items, options)
+    except FormatError:
+        return None
+    return _finished(os.path.join(home, _digest(_states(items)))) if os.path.isdir(home) else None
+
+
+def cached(
+    cache: str, items: list[Any], options: Options, convert: Callable[[str], object]
+) -> Snapshot:
+    """Of several processes, one converts and the others wait."""
+    make_folders(home := os.path.realpath(_home(cache, items, options)))
+    with open(lock_path := os.path.join(home, "lock"), "ab") as lock:
+        with naming(lock_path):
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            state = _digest(_states(items))
+            if snapshot := _finished(path := os.path.join(home, state)):
+                return snapshot
+            shutil.rmtree(path, ignore_errors=True)
+            convert(path)
+            if _digest(_states(items)) != state or not (snapshot := _finished(path)):
+                shutil.rmtree(path, ignore_errors=True)
+                raise PagerError(f"{items[0]}: it changed while it was converted; open it again")
+            for name in filter(_STATE.fullmatch, set(os.listdir(home)) - {state}):
+                shutil.rmtree(os.path.join(home, name), ignore_errors=True)
+            return snapshot
+        finally:
+            fcntl.flock(lock, fcntl.LOCK_UN)  # closing would not, if we forked meanwhile

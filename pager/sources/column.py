@@ -1,0 +1,293 @@
+"""One member over all files: what its cells have shown so far, and the field that this makes."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import SchemaError
+from ..formats.outside.contents import Cells, Member
+from ..formats.schema import Field
+from ..sizes import MiB, format_size
+from ..values import Csr, Ragged
+from .casts import NOT_A_TIME, Changed, cast_exactly, is_float
+
+TIME_DTYPE = "numpy_dtype"  # a key of attrs
+MAX_LABEL_BYTES = 16 * MiB
+_FLOAT, _INT = np.dtype(np.float64), np.dtype(np.int64)
+_MEANINGS = ("scale_factor", "add_offset", "units", "calendar", "var_names", TIME_DTYPE)
+
+
+class Unusable(Exception):
+    """Why the member cannot be a field."""
+
+
+@dataclasses.dataclass(frozen=True)
+class _Type:
+    kind: str  # of a field; lists count as ragged
+    dtype: np.dtype[Any] | None  # None while all values have been missing
+    shape: tuple[Any, ...]  # of a row or an item; the width, if sparse
+    text: bool
+
+    def __str__(self) -> str:
+        what = "text" if self.text else self.dtype or "empty"
+        form = {
+            "dense": "{} with rows",
+            "ragged": "lists of {} with items",
+            "sparse": "sparse {} with rows",
+        }
+        return f"{form[self.kind].format(what)} of shape {self.shape}"
+
+
+class Column:
+    def __init__(
+        self, name: str, max_categories: int, fill: Any, known: tuple[str, ...] | None, frozen: bool
+    ) -> None:
+        """`known` are categories whose codes are settled. If `frozen`, all others get -1."""
+        self.name, self._max_categories, self._fill = name, max_categories, fill
+        self._known, self._frozen = known, frozen and known is not None
+        self._type: _Type | None = None
+        self._first_path, self._member = "", Member()
+        self._lengths: set[int] = set()  # two are enough to tell that they differ
+        self._missing = self._absent = False
+        self.inferred = self.misread = False  # text was taken for numbers, in this pass
+        self.start_pass()
+
+    def start_pass(self) -> None:
+        self._codes = {label: code for code, label in enumerate(self._known or ())}
+        self._label_bytes, self.misread = 0, False
+
+    @property
+    def is_text(self) -> bool:
+        return self._known is not None or bool(self._type and self._type.text)
+
+    @property
+    def is_undecided(self) -> bool:
+        """Whether all that it has shown so far is missing values or missing lists."""
+        assert self._type
+        return self._type.dtype is None or (self._type.kind == "ragged" and not self._lengths)
+
+    @property
+    def categories(self) -> tuple[str, ...] | None:
+        return tuple(self._codes) if self.is_text else None
+
+    def meet(self, member: Member, path: str, inferred: bool) -> None:
+        """Call this for each file, before its cells."""
+        if not self._first_path:
+            self._first_path, self.inferred = path, inferred
+            self._member = Member(attrs=member.attrs, ragged=member.ragged, single=member.single)
+        self.inferred &= inferred
+        for key in _MEANINGS:
+            if member.attrs.get(key) != self._member.attrs.get(key):
+                raise SchemaError(
+                    f"{self.name!r} has {key}={member.attrs.get(key)!r:.80} in {path}, but "
+                    f"{self._member.attrs.get(key)!r:.80} in {self._first_path}"
+                )
+
+    def observe(self, cells: Cells, path: str) -> Cells:
+        """Returns the cells with this column's codes."""
+        kind = "dense" if cells.offsets is None else "ragged" if cells.indices is None else "sparse"
+        dtype = cells.values.dtype
+        found = _Type(
+            kind,
+            None if cells.untyped else dtype if dtype.isnative else dtype.newbyteorder("="),
+            (cells.width,) if kind == "sparse" else cells.values.shape[1:],
+            cells.labels is not None,
+        )
+        if self._known is not None and found.dtype is not None and not found.text:
+            raise SchemaError(f"{self.name!r} is {found} in {path}, but text in the dataset")
+        self._type = found if self._type is None else self._joined(self._type, found, path)
+        self._missing |= cells.missing is not None and cells.missing.size > 0
+        self._absent |= cells.absent is not None
+        if kind == "ragged" and len(self._lengths) < 2 and cells.offsets is not None:
+            lengths = np.diff(cells.offsets)[... if cells.absent is None else ~cells.absent]
+            self._lengths |= {int(lengths.min()), int(lengths.max())} if len(lengths) else set()
+        if cells.labels is not None and not self._frozen:
+            self._learn(cells.labels)
+        return self.recoded(cells)
+
+    def _joined(self, old: _Type, new: _Type, path: str) -> _Type:
+        if old == new:
+            return old
+        for blank, other in ((new, old), (old, new)):
+            if blank.dtype is None and blank.kind in (other.kind, "dense") and not blank.shape:
+                self.misread |= self.inferred and blank is old and other.text
+                return other
+        if old.kind == new.kind and old.dtype is not None and new.dtype is not None:
+            kinds, shape = old.dtype.kind + new.dtype.kind, max(old.shape, new.shape)
+            fits = old.shape == new.shape or (self.inferred and old.kind == "sparse")
+            if fits and self.inferred and old.text > new.text:  # read before that was known
+                self.misread = True
+                return old
+            if fits and old.text == new.text:
+                if old.text or kinds in ("MM", "mm") or old.dtype == new.dtype:
+                    return _Type(old.kind, np.promote_types(old.dtype, new.dtype), shape, old.text)
+                if self.inferred and set(kinds) <= set("iuf"):
+                    dtype = _FLOAT if "f" in kinds else np.dtype(np.uint64)
+                    return _Type(old.kind, dtype, shape, False)
+        place = "further up" if path == self._first_path else f"in {self._first_path}"
+        remedy = "; to take all of it as text, name it in text=" * (
+            self.inferred and old.kind == "dense"
+        )
+        raise SchemaError(f"{self.name!r} is {new} in {path}, but {old} {place}{remedy}")
+
+    def _learn(self, labels: list[str | None]) -> None:
+        codes = self._codes
+        for label in labels:
+            if label not in codes and label is not None:
+                codes[label] = len(codes)
+                self._label_bytes += len(label)
+                if len(codes) > max(self._max_categories, len(self._known or ())):
+                    raise Unusable(
+                        f"it has more than max_categories={self._max_categories} different values"
+                    )
+        if self._label_bytes > MAX_LABEL_BYTES + 64 * self._max_categories:
+            raise Unusable(f"its different texts take more than {format_size(MAX_LABEL_BYTES)}")
+
+    def recoded(self, cells: Cells) -> Cells:
+        if cells.labels is None and not (self.is_text and cells.untyped):
+            return cells
+        known: dict[Any, int] = self._codes
+        table = np.array([*(known.get(label, -1) for label in cells.labels or ()), -1], np.int32)
+        codes = cells.values.astype(np.intp)
+        if cells.missing is not None:
+            codes[cells.missing] = -1
+        return dataclasses.replace(cells, values=table[codes], missing=None, untyped=False)
+
+    def field(self) -> Field:
+        """Without the categories, which may still grow."""
+        assert self._type
+        kind, dtype, shape, attrs = (
+            self._type.kind,
+            self._type.dtype,
+            self._type.shape,
+            self._member.attrs,
+        )
+        is_dense = len(self._lengths) == 1 and not self._member.ragged
+        if kind == "ragged" and self._member.single and self._lengths <= {1}:
+            kind = "dense"
+        elif kind == "ragged":
+            kind, shape = (
+                ("dense", (*self._lengths, *shape)) if is_dense else (kind, (None, *shape))
+            )
+        if kind == "ragged" and 0 in shape:
+            raise Unusable("its inner lists are empty")
+        missing = self._missing or (self._absent and kind == "dense" and 0 not in shape)
+        if self.is_text:
+            small = (
+                dtype is not None and dtype.kind == "i" and np.iinfo(dtype).max >= len(self._codes)
+            )
+            dtype = dtype if small else np.dtype(np.int32)
+        elif dtype is not None and dtype.kind in "mM":
+            unit, count = np.datetime_data(dtype)
+            attrs = attrs | {
+                "unit": unit if count == 1 else f"{count}{unit}",
+                TIME_DTYPE: dtype.name,
+            }
+            dtype = _INT
+        elif dtype is None or (missing and not is_float(dtype) and self._fill is None):
+            dtype = _FLOAT
+        assert dtype is not None
+        return Field(kind, dtype, shape, attrs=attrs)
+
+    def render(self, cells: Cells, field: Field, path: str, rounding: bool = False) -> Any:
+        """Cells that have been observed, as the value of such a field."""
+        if (cells.indices is not None) != (field.kind == "sparse"):
+            raise self._misfit(field, path)
+        if cells.offsets is not None and not len(cells.values) and self._is_blank(cells):
+            cells = dataclasses.replace(cells, values=np.zeros((0, *field.shape[1:])), missing=None)
+        if cells.offsets is not None and field.kind == "dense":
+            cells = self._dense(cells, field, path)
+        elif cells.offsets is None and field.kind == "ragged":
+            cells = self._ragged(cells, field, path)
+        elif cells.offsets is None and not cells.values.shape[1:] and self._is_blank(cells):
+            shape = (len(cells.values), *field.shape)
+            cells = Cells(np.zeros(shape), np.ones(shape, bool), untyped=True)
+        if field.kind == "sparse":
+            if cells.width > field.shape[0] or (cells.width < field.shape[0] and not self.inferred):
+                raise self._misfit(field, path)
+        elif cells.values.shape[1:] != field.shape[field.kind == "ragged" :]:
+            raise self._misfit(field, path)
+        values = self._values(cells, field, path, rounding)
+        if cells.offsets is None:
+            return values
+        if cells.indices is None:
+            return Ragged(values, cells.offsets)
+        return Csr(values, cells.indices, cells.offsets, (len(cells.offsets) - 1, *field.shape))
+
+    def _is_blank(self, cells: Cells) -> bool:
+        return cells.untyped or (self.is_text and cells.labels is None)
+
+    def _dense(self, cells: Cells, field: Field, path: str) -> Cells:
+        assert cells.offsets is not None
+        length = field.shape[0] if field.shape else 1
+        lengths = np.diff(cells.offsets)[... if cells.absent is None else ~cells.absent]
+        if (lengths != length).any() or not (field.shape or self._member.single):
+            raise self._misfit(field, path)
+        cells = cells.as_rows(length)
+        return cells if field.shape else dataclasses.replace(cells, values=cells.values[:, 0])
+
+    def _ragged(self, cells: Cells, field: Field, path: str) -> Cells:
+        rows, *shape = cells.values.shape
+        if not shape and self._is_blank(cells):
+            values = np.zeros((0, *field.shape[1:]))
+            return Cells(values, offsets=np.zeros(rows + 1, np.int64), untyped=True)
+        if not shape:
+            raise self._misfit(field, path)
+        items = (rows * shape[0], *shape[1:])
+        missing = None if cells.missing is None else cells.missing.reshape(items)
+        return Cells(cells.values.reshape(items), missing, offsets=np.arange(rows + 1) * shape[0])
+
+    def _misfit(self, field: Field, path: str) -> SchemaError:
+        return SchemaError(
+            f"{self.name!r} is {self._type} in {path}, which does not fit a {field.kind} field of "
+            f"{field.dtype} with rows of shape {field.shape}"
+        )
+
+    def _values(self, cells: Cells, field: Field, path: str, rounding: bool) -> NDArray[Any]:
+        values, missing, dtype = cells.values, cells.missing, field.dtype
+        blank: Any = -1 if self.is_text else np.nan if self._fill is None else self._fill
+        if missing is not None:
+            values = np.where(missing, np.zeros((), values.dtype), values)
+        try:
+            if TIME_DTYPE in field.attrs and (values.dtype.kind in "mM" or cells.untyped):
+                blank = NOT_A_TIME if self._fill is None else blank
+                if not cells.untyped:
+                    values = self._counts(values, np.dtype(field.attrs[TIME_DTYPE]))
+            elif values.dtype.kind in "mM":
+                raise self._misfit(field, path)
+            values = cast_exactly(values, dtype, rounding)
+        except Changed as changed:
+            raise self._change(changed.args[0], dtype, path) from None
+        if missing is not None and missing.any():
+            try:
+                values[missing] = cast_exactly(np.array([blank]), dtype, rounding=True)
+            except Changed:
+                raise SchemaError(
+                    f"{path}: {self.name!r} has missing values, and {blank} is no {dtype}; give a "
+                    f"value for them with fill={{{self.name!r}: ...}}"
+                ) from None
+        return values
+
+    def _counts(self, times: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[np.int64]:
+        if times.dtype.kind != dtype.kind:
+            raise Changed(times.dtype)
+        counts: NDArray[np.int64] = (
+            cast_exactly(times, dtype).astype(dtype, copy=False).view(np.int64)
+        )
+        return counts
+
+    def _change(self, value: Any, dtype: np.dtype[Any], path: str) -> SchemaError:
+        assert self._type
+        if self._missing and dtype == _FLOAT and self._type.dtype != _FLOAT and self._fill is None:
+            return SchemaError(
+                f"{path}: {self.name!r} has missing values, which makes it float64, but that would "
+                f"change {value}; give a value for them with fill={{{self.name!r}: ...}}"
+            )
+        remedy = "; to take it as text, name it in text=" * (
+            self.inferred and self._type.kind == "dense"
+        )
+        return SchemaError(
+            f"{path}: {self.name!r} is to be {dtype}, which would change {value}{remedy}"
+        )

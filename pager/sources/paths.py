@@ -1,0 +1,68 @@
+"""From what a user calls a source to its files."""
+
+import errno
+import glob
+import os
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from ..dataset import Dataset
+from ..errors import FormatError
+from ..formats.outside.zarr_store import is_zarr_object
+
+
+def listed(source: Any) -> list[Any]:
+    """Paths and patterns as strings; datasets and Zarr objects as they are."""
+    if _is_open(source) or isinstance(source, str | bytes | os.PathLike):
+        source = [source]
+    if not isinstance(source, Iterable) or hasattr(source, "shape") or hasattr(source, "keys"):
+        raise TypeError(
+            "a source is a path, a pattern, an open Zarr array or group, or a list of those, not "
+            f"a {type(source).__name__}; arrays in memory go to pager.write"
+        )
+    items = [item if _is_open(item) else os.fsdecode(item) for item in source]
+    if not items:
+        raise ValueError("there are no files to read")
+    if any(isinstance(item, str) and not item for item in items):
+        raise ValueError("the path is empty")
+    return items
+
+
+def _is_open(item: object) -> bool:
+    return isinstance(item, Dataset) or is_zarr_object(item)
+
+
+def _natural_key(path: str) -> tuple[list[str | int], str]:
+    parts = re.split(r"([0-9]+)", path)
+    return [int(part) if at % 2 else part for at, part in enumerate(parts)], path
+
+
+def _matches(pattern: str) -> list[str]:
+    """Brackets mean a set of characters only where no name has them as they stand."""
+    if os.path.lexists(pattern):
+        return [pattern]
+    folder = os.path.dirname(pattern)
+    while folder and not os.path.isdir(folder):
+        folder = os.path.dirname(folder)
+    rest = pattern[len(folder) :]
+    for spelling in dict.fromkeys([rest.replace("[", "[[]"), rest]):
+        if matches := glob.glob(glob.escape(folder) + spelling, recursive=True):
+            return sorted(matches, key=_natural_key)
+    if re.match(r"[a-z][a-z0-9+]*://", pattern):
+        raise FormatError(f"{pattern}: URLs cannot be read; for Zarr, pass what zarr.open gives")
+    raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), pattern)
+
+
+def expand(items: list[Any]) -> list[Any]:
+    """In the order given. A pattern's matches come in natural order: 2 before 10."""
+    found: list[Any] = []
+    for item in items:
+        found += map(absolute, _matches(item)) if isinstance(item, str) else [item]
+    return found
+
+
+def absolute(path: str) -> str:
+    """A link keeps its name, which may be all that tells the format."""
+    folder, name = os.path.split(path.rstrip("/") or path)
+    return os.path.normpath(os.path.join(os.path.realpath(folder), name))
