@@ -169,8 +169,8 @@ class Parser:
         words = list(filter(None, labels[:100]))
         if name not in self._request.texts and words and all(map(_DATE.match, words)):
             self._doubts.append(
-                f"{self._text.path}: column {name!r} has dates such as {words[0]!r}, and is read as "
-                "text; give their layout with date_format=, or name it in text="
+                f"{self._text.path}: column {name!r} has dates such as {words[0]!r}, and is read "
+                "as text; give their layout with date_format=, or name it in text="
             )
         self._request.texts.add(name)
 
