@@ -99,7 +99,8 @@ def array_module(on_gpu):
 
 
 def _files(path):
-    return sorted(path.glob("*.pages")) if path.is_dir() else [path]
+    files = sorted(filter(os.path.isfile, path.rglob("*"))) if path.is_dir() else [path]
+    return [file for file in files if file.name not in ("manifest.pager", "zarr.json")]
 
 
 def cached_share(path):
@@ -116,6 +117,7 @@ def cached_share(path):
 def make_cold(path):
     for file in _files(path):
         with open(file, "rb") as stream:
+            os.fsync(stream.fileno())
             os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     assert cached_share(path) < 0.001, f"{path} stays in the page cache; give --dir on a disk"
 
