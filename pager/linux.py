@@ -47,6 +47,11 @@ def helper_threads() -> int:
     return min(usable_cores(), 12)
 
 
+def decoding_threads() -> int:
+    """Decoding on the host is slower than any link, so it may take every core."""
+    return min(max(usable_cores(), 2), 32)
+
+
 def available_ram(root: Path = Path("/")) -> int:
     """Bytes that this process could fill, counting the page cache as free."""
     available = _table(root / "proc/meminfo")["MemAvailable:"] * 1024

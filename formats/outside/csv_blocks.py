@@ -36,7 +36,8 @@ class _Rows:
 
     def open_quote(self, text: bytes, stop: int) -> int | None:
         """The offset of a quote that is not closed before `stop`."""
-        if b'"' not in text or text.count(b'"', 0, stop) % 2 == 0:
+        quotes = np.frombuffer(text, np.uint8, stop) == ord('"')  # count would hold the GIL
+        if np.count_nonzero(quotes) % 2 == 0:
             return None
         match = self._closed.match(text, 0, stop)
         return match.end() if match and match.end() < stop else None
@@ -75,7 +76,7 @@ class Parser:
         self._spare = layout.names[len(layout.names) - layout.spare :]
 
     def parse(self, block: Block) -> Batch:
-        quote = self.rows.open_quote(block.text, len(block.text))
+        quote = self.rows.open_quote(block.text, len(block.text)) if block.done == 1 else None
         if quote is not None:
             raise FormatError(f"{self._text.at(block.offset + quote)}: a quote is never closed")
         text = self.rows.tidy(block.text)

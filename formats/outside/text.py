@@ -10,6 +10,8 @@ import re
 from collections.abc import Callable, Generator
 from typing import IO, Any, NamedTuple
 
+import numpy as np
+
 from ..errors import CorruptionError, FormatError
 from .contents import damage
 
@@ -75,8 +77,12 @@ class Text:
             rest, offset, more = b"", 0, True
             while more:
                 with damage(self.path, CorruptionError):
-                    fresh = stream.read(max(nbytes, len(rest)))
-                    fresh += b"" if decoder or fresh.endswith(b"\n") else stream.readline(1 << 16)
+                    count = max(nbytes, len(rest))
+                    if stream is file and not decoder:  # ending with a line spares two copies
+                        count += (
+                            os.pread(file.fileno(), 1 << 14, file.tell() + count).find(b"\n") + 1
+                        )
+                    fresh = stream.read(count)
                     more = bool(stream.peek(1))
                 text = rest + (self._decoded(decoder, fresh, more) if decoder else fresh)
                 end = cut(text) if more else len(text)
@@ -115,7 +121,7 @@ class _Guesser:
         self._seen: set[str] = set()
 
     def utf8(self, text: bytes) -> bytes:
-        if text.isascii():
+        if np.frombuffer(text, np.uint8).max(initial=0) < 128:  # isascii would hold the GIL
             return text
         try:
             text.decode()

@@ -151,7 +151,7 @@ class _LocalArray(Chunked):
                 return np.broadcast_to(np.frombuffer(self.fill, self.dtype)[0], shape)
             return self._decoded(raw, shape, out)
 
-    def _fetch(self, path: str, inner: Place) -> bytes | None:
+    def _fetch(self, path: str, inner: Place) -> memoryview | None:
         try:
             fd = os.open(path, os.O_RDONLY)
         except FileNotFoundError:
@@ -166,12 +166,10 @@ class _LocalArray(Chunked):
                     return None
             if offset + nbytes > status.st_size:
                 raise ValueError(f"it ends at offset {offset + nbytes}, past the end of the file")
-            raw = os.pread(fd, nbytes, offset)
-            while len(raw) < nbytes and (
-                more := os.pread(fd, nbytes - len(raw), offset + len(raw))
-            ):
-                raw += more
-            return raw
+            raw, done = np.empty(nbytes, np.uint8).data, 0  # unlike bytes, this has huge pages
+            while done < nbytes and (count := os.preadv(fd, [raw[done:]], offset + done)):
+                done += count
+            return raw[:done]
         finally:
             os.close(fd)
 

@@ -30,7 +30,7 @@ class Device(Protocol):
     def capturing(self) -> bool:
         """Whether this thread is capturing a graph, which a fence of the context would break."""
 
-    def pump(self) -> contextlib.AbstractContextManager[_core.Pump]:
+    def pump(self, fewest_readers: int = 0) -> contextlib.AbstractContextManager[_core.Pump]:
         """A running pump, stopped on exit."""
 
     def view(self, ptr: int, shape: tuple[int, ...], dtype: np.dtype[Any], owner: object) -> Any:

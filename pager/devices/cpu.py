@@ -30,8 +30,8 @@ class CpuDevice:
     def capturing(self) -> bool:
         return False
 
-    def pump(self) -> contextlib.AbstractContextManager[_core.Pump]:
-        readers = min(max(linux.usable_cores(), 4), 12)
+    def pump(self, fewest_readers: int = 0) -> contextlib.AbstractContextManager[_core.Pump]:
+        readers = max(min(linux.usable_cores(), 12), 4, fewest_readers)
         return stopping(
             _core.Pump(None, readers, 2 * MiB, disk_readers=4, disk_slice_bytes=16 * MiB)
         )

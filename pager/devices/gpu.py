@@ -80,7 +80,7 @@ class GpuDevice:
         return self._context.capturing()
 
     @contextlib.contextmanager
-    def pump(self) -> Iterator[_core.Pump]:
+    def pump(self, fewest_readers: int = 0) -> Iterator[_core.Pump]:
         context, tuning, nbytes = self._context, self._tuning, self.staging_bytes
         key = (context.ordinal, nbytes)
         ring = _idle_rings.pop(key, None) or pin(
@@ -88,7 +88,8 @@ class GpuDevice:
         )
         pump = _core.Pump(
             self.native,
-            readers=tuning.readers or min(max(linux.usable_cores() * 3 // 4, 4), 12),
+            readers=tuning.readers
+            or max(min(linux.usable_cores() * 3 // 4, 12), 4, fewest_readers),
             slice_bytes=tuning.slice_bytes,
             disk_readers=tuning.disk_readers,
             disk_slice_bytes=tuning.disk_slice_bytes,

@@ -57,7 +57,7 @@ class BatchPlanner:
 
         def depth(estimates: Estimates) -> int:
             blocks = max(-(-reach // estimates.block_rows), source.pages)
-            return depth_for(device, estimates.block_bytes, blocks)
+            return depth_for(device, estimates.block_bytes, blocks, selection.decode_ahead_bytes)
 
         estimates = Estimates(selection, index is not None, shuffle)
         budget = keep_all(memory, estimates, 2 if shuffle else depth(estimates), reach)

@@ -36,6 +36,10 @@ class Selection:
         return self.source.is_decoded(list(self.fields))
 
     @property
+    def decode_ahead_bytes(self) -> int:
+        return self.source.decode_ahead_bytes(list(self.fields)) if self.is_decoded else 0
+
+    @property
     def has_known_size(self) -> bool:
         """Whether `nbytes` is exact without a look at ragged offsets."""
         view = self.view

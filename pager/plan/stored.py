@@ -39,7 +39,7 @@ class StoredRows:
                 items = table.sizes[:, at + 1] // columns[at + 1].width
                 vectors[:, column.vector + 2] = items
         self.files, self._bodies, self._columns = table.files, table.bodies, columns
-        self._upcoming = table.upcoming(*view.source_rows()) if selection.is_decoded else None
+        self._table, self._rows = table, view.source_rows() if selection.is_decoded else None
         self._segments = table.starts, vectors
         self.layout = Layout.of(view, *self._segments)
         self._source_rows = view.span * len(view.pieces)
@@ -78,7 +78,10 @@ class StoredRows:
             end += align_up(nbytes, VECTOR_ALIGNMENT)
         end = align_up(end, SECTOR_BYTES)
         part = Part(self.files, end, pack=native_pack(self.layout, self._bodies, end, natives))
-        part.owner, part.upcoming = self, self._upcoming
+        part.owner = self
+        if self._rows and not self.layout.shuffled:
+            names = [column.name for column in columns if column.kind == _core.KIND_DENSE]
+            part.upcoming = self._table.upcoming(*self._rows, names)
         return part, np.array(offsets, np.int64)
 
 

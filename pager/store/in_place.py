@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import math
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -30,7 +31,7 @@ from .table import PageTable, landed_bytes
 PAGE_BYTES = 32 * MiB
 _SECTION_PAGES = 256  # a table has whole sections
 _SAMPLES, _SAMPLE_BYTES = 5, 64 * KiB
-_LARGE_CHUNK_BYTES = 256 * KiB  # smaller ones are not worth decoding early
+_LARGE_CHUNK_BYTES = 1 * MiB  # most that are no larger fit one of the pump's slices
 
 Shard = dict[str, Array]
 
@@ -44,6 +45,10 @@ def _open_file(stamps: dict[str, Stamp], path: str) -> OpenFile:
 
 def _chunked(array: Array) -> list[Chunked]:
     return [part for part in array.parts() if isinstance(part, Chunked) and part.row_bytes]
+
+
+def _chunk_bytes(array: Chunked) -> int:
+    return math.prod(map(min, array.chunks, array.shape)) * array.dtype.itemsize
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -62,8 +67,10 @@ class _ArrayTable(PageTable):
     def first_extents(self, pages: Int64s, extents: Int64s) -> Int64s:
         return np.arange(len(pages)) * len(self.names)
 
-    def upcoming(self, starts: Int64s, stops: Int64s) -> Upcoming | None:
-        return self.source.upcoming(starts, stops, self.names)
+    def upcoming(
+        self, starts: Int64s, stops: Int64s, names: Sequence[str] | None = None
+    ) -> Upcoming | None:
+        return self.source.upcoming(starts, stops, self.names if names is None else names)
 
 
 class InPlace(Source):
@@ -178,7 +185,7 @@ class InPlace(Source):
             band_bytes = max(band_bytes, sum(part.band_bytes for part in parts))
             for part in parts:
                 height = part.chunks[0]
-                if np.prod(part.chunks, dtype=float) * part.dtype.itemsize >= _LARGE_CHUNK_BYTES:
+                if _chunk_bytes(part) > _LARGE_CHUNK_BYTES:
                     bands = (
                         (starts[ours] - first) // height,
                         (stops[ours] - first - 1) // height + 1,
@@ -187,6 +194,10 @@ class InPlace(Source):
                         found += [(first + at * height, part, at) for at in range(low, high)]
         found.sort(key=lambda each: each[0])
         return Upcoming([each[1:] for each in found], min(band_bytes, linux.available_ram() // 4))
+
+    def decode_ahead_bytes(self, names: Sequence[str]) -> int:
+        parts = (part for shard in self._shards for name in names for part in _chunked(shard[name]))
+        return max(map(_chunk_bytes, parts), default=0) * (linux.decoding_threads() + 4)
 
     def check_band_fits(self, names: Sequence[str]) -> None:
         if not self.is_decoded(names):

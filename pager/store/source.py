@@ -61,6 +61,10 @@ class Source(abc.ABC):
         """Whether the interpreter takes part in reading these fields."""
         return False
 
+    def decode_ahead_bytes(self, names: Sequence[str]) -> int:
+        """How far ahead reading must be for every core to have a chunk."""
+        return 0
+
     def check_band_fits(self, names: Sequence[str]) -> None:  # noqa: B027
         """Raise `BudgetError` if the host cannot hold the chunks under one row."""
 

@@ -58,8 +58,10 @@ class PageTable:
         """Where each page begins among the extents that `cover` gave for pages of one file."""
         return np.asarray(extents[:, 1].searchsorted(self.bodies[pages, 1]))
 
-    def upcoming(self, starts: Int64s, stops: Int64s) -> Upcoming | None:
-        """The chunks that must be decoded for these rows."""
+    def upcoming(
+        self, starts: Int64s, stops: Int64s, names: Sequence[str] | None = None
+    ) -> Upcoming | None:
+        """The chunks that must be decoded for these rows; by default of all its fields."""
         return None
 
 

@@ -1,5 +1,7 @@
 """One reader's decoded chunks. Threads that need the same chunk share one decoding of it."""
 
+import _thread
+import contextlib
 import dataclasses
 import itertools
 import math
@@ -11,6 +13,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import linux
 from ..formats.dtypes import as_bytes
 from ..formats.outside.arrays import Chunked, Place
 from ..sizes import MiB
@@ -95,8 +98,10 @@ def _shape(key: Key) -> tuple[int, ...]:
 
 class ChunkCache:
     """A chunk that is wanted whole is decoded straight into its target. Any other stays until all
-    of it has been asked for, or until the room is needed. A thread that would wait for another's
-    chunk decodes an upcoming one meanwhile, so that large chunks also keep all threads busy.
+    of it has been asked for, or until the room is needed.
+
+    A large chunk spans many of the pump's slices, whose readers would all wait for one of them. So
+    those that are expected are decoded early, by threads that last as long as there are any.
     """
 
     def __init__(self, scratch: Callable[[], IO[bytes]] | None = None) -> None:
@@ -104,14 +109,15 @@ class ChunkCache:
         self._scratch = scratch
         self._file: IO[bytes] | None = None
         self._changed = threading.Condition(threading.Lock())
-        self._room = ROOM_BYTES
+        self._room, self._workers = ROOM_BYTES, 0
         self.clear()
 
     def clear(self) -> None:
         """While no thread reads."""
-        self._entries: dict[Key, _Entry] = {}  # the one that was used last comes last
-        self._upcoming: dict[Key, None] = {}
-        self._held = self._early = self._spilled = 0
+        with self._changed:
+            self._entries: dict[Key, _Entry] = {}  # the one that was used last comes last
+            self._upcoming: dict[Key, None] = {}
+            self._held = self._early = self._spilled = 0
 
     def expect(self, upcoming: Upcoming) -> None:
         keys = [
@@ -124,6 +130,7 @@ class ChunkCache:
         with self._changed:
             self._room = max(self._room, ROOM_BYTES + 2 * upcoming.band_bytes)
             self._upcoming.update(dict.fromkeys(keys))
+            self._add_workers()
 
     def read_into(self, array: Chunked, start: int, out: NDArray[Any]) -> None:
         """Fill a vector with the elements from `start` on, counted in C order."""
@@ -144,6 +151,7 @@ class ChunkCache:
                 self._entries[key] = entry
                 self._early -= entry.nbytes * entry.early
                 entry.early = False
+                self._add_workers()
             whole = not entry and need.target.shape == shape
             mine = None if entry or whole else self._enter(key)
         if whole:
@@ -177,25 +185,35 @@ class ChunkCache:
         return entry
 
     def _decode(self, key: Key, entry: _Entry) -> NDArray[Any]:
-        chunk = key[0].decode(key[1], None)
+        chunk = key[0].decode(key[1], np.empty(_shape(key), key[0].dtype))  # has huge pages
         with self._changed:
             entry.chunk = chunk
             self._changed.notify_all()
         return chunk
 
     def _await(self, entry: _Entry) -> NDArray[Any] | None:
+        with self._changed:
+            self._changed.wait_for(lambda: entry.settled)
+        if entry.error:
+            raise entry.error
+        return entry.chunk
+
+    def _add_workers(self) -> None:
+        wanted = min(linux.decoding_threads() - self._workers, len(self._upcoming))
+        with contextlib.suppress(RuntimeError):  # without them, the readers decode
+            for _ in range(wanted if self._early < _AHEAD_BYTES else 0):
+                _thread.start_new_thread(self._work, ())
+                self._workers += 1
+
+    def _work(self) -> None:
         while True:
             with self._changed:
-                while not entry.settled and not (early := self._next_early()):
-                    self._changed.wait()
-                if entry.error:
-                    raise entry.error
-                if entry.settled:
-                    return entry.chunk
-            assert early
+                if not (early := self._next_early()):
+                    self._workers -= 1
+                    return
             try:
                 self._decode(*early)
-            except Exception as error:  # it belongs to whoever asks for that chunk
+            except BaseException as error:  # it belongs to whoever asks for that chunk
                 self._fail(error)
 
     def _next_early(self) -> tuple[Key, _Entry] | None:

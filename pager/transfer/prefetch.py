@@ -18,6 +18,7 @@ import weakref
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
+from .. import linux
 from ..devices import Device
 from ..errors import BudgetError, PagerError
 from ..formats.page import SECTOR_BYTES
@@ -45,8 +46,8 @@ class Plan:
     decoded: bool = False  # the pump's threads call the interpreter
 
 
-def depth_for(device: Device, block_bytes: int, blocks: int) -> int:
-    depth = round(device.prefetch_bytes / max(block_bytes, 1))
+def depth_for(device: Device, block_bytes: int, blocks: int, ahead_bytes: int = 0) -> int:
+    depth = round(max(device.prefetch_bytes, ahead_bytes) / max(block_bytes, 1))
     return min(max(depth, 2), _MAX_DEPTH, blocks)
 
 
@@ -122,7 +123,7 @@ class Prefetcher:
             _decoding.add(self)
             _close_at_exit()
         try:
-            self._pump = pump.enter_context(device.pump())
+            self._pump = pump.enter_context(device.pump(linux.decoding_threads() * plan.decoded))
         except _core.DriverFailure as failure:
             raise driver_error(*failure.args) from None
         stats.device, stats.staging_bytes = device.name, device.staging_bytes
