@@ -7,12 +7,13 @@ from numpy.typing import NDArray
 
 from ._crc32c import crc32c
 from .errors import CorruptionError, FormatError
+from .frames import MAX_FRAME_WORDS, MAX_PLAIN_BYTES, WORD_BYTES, frame_count
 from .manifest import FileEntry
-from .page import SECTOR_BYTES, VECTOR_ALIGNMENT, encode_sectors, trailer_bytes
+from .page import VECTOR_ALIGNMENT, encode_sectors, lay_out, trailer_bytes
 from .schema import Schema, stored_vectors
-from .streams import AlignedReadStream, align_up, read_vec
+from .streams import AlignedReadStream, read_vec
 
-RAW = 0  # the encoding of a vector that is stored as it is
+RAW, FRAMES = range(2)  # the encodings of a vector
 MAX_INDEX_BYTES = 1 << 30
 MAX_ITEM_BYTES = (1 << 40) - 1  # of one vector of a ragged or sparse field in one page
 
@@ -31,10 +32,28 @@ class Index:
     trailer_crcs: Int64s
     payload_offsets: Int64s  # by page, then by vector in stored order
     payload_bytes: Int64s
+    plain_bytes: Int64s  # once decoded
+    plain_offsets: Int64s  # if the bodies were raw, and lay end to end
+    plain_edges: Int64s  # of those bodies
+    first_marks: Int64s  # where each vector's start in `marks`; -1 if it is raw
+    marks: NDArray[np.uint32]
 
 
-def encode_index(pages: list[PageRecord], vectors: list[VectorRecord]) -> bytes:
-    return encode_sectors([np.array(pages, np.uint64), np.array(vectors, np.uint64)])
+def encode_index(
+    pages: list[PageRecord], vectors: list[VectorRecord], marks: list[NDArray[np.uint32]]
+) -> bytes:
+    joined = np.concatenate([np.empty(0, np.uint32), *marks])
+    return encode_sectors([np.array(pages, np.uint64), np.array(vectors, np.uint64), joined])
+
+
+def _marks_fit(marks: NDArray[np.uint32], edges: Int64s, stored: Int64s) -> bool | np.bool_:
+    """Whether they cut each encoded vector into frames of possible sizes."""
+    if len(marks) != edges[-1] or marks[edges[:-1]].any():
+        return False
+    sizes = np.diff(marks)
+    sizes[edges[1:-1] - 1] = 1
+    ends = WORD_BYTES * marks[edges[1:] - 1].astype(np.int64)
+    return (ends == stored).all() and ((sizes > 0) & (sizes <= MAX_FRAME_WORDS)).all()
 
 
 def decode_index(raw: bytes, entry: FileEntry, schema: Schema, path: str) -> Index:
@@ -53,6 +72,7 @@ def decode_index(raw: bytes, entry: FileEntry, schema: Schema, path: str) -> Ind
     stream = AlignedReadStream(raw, VECTOR_ALIGNMENT)
     try:
         pages, vectors = read_vec(stream, np.int64), read_vec(stream, np.int64)
+        marks = read_vec(stream, np.uint32)
     except CorruptionError as error:
         raise CorruptionError(f"{place} is malformed: {error}") from None
     require(
@@ -61,9 +81,10 @@ def decode_index(raw: bytes, entry: FileEntry, schema: Schema, path: str) -> Ind
     )
     offsets, rows, body_bytes, trailer_crcs = pages.reshape(-1, 4).T.copy()
     payloads, stored, elements, encodings = vectors.reshape(-1, 4).T.reshape(4, entry.pages, -1)
-    if (encodings != RAW).any():
+    encoded = encodings == FRAMES
+    if len(unknown := encodings[~encoded & (encodings != RAW)]):
         raise FormatError(
-            f"{place} names encoding {encodings[encodings != RAW][0]}, which this release "
+            f"{place} names encoding {unknown[0]}, which this release "
             "cannot read; upgrade gpu-pager"
         )
 
@@ -74,21 +95,29 @@ def decode_index(raw: bytes, entry: FileEntry, schema: Schema, path: str) -> Ind
     widths = np.array([vector.width for vector in listed])
     roles = np.array([vector.role for vector in listed])
     items = roles == "items"
-    entries = np.where(items, stored // widths.clip(1), rows[:, None] + (roles == "offsets"))
+    itemsizes = np.array([vector.dtype.itemsize for vector in listed])
+    plain = np.where(encoded, elements.clip(0, MAX_PLAIN_BYTES + 1) * itemsizes, stored)
+    entries = np.where(items, plain // widths.clip(1), rows[:, None] + (roles == "offsets"))
     paired = np.flatnonzero(items[1:] & items[:-1])  # the indices and the values of a sparse field
     require(
-        (stored == entries * widths).all()
-        and (elements == stored // [vector.dtype.itemsize for vector in listed]).all()
-        and (stored[:, items].astype(np.uint64) <= MAX_ITEM_BYTES).all()
+        (plain == entries * widths).all()
+        and (elements == plain // itemsizes).all()
+        and (plain[:, items].astype(np.uint64) <= MAX_ITEM_BYTES).all()
         and (entries[:, paired] == entries[:, paired + 1]).all(),
         "the size of a vector does not fit its rows",
     )
-    padded = align_up(stored, VECTOR_ALIGNMENT)
-    ends = np.cumsum(padded + VECTOR_ALIGNMENT, axis=1)
+    mark_edges = np.append(0, np.cumsum(frame_count(plain[encoded]) + 1))
     require(
-        (payloads == offsets[:, None] + ends - padded).all()
-        and (body_bytes == align_up(ends[:, -1], SECTOR_BYTES)).all()
-        and body_bytes.max() == entry.max_page_bytes,
+        (plain[encoded] <= MAX_PLAIN_BYTES).all()
+        and (stored <= plain).all()
+        and _marks_fit(marks, mark_edges, stored[encoded]),
+        "the marks of an encoded vector do not fit it",
+    )
+    (starts, bodies), (plain_starts, plain_bodies) = lay_out(stored), lay_out(plain)
+    require(
+        (payloads == offsets[:, None] + starts).all()
+        and (body_bytes == bodies).all()
+        and (body_bytes.max(), plain_bodies.max()) == (entry.max_page_bytes, entry.max_plain_bytes),
         "the vectors of a page do not lie end to end",
     )
     page_ends = offsets + body_bytes + trailer_bytes(body_bytes)
@@ -98,6 +127,18 @@ def decode_index(raw: bytes, entry: FileEntry, schema: Schema, path: str) -> Ind
         "the pages do not lie end to end",
     )
     row_edges = np.append(0, np.cumsum(rows))
+    plain_edges, first_marks = np.append(0, np.cumsum(plain_bodies)), np.full(plain.shape, -1)
+    first_marks[encoded] = mark_edges[:-1]
     return Index(
-        row_edges, offsets, offsets + body_bytes, trailer_crcs, payloads.copy(), stored.copy()
+        row_edges,
+        offsets,
+        offsets + body_bytes,
+        trailer_crcs,
+        payloads.copy(),
+        stored.copy(),
+        plain,
+        np.ascontiguousarray(plain_edges[:-1, None] + plain_starts),
+        plain_edges,
+        first_marks,
+        marks.copy(),
     )

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from ._crc32c import crc32c, crc32c_combine
 from .dtypes import DTYPES
 from .errors import CorruptionError, FormatError
+from .frames import FRAME_BYTES
 from .page import SECTOR_BYTES
 from .schema import KINDS, Field, schema_row_bytes, stored_vectors
 
@@ -37,23 +38,30 @@ class FileEntry:
     pages: int
     max_page_rows: int
     max_page_bytes: int
+    max_plain_bytes: int  # what that would be, were all vectors raw
     index_offset: int
     index_crc: int
 
 
 class Total(NamedTuple):
-    """Of one vector over all rows. It does not depend on how they are cut into pages and files."""
+    """Of one vector over all rows. The first three do not depend on how they are stored."""
 
     nbytes: int = 0
     crc: int = 0
     longest: int = 0  # for offsets, the most items in a row
+    saved: int = 0  # bytes, by encoding
+    kinds: int = 0  # a bit for each kind of frame; none if it is raw in all pages
 
 
 def join_totals(first: Sequence[Total], second: Sequence[Total]) -> tuple[Total, ...]:
     """Those of two runs of rows end to end. Either may be empty, for no rows."""
     return tuple(
         Total(
-            a.nbytes + b.nbytes, crc32c_combine(a.crc, b.crc, b.nbytes), max(a.longest, b.longest)
+            a.nbytes + b.nbytes,
+            crc32c_combine(a.crc, b.crc, b.nbytes),
+            max(a.longest, b.longest),
+            a.saved + b.saved,
+            a.kinds | b.kinds,
         )
         for a, b in itertools.zip_longest(first, second, fillvalue=Total())
     )
@@ -126,10 +134,10 @@ def _parse(document: object, path: str) -> Manifest:
     totals = tuple(
         Total(*(_count(number, "a total") for number in numbers))
         for numbers in _member(document, "totals", list)
-        if isinstance(numbers, list) and len(numbers) == 3
+        if isinstance(numbers, list) and len(numbers) == len(Total._fields)
     )
     if len(totals) != len(stored_vectors(fields)):
-        raise ValueError(f"the totals are not {len(stored_vectors(fields))} lists of three numbers")
+        raise ValueError(f"the totals are not {len(stored_vectors(fields))} lists of five numbers")
     return Manifest(fields, files, _member(document, "attrs", dict), totals)
 
 
@@ -180,7 +188,9 @@ def _parse_file(item: Any, row_bytes: int) -> FileEntry:
     entry = FileEntry(name, *(_count(item.get(key), f"{key!r} of {name}") for key in keys))
     if not (
         0 < entry.pages <= entry.rows <= entry.pages * entry.max_page_rows <= MAX_COUNT
-        and entry.max_page_rows * row_bytes < entry.max_page_bytes <= entry.index_offset
+        and entry.max_page_rows * row_bytes < entry.max_plain_bytes
+        and entry.max_page_bytes <= min(entry.index_offset, entry.max_plain_bytes)
+        and entry.max_plain_bytes <= entry.max_page_bytes * FRAME_BYTES
         and entry.index_offset < entry.nbytes
         and (entry.max_page_bytes | entry.index_offset | entry.nbytes) % SECTOR_BYTES == 0
         and (entry.salt | entry.index_crc) >> 32 == 0

@@ -41,6 +41,13 @@ def trailer_bytes(body_bytes: Any) -> Any:
     return align_up(VECTOR_ALIGNMENT + body_bytes // SECTOR_BYTES * SUM_BYTES, SECTOR_BYTES)
 
 
+def lay_out(sizes: Any) -> tuple[Any, Any]:
+    """For payloads of these sizes, by page: where each starts in its body, and the body's size."""
+    padded = align_up(sizes, VECTOR_ALIGNMENT)
+    ends = np.cumsum(padded + VECTOR_ALIGNMENT, axis=-1)
+    return ends - padded, align_up(ends[..., -1], SECTOR_BYTES)
+
+
 def encode_sectors(vectors: Sequence[NDArray[Any]]) -> bytes:
     """Small vectors end to end, padded to whole sectors."""
     buffer = io.BytesIO()

@@ -67,9 +67,8 @@ class Pages(Iterator[Page]):
             (column.name, (*lead.get(column.kind, ()), *column.shape), column.dtype)
             for column in planner.columns
         ]
-        depth = depth_for(
-            self._device, planner.slot_bytes, planner.blocks, selection.decode_ahead_bytes
-        )
+        ahead = selection.ahead_bytes(self._device.prefetch_bytes)
+        depth = depth_for(self._device, planner.slot_bytes, planner.blocks, ahead)
         plan = Plan(planner.blocks_from, planner.slot_bytes, depth, decoded=selection.is_decoded)
         self._prefetcher = Prefetcher(
             plan, self._device, routes, self._stats, memory=limit, verify=verify

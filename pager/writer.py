@@ -52,7 +52,8 @@ class Writer:
 
     `mode` is "create" (the path must hold nothing), "append" (creates if absent; writers may share
     a path) or "overwrite" (replaces the dataset at the first commit). A page holds as many rows as
-    fit in `page_bytes`, and at least one. Two pages are kept in memory.
+    fit in `page_bytes`, and at least one. Two pages are kept in memory. With `compression="auto"`,
+    each vector of a page that shrinks is stored in a lossless encoding.
 
     A batch that is refused changes nothing. Any other failure ends the writer and drops the
     uncommitted rows; a commit that fails has taken effect either whole or not at all.
@@ -71,14 +72,14 @@ class Writer:
     ) -> None:
         if mode not in MODES:
             raise ValueError(f"mode must be one of {', '.join(MODES)}, not {mode!r}")
-        if compression is not None:
-            raise ValueError(f"compression={compression!r} is not supported: pages are stored raw")
+        if compression not in (None, "auto"):
+            raise ValueError(f'compression must be None or "auto", not {compression!r}')
         self._page_bytes = parse_size(page_bytes, "page_bytes", 1)
         self._attrs = _checked_attrs(attrs)
         self._folder = Folder(path)
         self._transaction = Transaction(self._folder, mode)
         self._fields = self._transaction.inherited_fields()
-        self._files = DataFiles(self._folder, self._transaction.writer_id)
+        self._files = DataFiles(self._folder, self._transaction.writer_id, bool(compression))
         self._filler: PageFiller | None = None
         self._failure: str | None = None
         self._lock, self._pid = threading.RLock(), os.getpid()

@@ -79,13 +79,13 @@ def driver(tmp_path_factory):
     library = tmp_path_factory.mktemp("driver") / "lazy_driver.so"
     command = ["gcc", "-shared", "-fPIC", "-pthread", *os.environ.get("CFLAGS", "").split()]
     command += ["-Iformats", "-Ipager/native", "tests/lazy_driver.c", "formats/crc32c.c"]
-    command += ["-O1", "-Wno-unknown-pragmas"]
+    command += ["-O1", "-fno-strict-aliasing", "-Wno-unknown-pragmas"]
     subprocess.run(
         [*command, "-o", library], cwd=ROOT, check=True, env={"PATH": os.environ["PATH"]}
     )
     driver = ctypes.CDLL(library)
     functions = (getattr(driver, name, None) for name, _ in _core.DRIVER_FUNCTIONS)
-    pointers = [1, 1, 2, *(ctypes.cast(f, ctypes.c_void_p).value or 0 for f in functions)]
+    pointers = [1, 1, 2, 3, *(ctypes.cast(f, ctypes.c_void_p).value or 0 for f in functions)]
     driver.table = struct.pack(f"{len(pointers)}P", *pointers)
     driver.fail_after(ctypes.c_long(-1))
     return driver

@@ -1,4 +1,4 @@
-/* A host-only driver, so that the copier, the verifier and the gather kernel can run
+/* A host-only driver, so that the copier, the verifier and the gather and decode kernels can run
  * under the sanitizers.
  *
  * It says nothing about real GPUs; the tests marked `gpu` do that. Queued work runs as late as the
@@ -11,7 +11,7 @@
 
 #include "crc32c.h"
 
-/* The gather kernel, with one thread to a block. */
+/* Those kernels, with one thread to a block. */
 #define THREADS 1
 #define KERNEL static void
 #define __shared__
@@ -24,6 +24,7 @@ typedef struct __attribute__((aligned(16))) {
 static struct {
     unsigned x;
 } threadIdx, blockIdx;
+#include "../pager/cuda/decode.cu"
 #include "../pager/cuda/gather.cu"
 
 typedef struct Stream Stream;
@@ -33,7 +34,7 @@ typedef struct {
 } Event;
 
 typedef struct {
-    enum { COPY, SUM, GATHER, WAIT } kind;
+    enum { COPY, SUM, GATHER, DECODE, WAIT } kind;
     void *target;
     const void *source;
     size_t count;
@@ -62,6 +63,8 @@ static void run(Event until) {
                 gather(*(Launch *)work.target);
             free(work.target);
         }
+        for (blockIdx.x = 0; work.kind == DECODE && blockIdx.x < work.count; blockIdx.x++)
+            decode(work.source, work.target);
         if (work.kind == WAIT) run(work.event);
     }
 }
@@ -122,8 +125,10 @@ int cuMemcpyHtoDAsync(void *target, const void *source, size_t nbytes, void *str
     LOCKED(1, queue(stream, (Queued){COPY, target, source, nbytes, {0}}));
 }
 
-/* Kernel 1 is the checksum. Any other is the gather. */
+/* Kernels are numbered from 1, in the order of `Gpu`. */
 static Queued launch(uintptr_t kernel, unsigned blocks, void **arguments) {
+    if (kernel == 3)
+        return (Queued){DECODE, *(void **)arguments[1], *(void **)arguments[0], blocks, {0}};
     if (kernel == 1)
         return (Queued){
             SUM, *(void **)arguments[2], *(void **)arguments[0], *(unsigned *)arguments[1], {0}};
@@ -137,3 +142,6 @@ int cuLaunchKernel(uintptr_t kernel, unsigned gx, unsigned gy, unsigned gz, unsi
     (void)gy, (void)gz, (void)bx, (void)by, (void)bz, (void)shared, (void)extra;
     LOCKED(1, queue(stream, launch(kernel, gx, arguments)));
 }
+
+/* Runs the decoding kernel at once, on one frame. */
+int decode_one(const Frame *frame, unsigned *fault) { LOCKED(0, blockIdx.x = 0, decode(frame, fault)); }

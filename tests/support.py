@@ -212,3 +212,50 @@ def texts_of(ds, name):
 
 def lists_of(value):
     return [value.values[a:b].tolist() for a, b in itertools.pairwise(value.offsets)]
+
+
+def frame_by_the_specification(words, lanes, width):
+    """One frame as docs/format.md has it. None if it is malformed."""
+    stream, at = int.from_bytes(words.tobytes(), "little"), 0
+
+    def take(count, bits):
+        nonlocal at
+        part, at = stream >> at & (1 << count * bits) - 1, at + -(-count * bits // 64) * 64
+        digits = f"{part:0{count * bits}b}"[::-1]
+        return [int(digits[n * bits : (n + 1) * bits][::-1] or "0", 2) for n in range(count)]
+
+    (head,), mask = take(1, 64), (1 << width) - 1
+    kind, bits, wide = head & 255, head >> 8 & 255, head >> 16 & 0xFFFF
+    outliers, entries = head >> 32 & 0xFFFF, head >> 48
+    if not head:
+        values = take(lanes, width)
+        return values if at == 64 * len(words) else None
+    if not (0 < kind < 6 and max(bits, wide) <= width and outliers <= lanes and entries <= 256):
+        return None
+    if (kind == 5) != (entries > 0) or (kind == 3 and width < 32):
+        return None
+    (base, low), dictionary, codes = take(2, 64), take(entries, width), take(lanes, bits)
+    places, wild = take(outliers, 16), take(outliers, wide)
+    if at != 64 * len(words) or places != sorted(set(places)) or max(places, default=0) >= lanes:
+        return None
+    values = [(base + code) & mask for code in codes]
+    if kind == 3:
+        size = width // 8
+        values = (
+            np.array(values, f"u{size}")
+            .view(f"i{size}")
+            .astype(f"f{size}")
+            .view(f"u{size}")
+            .tolist()
+        )
+    if kind == 4:
+        values = [value >> 1 | (value & 1) << (width - 1) for value in values]
+    if kind == 5:
+        values = [dictionary[min(code, entries - 1)] for code in codes]
+    for place, value in zip(places, wild, strict=True):
+        values[place] = (low + value) & mask
+    return (
+        np.cumsum(np.array(values, f"u{width // 8}"), dtype=f"u{width // 8}").tolist()
+        if kind == 2
+        else values
+    )

@@ -6,7 +6,15 @@ import struct
 
 import numpy as np
 import pytest
-from support import assert_same, data_files, joined, mixed_sample, read_manifest, write_manifest
+from support import (
+    assert_same,
+    data_files,
+    frame_by_the_specification,
+    joined,
+    mixed_sample,
+    read_manifest,
+    write_manifest,
+)
 
 import pager
 from pager.formats._crc32c import crc32c
@@ -22,18 +30,30 @@ def read_by_the_specification(path):
         assert not any(raw[at + 8 : at + 256] + raw[at + 256 + len(payload) : end])
         return payload, end
 
+    def decoded(payload, marks, nbytes, size):
+        """Takes its marks off the list."""
+        words, values = np.frombuffer(payload, "<u8"), []
+        for start in range(0, nbytes, 16384):
+            lanes = min(nbytes - start, 16384) // size
+            values += frame_by_the_specification(words[marks.pop(0) : marks[0]], lanes, 8 * size)
+        assert marks.pop(0) == len(words)
+        return np.array(values, f"<u{size}").tobytes()
+
     body, line = (path / "manifest.pager").read_bytes().splitlines(keepends=True)
     assert line == b"%08x\n" % checksum.value(body)
     manifest = json.loads(body)
     assert (manifest["format"], manifest["version"]) == ("gpu-pager", 1)
     parts, totals = [], [[0, 0, 0] for _ in manifest["totals"]]
+    saved = [0] * len(totals)
     fields = sorted(manifest["fields"], key=lambda field: field["name"].encode())
     for entry in manifest["files"]:
         raw = (path / entry["name"]).read_bytes()
         assert len(raw) == entry["nbytes"]
         assert checksum.extend(entry["salt"], raw[entry["index_offset"] :]) == entry["index_crc"]
         pages, at = vector(raw, entry["index_offset"], 8)
-        vectors = struct.iter_unpack("<4Q", vector(raw, at, 8)[0])
+        records, at = vector(raw, at, 8)
+        vectors = struct.iter_unpack("<4Q", records)
+        marks = np.frombuffer(vector(raw, at, 4)[0], "<u4").tolist()
         end = 0
         for offset, rows, body_bytes, trailer_crc in struct.iter_unpack("<4Q", pages):
             assert offset == end and offset % 4096 == 0
@@ -43,10 +63,15 @@ def read_by_the_specification(path):
                 arrays, shape = [], field["shape"]
                 structure = {"dense": [], "ragged": ["i8"], "sparse": ["i8", "i4"]}[field["kind"]]
                 for dtype in map(np.dtype, [*structure, field["dtype"]]):
-                    start = at
-                    payload, at = vector(raw, at, dtype.itemsize)
+                    start, nbytes, count, encoding = next(vectors)
+                    payload, after = vector(raw, at, 8 if encoding else dtype.itemsize)
+                    assert (start, nbytes) == (at + 256, len(payload))
+                    if encoding:
+                        payload = decoded(payload, marks, count * dtype.itemsize, dtype.itemsize)
                     arrays.append(np.frombuffer(payload, dtype))
-                    assert next(vectors) == (start + 256, len(payload), arrays[-1].size, 0)
+                    saved[len(logical) + len(arrays) - 1] += len(payload) - nbytes
+                    assert arrays[-1].size == count
+                    at = after
                 logical += [(np.diff(arrays[0]), np.diff(arrays[0]).max())] if structure else []
                 logical += [(array, 0) for array in arrays[bool(structure) :]]
                 if field["kind"] == "dense":
@@ -69,16 +94,19 @@ def read_by_the_specification(path):
                 found = checksum.value(raw[sector * 4096 : (sector + 1) * 4096])
                 assert stored == found ^ (entry["salt"] + sector) % 2**32
         assert end == entry["index_offset"]
-    assert totals == manifest["totals"]
+    assert [[*a, b] for a, b in zip(totals, saved, strict=True)] == [
+        t[:4] for t in manifest["totals"]
+    ]
     return joined(parts)
 
 
-def test_another_reader_gets_the_same_rows(path):
+@pytest.mark.parametrize("compression", [None, "auto"])
+def test_another_reader_gets_the_same_rows(path, compression):
     batches = [
         mixed_sample(rows) | {"é": np.empty((rows, 0)), "Z": np.ones(rows)} for rows in (900, 1)
     ]
     for batch in batches:
-        pager.write(path, batch, mode="append", page_bytes="32KiB")
+        pager.write(path, batch, mode="append", page_bytes="32KiB", compression=compression)
     assert_same(read_by_the_specification(path), joined(batches))
 
 
@@ -120,7 +148,8 @@ def changed(document, keys, value):
         (["files", 0, "rows"], 4999, "rows are not those in the manifest"),
         (["files", 0, "pages"], 12, "does not list 12 pages"),
         (["files", 0, "salt"], 2**32, "contradict"),
-        (["files", 0, "max_page_bytes"], 4096, "contradict"),
+        (["files", 0, "max_page_bytes"], 1 << 19, "contradict"),
+        (["files", 0, "max_plain_bytes"], 4096, "contradict"),
         (["files", 0, "index_offset"], 2**40, "contradict"),
     ],
 )

@@ -15,6 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--page-bytes", default="32MiB", metavar="SIZE", help="default: %(default)s"
     )
+    parser.add_argument("--compression", choices=["auto"], help="encode what shrinks, losslessly")
     add_source_arguments(parser)
 
 
@@ -24,6 +25,7 @@ def run(arguments: argparse.Namespace) -> None:
         arguments.path,
         mode=arguments.mode,
         page_bytes=arguments.page_bytes,
+        compression=arguments.compression,
         **source_options(arguments),
     )
     print(f"{printable(arguments.path)}: {rows_and_size(dataset)}")

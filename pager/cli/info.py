@@ -1,8 +1,13 @@
 """describe a dataset"""
 
 import argparse
+import functools
 import json
+import operator
+from typing import Any
 
+from ..dataset import Dataset
+from ..formats.frames import kind_names
 from ..formats.schema import Field
 from ..sizes import format_size
 from ..sources.column import TIME_DTYPE
@@ -21,6 +26,14 @@ def _meaning(field: Field) -> str:
     return str(field.attrs.get(TIME_DTYPE, ""))
 
 
+def _encoding(dataset: Dataset, name: str) -> dict[str, Any]:
+    totals = dataset._source.totals(name)
+    kinds = kind_names(functools.reduce(operator.or_, (total.kinds for total in totals)))
+    nbytes, saved = sum(total.nbytes for total in totals), sum(total.saved for total in totals)
+    ratio = nbytes / max(nbytes - saved, 1) if saved else 1.0
+    return {"encoding": "+".join(kinds) or "raw", "ratio": ratio}
+
+
 def run(arguments: argparse.Namespace) -> None:
     dataset, path = open_paths(arguments)
     storage = dataset._source.storage()
@@ -31,7 +44,7 @@ def run(arguments: argparse.Namespace) -> None:
             "nbytes": dataset.nbytes,
             **storage,
             "fields": {
-                name: vars(field) | {"dtype": field.dtype.name}
+                name: vars(field) | {"dtype": field.dtype.name} | _encoding(dataset, name)
                 for name, field in dataset.fields.items()
             },
             "attrs": dataset.attrs,
@@ -44,11 +57,14 @@ def run(arguments: argparse.Namespace) -> None:
     else:
         size = format_size(storage["stored_bytes"])
         print(f"on disk: {size}; files: {storage['files']:,}; pages: {storage['pages']:,}")
-    table = [("field", "kind", "dtype", "row shape", "size", "")]
+    table = [("field", "kind", "dtype", "row shape", "size", "encoding", "ratio", "")]
     for name, field in dataset.fields.items():
         size = format_size(dataset.select(name).nbytes)
         types = field.kind, field.dtype.name, str(field.shape)
-        table.append((printable(name), *types, size, printable(_meaning(field))))
+        encoding, ratio = _encoding(dataset, name).values()
+        table.append(
+            (printable(name), *types, size, encoding, f"{ratio:.2f}", printable(_meaning(field)))
+        )
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     print()
     for row in table:

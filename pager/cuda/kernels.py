@@ -6,13 +6,13 @@ import struct
 from importlib import resources
 from typing import Any
 
-from .. import native
+from .. import formats, native
 from ..errors import DeviceError
 from ..native import _core
 from . import queries
 from .context import Context
 
-KERNELS = ("checksum", "gather")  # in the order of `Gpu` in gpu.h; each file defines its namesake
+KERNELS = ("checksum", "gather", "decode")  # as in `Gpu` of gpu.h; each file defines its namesake
 OPTIONS = ("--std=c++17",)
 
 
@@ -24,7 +24,8 @@ def _with_headers(source: str) -> str:
     """Those that it shares with the C extension. Being in the text, they are in the cache's key."""
 
     def header(match: re.Match[str]) -> str:
-        return _with_headers(resources.files(native).joinpath(match[1]).read_text())
+        files = (resources.files(package).joinpath(match[1]) for package in (native, formats))
+        return _with_headers(next(file for file in files if file.is_file()).read_text())
 
     return re.sub(r'^#include "(\w+\.h)"$', header, source, flags=re.MULTILINE)
 

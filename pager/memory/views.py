@@ -18,6 +18,10 @@ class _HostBytes:
         }
 
 
+def address(array: NDArray[Any]) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
 def host_view(
     ptr: int, shape: tuple[int, ...], dtype: np.dtype[Any], owner: object, writable: bool = True
 ) -> NDArray[Any]:

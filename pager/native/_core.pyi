@@ -23,12 +23,14 @@ FAULT_OFFSETS: int
 FAULT_CHANGED: int
 FAULT_PREFIX: int
 FAULT_RAISED: int
+FAULT_FRAME: int
 FAULT_DRIVER: int
 FAULT_CANCELLED: int
 FORM_PLAIN: int
 FORM_PIECES: int
 FORM_CHUNKS: int
 FORM_CALLED: int
+FORM_IMAGE: int
 KIND_DENSE: int
 KIND_NUMBERS: int
 KIND_OFFSETS: int
@@ -45,6 +47,7 @@ FAMILY_SMALL_FNUZ: int
 FAMILY_POWER: int
 INLINE_WORDS: int
 PLACE_BITS: int
+FRAME_ENTRY_BYTES: int  # in the list of a decoding job
 DRIVER_FUNCTIONS: tuple[tuple[str, int], ...]  # name and CUDA version, in the order of `Gpu`
 
 class DriverFailure(Exception):
@@ -119,6 +122,9 @@ def measure(
     files: bytes, bodies: int, verify: bool, layout: bytes, column: bytes, threads: int, /
 ) -> Outcome:
     """gather.h's gather_marks. `bodies` is 0 if the offsets are in memory."""
+
+def load(addresses: Any, nbytes: int, /) -> None:
+    """Replace int64 addresses, other than 0, by the uint32 or the int64 that each points to."""
 
 def permute(numbers: Any, count: int, key: int, /) -> None:
     """Replace int64 numbers below `count` by their images under the bijection of permute.h."""

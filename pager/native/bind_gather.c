@@ -90,7 +90,8 @@ PyObject *py_measure(PyObject *Py_UNUSED(module), PyObject *args) {
                           INTO(column), &threads))
         return NULL;
     const Stored stored = {(const File *)files, (size_t)files_bytes / sizeof(File),
-                           (const Extent *)bodies, verify};
+                           (const Extent *)bodies,
+                           verify && files_bytes && !((const File *)files)->form};
     Outcome outcome;
     Py_BEGIN_ALLOW_THREADS
     outcome = gather_marks(&layout, bodies ? &stored : NULL, &column, threads);
@@ -110,4 +111,14 @@ PyObject *py_permute(PyObject *Py_UNUSED(module), PyObject *args) {
     PyBuffer_Release(&buffer);
     if (number == end) Py_RETURN_NONE;
     return PyErr_Format(PyExc_ValueError, "a number is not below %lld", count);
+}
+
+PyObject *py_load(PyObject *Py_UNUSED(module), PyObject *args) {
+    Py_buffer buffer;
+    int nbytes;
+    if (!PyArg_ParseTuple(args, "w*i", &buffer, &nbytes)) return NULL;
+    for (i64 *number = buffer.buf, *end = number + buffer.len / 8; number < end; number++)
+        if (*number) *number = nbytes == 4 ? *(const u32 *)*number : *(const i64 *)*number;
+    PyBuffer_Release(&buffer);
+    Py_RETURN_NONE;
 }

@@ -29,4 +29,5 @@ int to_gpu(PyObject *object, void *gpu);
 PyObject *py_read(PyObject *module, PyObject *args);
 PyObject *py_gather(PyObject *module, PyObject *args);
 PyObject *py_measure(PyObject *module, PyObject *args);
+PyObject *py_load(PyObject *module, PyObject *args);
 PyObject *py_permute(PyObject *module, PyObject *args);

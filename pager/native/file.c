@@ -160,16 +160,24 @@ static Fault read_crcs(const File *file, const Extent *extent, uint32_t *crcs) {
 void file_read(const File *given, const Extent *extent, uint8_t *buffer, bool hurry,
                const Extent *summed, uint32_t *crcs, Outcome *outcome) {
     File file = *given;
-    const bool own_fd = file.fd < 0 && (!file.form || file.form->kind < FORM_CHUNKS);
+    const int64_t kind = file.form ? file.form->kind : FORM_PLAIN;
+    const bool own_fd = file.fd < 0 && kind != FORM_CHUNKS && kind != FORM_CALLED;
     if (own_fd) file.fd = open((const char *)file.path, O_RDONLY | O_CLOEXEC);
-    Fault fault = own_fd && file.fd < 0 ? os_fault(extent->offset)
-                                        : (file.form ? form_read : file_read_bytes)(
-                                              &file, extent, buffer, hurry, &outcome->direct_bytes);
+    Fault fault;
+    if (own_fd && file.fd < 0) {
+        fault = os_fault(extent->offset);
+    } else if (kind == FORM_IMAGE) {
+        image_read(&file, file.form->image, extent, buffer, outcome);
+        fault = outcome->fault;
+    } else {
+        fault = (file.form ? form_read : file_read_bytes)(&file, extent, buffer, hurry,
+                                                          &outcome->direct_bytes);
+        outcome->read_bytes += (size_t)extent->nbytes;
+    }
     if (crcs && !fault.kind) fault = read_crcs(&file, summed, crcs); /* sums follow their data */
     if (own_fd && file.fd >= 0) close((int)file.fd);
     fault.file = extent->file;
     outcome->fault = fault;
-    outcome->read_bytes += (size_t)extent->nbytes;
 }
 
 Fault compare_crcs(const Extent *extent, const uint32_t *expected, const uint32_t *found) {

@@ -23,6 +23,7 @@
     X(FAULT_CHANGED)  /* this and the next two are form.h's */                                     \
     X(FAULT_PREFIX)   /* the int32 at `offset` is `found` instead of `expected` */                 \
     X(FAULT_RAISED)   /* the filler has the exception, under `offset` */                           \
+    X(FAULT_FRAME)    /* the one at `offset` is malformed */                                       \
     X(FAULT_DRIVER)   /* `code` is the CUresult */                                                 \
     X(FAULT_CANCELLED)
 

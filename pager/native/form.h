@@ -2,19 +2,20 @@
  * order. They have no sums, and their extents may start and end at any element. */
 #pragma once
 
-#include "file.h"
+#include "decoding.h"
 
 #define FORMS(X)                                                                                   \
     X(FORM_PLAIN)  /* the file's own bytes, at their own offsets */                                \
     X(FORM_PIECES) /* each row is pieces at fixed distances from its start */                      \
     X(FORM_CHUNKS) /* numbered files of one size, end to end; an absent one is all `fill` */       \
-    X(FORM_CALLED) /* the file's `filler` has the bytes */
+    X(FORM_CALLED) /* the file's `filler` has the bytes */                                         \
+    X(FORM_IMAGE)  /* a data file with encoded vectors, which is verified as it is read */
 
 #define ENUMERATE(name) name,
 enum { FORMS(ENUMERATE) };
 #undef ENUMERATE
 
-/* pager/transfer/forms.py builds it. */
+/* pager/transfer/files.py builds it. */
 typedef struct Form {
     int64_t kind;
     int64_t modified_ns; /* with `nbytes`, tells that it is still the file whose header was read */
@@ -28,9 +29,10 @@ typedef struct Form {
     const char *before, *after; /* the number, in a chunk's path */
     const uint8_t *fill;
     int64_t fill_bytes;
+    const Image *image;
 } Form;
 
-/* file_read's work for a file with a form. */
+/* file_read's work for a file with any form but an image. */
 Fault form_read(const File *file, const Extent *extent, uint8_t *buffer, bool hurry,
                 size_t *direct_bytes);
 

@@ -31,6 +31,7 @@ typedef struct {
     void *context;
     void *checksum_kernel; /* pager/cuda/checksum.cu */
     void *gather_kernel;   /* pager/cuda/gather.cu */
+    void *decode_kernel;   /* pager/cuda/decode.cu */
 #define DECLARE(name, version, parameters) int(*name) parameters;
     DRIVER_FUNCTIONS(DECLARE)
 #undef DECLARE
@@ -44,7 +45,7 @@ enum {
     ERROR_OUT_OF_MEMORY = 2,
     ERROR_NOT_READY = 600,
     ERROR_CAPTURE_UNSUPPORTED = 900,
-    KERNEL_THREADS = 256, /* per block, in both kernels */
+    KERNEL_THREADS = 256, /* per block, in all kernels */
 };
 
 /* What a thread had before gpu_enter. */

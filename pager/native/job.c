@@ -121,7 +121,12 @@ Extent job_part(const Job *job, size_t from, size_t to) {
                          least((i64)job->starts[at] + extent->nbytes, (i64)to) - (i64)from);
 }
 
-Outcome job_fill(Job *job, size_t from, size_t to, uint8_t *buffer, bool sum, bool hurry) {
+Outcome job_fill(Job *job, size_t from, size_t to, uint8_t *buffer, bool on_host, bool hurry) {
+    const Decoding *decoding = job_decoding(job);
+    if (decoding)
+        return (Outcome){.fault = decoding_run(decoding, (i64)job->target - decoding->origin,
+                                               (i64)(from / sizeof(Frame)), (i64)(to / sizeof(Frame)),
+                                               on_host ? NULL : (Frame *)buffer)};
     if (job->pack) return fill_packed(job, (i64)from, (i64)to, buffer);
     Outcome outcome = {0};
     while (from < to && !outcome.fault.kind) {
@@ -130,7 +135,7 @@ Outcome job_fill(Job *job, size_t from, size_t to, uint8_t *buffer, bool sum, bo
         const bool last = job->expected && job->starts[at + 1] <= to;
         file_read(&job->files[part.file], &part, buffer, hurry, &job->extents[at],
                   last ? job->expected + job->starts[at] / SECTOR_BYTES : NULL, &outcome);
-        if (job->found && sum && !outcome.fault.kind)
+        if (job->found && on_host && !outcome.fault.kind)
             crc32c_sectors(buffer, (size_t)part.nbytes / SECTOR_BYTES,
                            job->found + from / SECTOR_BYTES);
         from += (size_t)whole_sectors(part.nbytes);

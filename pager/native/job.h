@@ -1,12 +1,14 @@
-/* A job: bytes for one address, of one of two kinds.
+/* A job: bytes for one address, of one of three kinds.
  *
  *   sectors: extents of files, laid end to end and checked sector by sector where they land;
  *            those of files with a form are not checked, and each lands on a sector of its own
  *   packed:  columns of rows that the host gathers, checking the sectors that they come from
+ *   decoding: frames that earlier jobs have brought. On a GPU, the job's bytes are the list of them.
  *
  * Nothing here locks. Disjoint ranges of one job may be filled from different threads at once. */
 #pragma once
 
+#include "decoding.h"
 #include "spans.h"
 
 /* As it arrives from Python, followed by its columns in the order of their targets. */
@@ -15,6 +17,7 @@ typedef struct {
     const Extent *bodies; /* see Stored; like the layout's tables, they are not copied */
     i64 bodies_stride;    /* from one vector's to the next one's; 0 if all vectors share them */
     i64 nbytes;
+    Decoding decoding; /* if it has any frames, there are no columns */
     Column columns[];
 } Pack;
 
@@ -46,6 +49,10 @@ int job_init(Job *job, Bytes files, Bytes extents, Bytes pack, uintptr_t target,
 
 void job_destroy(Job *job);
 
+static inline const Decoding *job_decoding(const Job *job) {
+    return job->pack && job->pack->decoding.frames ? &job->pack->decoding : NULL;
+}
+
 /* The longest stretch of one extent that starts at the job's byte `from` and does not pass `to`.
  * The next one starts after whole sectors. */
 Extent job_part(const Job *job, size_t from, size_t to);
@@ -54,8 +61,9 @@ Extent job_part(const Job *job, size_t from, size_t to);
 size_t job_packed_slice(const Job *job, size_t from, size_t usual);
 
 /* Put the job's bytes from `from` up to `to` into `buffer`, and read the expected sums of each
- * extent that ends there. With `sum`, also fill in `found`. See file_read for the rest. */
-Outcome job_fill(Job *job, size_t from, size_t to, uint8_t *buffer, bool sum, bool hurry);
+ * extent that ends there. If `on_host`, the buffer is the target: also fill in `found`, or decode.
+ * See file_read for the rest. */
+Outcome job_fill(Job *job, size_t from, size_t to, uint8_t *buffer, bool on_host, bool hurry);
 
 /* Fill and check all of a job whose target is host memory. */
 Outcome job_run(Job *job, size_t threads);

@@ -116,6 +116,7 @@ static PyMethodDef functions[] = {
     {"read", py_read, METH_VARARGS, NULL},
     {"gather", py_gather, METH_VARARGS, NULL},
     {"measure", py_measure, METH_VARARGS, NULL},
+    {"load", py_load, METH_VARARGS, NULL},
     {"permute", py_permute, METH_VARARGS, NULL},
     {0},
 };
@@ -137,6 +138,7 @@ PyMODINIT_FUNC PyInit__core(void) {
 #define VALUES(name, version, parameters) , #name, version
     if (module ROUTES(CONSTANT) FAULTS(CONSTANT) KINDS(CONSTANT) FAMILIES(CONSTANT)
             FORMS(CONSTANT) CONSTANT(INLINE_WORDS) CONSTANT(PLACE_BITS) &&
+        PyModule_AddIntConstant(module, "FRAME_ENTRY_BYTES", sizeof(Frame)) == 0 &&
         add(module, "DRIVER_FUNCTIONS",
             Py_BuildValue("(" DRIVER_FUNCTIONS(FORMAT) ")" DRIVER_FUNCTIONS(VALUES))) &&
         add(module, "DriverFailure",

@@ -114,6 +114,16 @@ static void land(Pump *pump, Ticket *ticket) {
 
 /* ---- Readers ---- */
 
+/* Whether all earlier jobs are done. Frames are decoded only after their sums have passed, so a
+ * failure among those cancels this one. */
+static bool may_decode(const Pump *pump, Ticket *ticket) {
+    for (const Ticket *earlier = pump->oldest; earlier != ticket; earlier = earlier->next) {
+        if (!earlier->done) return false;
+        if (earlier->outcome.fault.kind) fail(ticket, (Fault){.kind = FAULT_CANCELLED});
+    }
+    return true;
+}
+
 /* The slice that a reader would take next, if there is work and room for it. */
 static bool next_slice(const Pump *pump, Slice *slice) {
     Ticket *ticket = pump->claiming;
@@ -125,6 +135,10 @@ static bool next_slice(const Pump *pump, Slice *slice) {
     size_t usual = on_disk ? config->disk_slice_bytes : config->slice_bytes;
     if (pump->on_gpu && !staged) usual = config->copy_bytes;
     if (ticket->job.pack) usual = job_packed_slice(&ticket->job, ticket->claimed, usual);
+    if (job_decoding(&ticket->job) && !pump->on_gpu) {
+        if (!ticket->claimed && !may_decode(pump, ticket)) return false;
+        usual = SECTOR_BYTES; /* of the list, for 2 MiB of frames */
+    }
     size_t left = ticket->job.nbytes - ticket->claimed;
     size_t nbytes = left < usual + usual / 2 ? left : usual; /* leave no sliver at the end */
     uint8_t *buffer = pump->on_gpu ? NULL : (uint8_t *)ticket->job.target + ticket->claimed;
@@ -314,6 +328,15 @@ static size_t unchecked_sectors(const Ticket *ticket) {
     return ticket->job.nbytes / SECTOR_BYTES - ticket->checked;
 }
 
+/* `status` is that of the launches. */
+static int await_checks(const Pump *pump, int status) {
+    const Gpu *gpu = &pump->gpu;
+    if (!status) status = gpu->cuEventRecord(pump->check_event, pump->check_stream);
+    if (!status) status = gpu->cuEventSynchronize(pump->check_event);
+    if (status) gpu->cuStreamSynchronize(pump->check_stream);
+    return status;
+}
+
 static int run_checks(const Pump *pump, const Check *checks, size_t count) {
     const Gpu *gpu = &pump->gpu;
     int status = 0;
@@ -326,13 +349,26 @@ static int run_checks(const Pump *pump, const Check *checks, size_t count) {
         status = gpu->cuLaunchKernel(gpu->checksum_kernel, blocks, 1, 1, KERNEL_THREADS, 1, 1, 0,
                                      pump->check_stream, arguments, NULL);
     }
-    if (!status) status = gpu->cuEventRecord(pump->check_event, pump->check_stream);
-    if (!status) status = gpu->cuEventSynchronize(pump->check_event);
-    if (status) gpu->cuStreamSynchronize(pump->check_stream);
+    status = await_checks(pump, status);
     for (const Check *check = checks; !status && check < checks + count; check++)
         for (size_t at = 0; at < check->count; at++)
             check->ticket->job.found[check->first + at] = pump->config.sums[check->at + at];
     return status;
+}
+
+static void decode_landed(Pump *pump, Ticket *ticket, const Decoding *decoding) {
+    const Gpu *gpu = &pump->gpu;
+    if (!may_decode(pump, ticket) || ticket->outcome.fault.kind) return;
+    pthread_mutex_unlock(&pump->lock);
+    void *arguments[] = {&ticket->job.target, &pump->config.sums_on_gpu};
+    pump->config.sums[0] = 0;
+    const int status =
+        await_checks(pump, gpu->cuLaunchKernel(gpu->decode_kernel, (unsigned)decoding->frames, 1, 1,
+                                               KERNEL_THREADS, 1, 1, 0, pump->check_stream,
+                                               arguments, NULL));
+    const uint32_t malformed = status ? 0 : pump->config.sums[0];
+    pthread_mutex_lock(&pump->lock);
+    fail(ticket, malformed ? decoding_fault(decoding, malformed - 1) : driver_fault(status));
 }
 
 /* Sum all that has landed in one round: on a busy GPU the wait for a turn outweighs the work. */
@@ -354,6 +390,8 @@ static void check_landed(Pump *pump) {
         for (size_t at = 0; at < count; at++) fail(checks[at].ticket, driver_fault(status));
     }
     while (pump->checking && pump->checking->landed && !unchecked_sectors(pump->checking)) {
+        const Decoding *decoding = job_decoding(&pump->checking->job);
+        if (decoding) decode_landed(pump, pump->checking, decoding);
         finish(pump, pump->checking);
         pump->checking = pump->checking->next;
     }

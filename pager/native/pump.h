@@ -1,8 +1,9 @@
 /* The pump: native threads that carry jobs from files into a device's memory, and verify them.
  *
- *   CPU:  readers read slices straight to their target and sum them there.
+ *   CPU:  readers read slices straight to their target and sum them there. They also decode.
  *   GPU:  readers fill slices of a pinned ring -> the copier sends runs of slices over the link
  *         -> the verifier sums the landed bytes on the GPU and compares on the host.
+ *         It also launches the decoder.
  *
  * Only the copier and the verifier call the driver, since driver calls compete with the caller's
  * own. Jobs come back in the order they went in, each with its own outcome. Every function but

@@ -8,6 +8,7 @@ import numpy as np
 from ..formats.page import SECTOR_BYTES, VECTOR_ALIGNMENT
 from ..formats.streams import align_up
 from ..memory.recycler import Recycler
+from ..memory.views import address
 from ..native import _core
 from ..order.intervals import Intervals, stretch
 from ..order.shares import count
@@ -17,7 +18,7 @@ from ..transfer.block import Part
 from ..transfer.keep import Keep, Segments, join_segments
 from .columns import Columns, bytes_column
 from .fetch import Fetched, Fetcher
-from .layout import Layout, address
+from .layout import Layout
 from .stored import native_pack
 
 
@@ -115,6 +116,8 @@ class Assembler:
         if limit is not None and nbytes > limit:
             return None
         segments = join_segments(held)
+        decoder, nbytes = self._fetcher.decode(segments, nbytes)
+        parts += [decoder] if decoder else []
         layout = Layout.of(view, segments.starts, segments.vectors)
         if positions:
             layout.first, layout.shuffled, layout.key = positions.start, view.rows, positions.key

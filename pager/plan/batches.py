@@ -3,11 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
-from .. import linux
 from ..devices import Device
-from ..errors import BudgetError
 from ..order.shares import Share
-from ..sizes import format_size
 from ..stats import Stats
 from ..transfer.block import Block
 from ..transfer.keep import Keep
@@ -15,9 +12,9 @@ from ..transfer.prefetch import Plan, depth_for
 from ..transfer.transport import Transport
 from .assemble import Assembler, Assembly
 from .budget import Estimates, check_minimum, keep_all, share_out
-from .chunked import in_ram
 from .fetch import Packer, SectorFetcher
 from .in_order import InOrder
+from .in_ram import check_ram, decoded_in_ram, in_ram
 from .selection import Selection
 from .shuffled import SingleRows, Windows
 
@@ -55,17 +52,20 @@ class BatchPlanner:
             transport, device, source.history, fresh.rows, selection.nbytes(reach)
         )
 
+        ahead = selection.ahead_bytes(device.prefetch_bytes)
+
         def depth(estimates: Estimates) -> int:
             blocks = max(-(-reach // estimates.block_rows), source.pages)
-            return depth_for(device, estimates.block_bytes, blocks, selection.decode_ahead_bytes)
+            return depth_for(device, estimates.block_bytes, blocks, ahead)
 
-        estimates = Estimates(selection, index is not None, shuffle)
+        estimates = Estimates(selection, index is not None, shuffle, full and selection.is_encoded)
         budget = keep_all(memory, estimates, 2 if shuffle else depth(estimates), reach)
         by_row = full and not budget  # if the device keeps all rows, they are one window
         if by_row:
-            _check_ram(selection)
+            starts, stops = selection.view.source_rows()
+            check_ram(selection.source_bytes(int((stops - starts).sum())))
             if not source.is_mappable(list(selection.fields)):
-                selection = in_ram(selection)
+                selection = (decoded_in_ram if selection.is_encoded else in_ram)(selection)
             estimates = Estimates(selection, index is not None, None, packed=True)
         windows = shuffle is not None and not by_row
         budget = budget or share_out(memory, estimates, 2 if windows else depth(estimates), reach)
@@ -110,13 +110,3 @@ class BatchPlanner:
             if self._decoded:  # too costly to spend on an epoch that may not come
                 return
             share, row = self._following(share), 0
-
-
-def _check_ram(selection: Selection) -> None:
-    starts, stops = selection.view.source_rows()
-    nbytes, ram = selection.source_bytes(int((stops - starts).sum())), linux.available_ram()
-    if nbytes > ram:
-        raise BudgetError(
-            f'shuffle="full" needs the data in RAM, but it takes {format_size(nbytes)} and '
-            f"{format_size(ram)} is available. Use shuffle=True, which works at any size"
-        )

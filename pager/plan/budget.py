@@ -3,12 +3,14 @@
 from typing import NamedTuple
 
 from ..errors import BudgetError
+from ..formats.frames import FRAME_BYTES
 from ..formats.page import SECTOR_BYTES, VECTOR_ALIGNMENT
 from ..formats.streams import align_up
 from ..native import _core
 from ..order.shuffle import Shuffle
 from ..sizes import KiB, MiB
 from .columns import Columns
+from .decode import decoding_bytes
 from .selection import Selection
 
 
@@ -39,8 +41,7 @@ class Estimates:
         )
 
     @property
-    def block_bytes(self) -> int:
-        """For a slot, tables included."""
+    def _plain_bytes(self) -> int:
         selection, rows = self._selection, self.block_rows
         nbytes = self._data_bytes(rows)
         if not self._shuffle and selection.view.is_plain and not self.packed:
@@ -52,16 +53,46 @@ class Estimates:
             nbytes += nbytes // 16
         if not selection.is_dense:
             nbytes = max(nbytes, selection.longest_row_bytes + 8 + 2 * self._padding)
-        return align_up(nbytes, SECTOR_BYTES) + self.table_bytes
+        return nbytes
+
+    @property
+    def _decodes(self) -> bool:
+        return self._selection.is_encoded and not self.packed
+
+    @property
+    def block_bytes(self) -> int:
+        """For a slot, tables included."""
+        if not self._decodes:
+            return align_up(self._plain_bytes, SECTOR_BYTES) + self.table_bytes
+        selection, rows = self._selection, self.block_rows
+        frames = self._stored_bytes(rows, selection.stored_share(encoded_only=True) * 9 / 8)
+        if not self._shuffle and selection.view.is_plain:
+            frames = selection.source.max_encoded_bytes(list(selection.fields))
+        return self.kept_block_bytes + align_up(frames, SECTOR_BYTES)
+
+    @property
+    def kept_block_bytes(self) -> int:
+        """Likewise, if all its rows are in the keep."""
+        if not self._decodes:
+            return max(self.table_bytes, SECTOR_BYTES)
+        stretches = len(self._columns) * self._segments(self.block_rows)
+        return decoding_bytes(self._plain_bytes, stretches) + self.table_bytes
+
+    def _segments(self, rows: int) -> int:
+        if not self._shuffle and (self.packed or self._selection.view.is_plain):
+            return 1
+        return 2 * (self._blocks(rows) if self.packed else self._runs(rows) + self._pages(rows))
+
+    def _stored_bytes(self, rows: int, share: float) -> int:
+        """A stretch of a vector brings along about one frame and one sector more."""
+        plain, stretches = self._data_bytes(rows), len(self._columns) * self._runs(rows)
+        ends = stretches * (min(2 * share, 1) * FRAME_BYTES + 2 * SECTOR_BYTES)
+        return int(plain * share + ends) + self._pages(rows) * len(self._columns) * SECTOR_BYTES
 
     @property
     def table_bytes(self) -> int:
         view, rows = self._selection.view, self.block_rows
-        segments = 1
-        if self._shuffle or not (self.packed or view.is_plain):
-            segments = 2 * (
-                self._blocks(rows) if self.packed else self._runs(rows) + self._pages(rows)
-            )
+        segments = self._segments(rows)
         words = (
             segments * (self._columns.vectors + 5) + (1 if self.packed else len(view.pieces)) + 2
         )
@@ -74,7 +105,11 @@ class Estimates:
         """For keeping so many rows, which arrive a block at a time."""
         each = self._padding if self.packed else self._run_waste(2 * SECTOR_BYTES)
         in_pages = not (self._shuffle or self.packed) and self._selection.view.is_plain
-        return self._data_bytes(rows) + (1 if in_pages else rows // self.block_rows) * each
+        nbytes = self._data_bytes(rows)
+        if self._decodes:
+            nbytes = self._stored_bytes(rows, self._selection.stored_share() * 33 / 32)
+            each += len(self._columns) * FRAME_BYTES
+        return nbytes + (1 if in_pages else rows // self.block_rows) * each
 
     def _data_bytes(self, rows: int) -> int:
         selection = self._selection
@@ -140,8 +175,8 @@ def check_minimum(memory: int | None, slot_bytes: int, unit: str, note: str = ""
 def keep_all(
     memory: int | None, estimates: Estimates, depth: int, reach_rows: int
 ) -> Budget | None:
-    """If all that a rank can reach fits beside two slots, which then hold only tables."""
-    slot_bytes, reach = max(estimates.table_bytes, SECTOR_BYTES), estimates.reach_bytes(reach_rows)
+    """If all that a rank can reach fits beside two slots, which then need no room for a fetch."""
+    slot_bytes, reach = estimates.kept_block_bytes, estimates.reach_bytes(reach_rows)
     if memory is None or memory < reach + 2 * slot_bytes:
         return None
     return Budget(slot_bytes, depth, reach)

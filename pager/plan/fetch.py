@@ -13,16 +13,19 @@ from .. import linux
 from ..formats.index import Int64s
 from ..formats.schema import OFFSET_DTYPE, Field
 from ..memory.recycler import Recycler
+from ..memory.views import address
 from ..native import _core
 from ..order.intervals import Intervals, cut, edges_of
 from ..order.view import View
+from ..store.encoded import EncodedTable, load
 from ..store.table import PageTable, landed_bytes
 from ..transfer.block import Part
 from ..transfer.faults import fault_error
 from ..transfer.keep import Segments
 from ..transfer.transport import Transport
 from .columns import Columns
-from .layout import address, offsets_error
+from .decode import decoding
+from .layout import offsets_error
 from .selection import Selection
 from .stored import StoredRows
 
@@ -43,7 +46,11 @@ class Fetcher(Protocol):
     def fetch(self, needed: Intervals) -> Fetched: ...
 
     def nbytes(self, count: int) -> int:
-        """About what so many of the segments' rows take."""
+        """About what so many of the segments' rows take, as they are fetched."""
+
+    def decode(self, segments: Segments, nbytes: int) -> tuple[Part | None, int]:
+        """Point the segments at plain rows. Returns the part that makes them, if one is needed, and
+        what a slot takes that has `nbytes` without it."""
 
 
 class SectorFetcher:
@@ -54,7 +61,7 @@ class SectorFetcher:
     ) -> None:
         self._selection, self._transport, self._verify = selection, transport, verify
         self.columns = Columns(selection.fields, index)
-        self.nbytes, self._recycler = selection.source_bytes, Recycler()
+        self._recycler = Recycler()
         stored = self.columns.stored
         self._widths = np.array([column.width for column in stored])
         self._vectors = np.array([column.vector for column in stored])
@@ -66,18 +73,16 @@ class SectorFetcher:
         view = self._selection.view.take(*rows)
         return view, view.source_rows()
 
+    def nbytes(self, count: int) -> int:
+        return int(self._selection.source_bytes(count) * self._selection.stored_share())
+
     def fetch(self, needed: Intervals) -> Fetched:
         table = self._selection.source.table(*needed, list(self._selection.fields))
         starts, stops, pages = cut(*needed, table.starts)
         vectors = np.zeros((len(pages), self.columns.vectors), np.int64)
-        # For each segment and vector: its entries within the page, and the number of the first.
-        numbers = starts[:, None].repeat(len(self._widths), axis=1)
-        lows, highs = numbers - table.starts[pages, None], (stops - table.starts[pages])[:, None]
-        highs = highs.repeat(len(self._widths), axis=1)
-        offsets, bytes_read = None, 0
+        segments, offsets, bytes_read = Segments(starts, stops, vectors), None, 0
         if len(self._offsets):
-            offsets, places = self._read_offsets(table, pages, lows, highs)
-            bytes_read = offsets.nbytes
+            offsets, places, bytes_read = self._read_offsets(table, pages, starts, stops)
             for at, place in zip(self._offsets.tolist(), places.T, strict=True):
                 column, first = self.columns[at], place // 8
                 low, high = offsets[first], offsets[first + (stops - starts)]
@@ -86,35 +91,66 @@ class SectorFetcher:
                     raise offsets_error(table.files, column.name, int(starts[wrong[0]]))
                 found = address(offsets) + place - 8 * starts, low, high
                 vectors[:, column.vector : column.vector + 3] = np.column_stack(found)
-                ours = [n for n, c in enumerate(self.columns) if c.name == column.name][1:]
-                numbers[:, ours], lows[:, ours], highs[:, ours] = (
-                    v[:, None] for v in (low, low, high)
-                )
-        some, widths = self._travelling, self._widths[self._travelling]
-        payloads = table.payloads[pages][:, some]
-        extents, places = table.cover(
-            pages, payloads + lows[:, some] * widths, payloads + highs[:, some] * widths
+        before, lows, highs = self._ranges(table, pages, segments)
+        extents, places = table.cover_stored(pages, self._travelling, lows, highs)
+        vectors[:, self._vectors[self._travelling]] = places - before
+        part = Part(table.stored_files, int(landed_bytes(extents).sum()), extents)
+        part.upcoming = table.upcoming(*needed)
+        return Fetched(part, segments, offsets, bytes_read)
+
+    def _ranges(
+        self, table: PageTable, pages: Int64s, segments: Segments
+    ) -> tuple[Int64s, Int64s, Int64s]:
+        """For each segment and vector that travels, in plain bytes: what would come before the
+        page's vector if rows counted from 0, and the range of the vector that the segment has."""
+        starts, stops, vectors = segments
+        firsts = table.starts[pages]
+        entries = np.stack([firsts, starts - firsts, stops - firsts])[:, :, None]
+        entries = entries.repeat(len(self._widths), axis=2)
+        for column in self.columns.offsets:
+            low, high = load(vectors[:, column.vector] + 8 * np.stack([starts, stops]), 8)
+            least, most = vectors[:, column.vector + 1], vectors[:, column.vector + 2]
+            if len(wrong := np.flatnonzero((low < least) | (low > high) | (high > most))):
+                raise offsets_error(table.files, column.name, int(starts[wrong[0]]))
+            ours = [at for at, c in enumerate(self.columns) if c.name == column.name][1:]
+            entries[:, :, ours] = np.stack([0 * low, low, high])[:, :, None]
+            vectors[:, column.vector + 1], vectors[:, column.vector + 2] = low, high
+        before, lows, highs = (entries * self._widths)[:, :, self._travelling]
+        return before, lows, highs
+
+    def decode(self, segments: Segments, nbytes: int) -> tuple[Part | None, int]:
+        if not self._selection.is_encoded:
+            return None, nbytes
+        starts, stops, vectors = segments
+        table = self._selection.source.table(starts, stops, list(self._selection.fields))
+        assert isinstance(table, EncodedTable)
+        pages, ours = (
+            table.starts.searchsorted(starts, "right") - 1,
+            self._vectors[self._travelling],
         )
-        vectors[:, self._vectors[some]] = places - numbers[:, some] * widths
-        nbytes = int(landed_bytes(extents).sum())
-        part = Part(table.files, nbytes, extents, upcoming=table.upcoming(*needed))
-        return Fetched(part, Segments(starts, stops, vectors), offsets, bytes_read)
+        before, lows, highs = self._ranges(table, pages, segments)
+        sources, kept = vectors[:, ours] + before, vectors[:, 0] == 0
+        part, places, nbytes = decoding(
+            table, pages, self._travelling, (lows, highs), sources, kept, nbytes
+        )
+        vectors[:, ours], vectors[:, 0] = places - before, -1
+        return part, nbytes
 
     def _read_offsets(
-        self, table: PageTable, pages: Int64s, lows: Int64s, highs: Int64s
-    ) -> tuple[Int64s, Int64s]:
+        self, table: PageTable, pages: Int64s, starts: Int64s, stops: Int64s
+    ) -> tuple[Int64s, Int64s, int]:
         """Only the host has them: it must know a batch's size before the batch can be made."""
-        some = self._offsets
-        payloads = table.payloads[pages][:, some]
+        origins = table.payloads[pages][:, self._offsets] - 8 * table.starts[pages, None]
         extents, places = table.cover(
-            pages, payloads + 8 * lows[:, some], payloads + 8 * (highs[:, some] + 1)
+            pages, origins + 8 * starts[:, None], origins + 8 * (stops[:, None] + 1)
         )
         offsets = self._recycler.empty((int(extents[:, 2].sum()) // 8,))
         routes = self._transport.routes(table.files, register=False)
         job = routes.table, extents, b"", address(offsets), offsets.nbytes, self._verify
-        if fault := _core.read(*job, linux.helper_threads())[0]:
+        fault, bytes_read, *_ = _core.read(*job, linux.helper_threads())
+        if fault:
             raise fault_error(fault, table.files)
-        return offsets, places
+        return offsets, places, bytes_read
 
 
 class Packer:
@@ -134,6 +170,9 @@ class Packer:
 
     def locate(self, rows: Intervals) -> tuple[View, Intervals]:
         return View.of(*rows), rows
+
+    def decode(self, segments: Segments, nbytes: int) -> tuple[Part | None, int]:
+        return None, nbytes  # the host has done that
 
     def stored_rows(self, rows: Intervals) -> StoredRows:
         return StoredRows(self._selection, self._stored_columns, self._selection.view.take(*rows))

@@ -23,7 +23,8 @@ class InOrder:
         self._follows_pages = selection.view.is_plain and not packed
 
     def blocks(self, share: Share, start: int, stop: int, keep: Keep | None) -> Iterator[Assembly]:
-        if self._follows_pages and self._selection.is_dense and not keep:
+        selection = self._selection
+        if self._follows_pages and selection.is_dense and not (keep or selection.is_encoded):
             return self._pages(start, stop)
         return cut_to_fit(functools.partial(self._block, keep), start, stop, *self._sizes)
 

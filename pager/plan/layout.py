@@ -11,6 +11,7 @@ import numpy as np
 from .. import linux
 from ..errors import BudgetError, CorruptionError
 from ..formats.index import Int64s
+from ..memory.views import address
 from ..native import _core
 from ..order.view import View
 from ..transfer.faults import fault_error
@@ -19,15 +20,12 @@ from .columns import Columns
 
 END = np.iinfo(np.int64).max  # follows the last segment's first row
 _LAYOUT = struct.Struct("2qQ10q")
+NO_LAYOUT = bytes(_LAYOUT.size)
 _MAX_SEGMENTS = 1 << (64 - _core.PLACE_BITS)
 
 
 def _empty(shape: tuple[int, ...]) -> Int64s:
     return np.empty(shape, np.int64)
-
-
-def address(array: np.ndarray) -> int:
-    return int(array.__array_interface__["data"][0])
 
 
 @dataclasses.dataclass(slots=True)

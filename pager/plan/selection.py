@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import hashlib
 
+from ..formats.manifest import Total
 from ..formats.schema import Field, field_vectors
 from ..order.view import View
 from ..store.source import Source
@@ -35,9 +36,25 @@ class Selection:
     def is_decoded(self) -> bool:
         return self.source.is_decoded(list(self.fields))
 
-    @property
-    def decode_ahead_bytes(self) -> int:
-        return self.source.decode_ahead_bytes(list(self.fields)) if self.is_decoded else 0
+    @functools.cached_property
+    def is_encoded(self) -> bool:
+        return self.source.is_encoded(list(self.fields))
+
+    @functools.cached_property
+    def _totals(self) -> list[Total]:
+        return [total for name in self.fields for total in self.source.totals(name)]
+
+    def stored_share(self, encoded_only: bool = False) -> float:
+        """The stored bytes for each plain one, over the whole source."""
+        counted = [total for total in self._totals if total.kinds or not encoded_only]
+        stored = sum(max(total.nbytes - total.saved, 0) for total in counted)
+        return stored / max(sum(total.nbytes for total in self._totals), 1)
+
+    def ahead_bytes(self, usual: int) -> int:
+        """The slots that full speed needs, where raw rows need the `usual`."""
+        if self.is_decoded:
+            return self.source.decode_ahead_bytes(list(self.fields))
+        return int(usual / max(self.stored_share(), 1 / 3))
 
     @property
     def has_known_size(self) -> bool:
@@ -49,7 +66,7 @@ class Selection:
 
     @functools.cached_property
     def _average(self) -> tuple[int, int]:
-        nbytes = sum(total.nbytes for name in self.fields for total in self.source.totals(name))
+        nbytes = sum(total.nbytes for total in self._totals)
         return self.average or (nbytes, max(self.source.rows, 1))
 
     @functools.cached_property

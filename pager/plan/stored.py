@@ -12,6 +12,7 @@ from .. import linux
 from ..formats.index import Int64s
 from ..formats.page import SECTOR_BYTES, VECTOR_ALIGNMENT
 from ..formats.streams import align_up
+from ..memory.views import address
 from ..native import _core
 from ..order.view import View
 from ..transfer.block import Part
@@ -19,7 +20,7 @@ from ..transfer.faults import fault_error
 from ..transfer.transport import Routes, buffered
 from ..values import join_vectors
 from .columns import Column, Columns
-from .layout import Layout, address
+from .layout import NO_LAYOUT, Layout
 from .selection import Selection
 
 _MEASURED_ROWS = 1 << 20  # at a time
@@ -85,10 +86,17 @@ class StoredRows:
         return part, np.array(offsets, np.int64)
 
 
-def native_pack(layout: Layout, bodies: Int64s | None, nbytes: int, columns: list[bytes]) -> bytes:
+def native_pack(
+    layout: Layout | None,
+    bodies: Int64s | None,
+    nbytes: int,
+    columns: list[bytes],
+    decoding: bytes = bytes(32),
+) -> bytes:
     """job.h's Pack."""
     where = (0, 0) if bodies is None else (address(bodies), bodies.shape[1] * (bodies.ndim == 3))
-    return b"".join([layout.native(), struct.pack("3q", *where, nbytes), *columns])
+    sizes = struct.pack("3q", *where, nbytes)
+    return b"".join([layout.native() if layout else NO_LAYOUT, sizes, decoding, *columns])
 
 
 def _measured(selection: Selection, columns: Columns, view: View) -> tuple[StoredRows, Routes]:

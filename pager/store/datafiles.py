@@ -1,9 +1,11 @@
 """Writes pages into data files, starting a new file when one is full."""
 
+import contextlib
 import io
 import os
 import secrets
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -13,16 +15,18 @@ from .. import linux
 from ..errors import naming
 from ..formats._crc32c import crc32c
 from ..formats.dtypes import as_bytes
-from ..formats.index import RAW, PageRecord, VectorRecord, encode_index
+from ..formats.frames import Encoded, encode_shrinking
+from ..formats.index import FRAMES, RAW, PageRecord, VectorRecord, encode_index
 from ..formats.manifest import FileEntry, Total, join_totals
-from ..formats.page import encode_page
+from ..formats.page import encode_page, lay_out
 from ..formats.streams import AlignedWriteStream
 from ..sizes import GiB, MiB
 from .folder import Folder
 
-FILE_BYTES = 8 * GiB  # a file ends with the page that reaches this size,
+FILE_BYTES = 8 * GiB  # a file ends with the page that reaches this size once decoded,
 FILE_VECTORS = 1 << 18  # or that gives its index this many vectors
 _WRITEBACK_BYTES = 8 * MiB
+_THREADED_BYTES = 2 * MiB
 
 
 class _DataFile:
@@ -34,27 +38,37 @@ class _DataFile:
         self.written_back = 0
         self.pages: list[PageRecord] = []
         self.vectors: list[VectorRecord] = []
+        self.marks: list[NDArray[np.uint32]] = []
+        self.plain_bodies: list[int] = []
+        self.saved = 0
 
     @property
     def nbytes(self) -> int:
         return self.stream.tell()
 
-    def add_page(self, vectors: Sequence[NDArray[Any]], rows: int) -> None:
-        start = self.nbytes
-        page = encode_page(vectors, start, self.salt)
+    def add_page(
+        self, vectors: Sequence[NDArray[Any]], encodings: Sequence[Encoded | None], rows: int
+    ) -> None:
+        start, pairs = self.nbytes, list(zip(vectors, encodings, strict=True))
+        stored = [vector if encoded is None else encoded.words for vector, encoded in pairs]
+        page = encode_page(stored, start, self.salt)
         with naming(self.path):
             for piece in page.pieces:
                 self.stream.write(piece)
         self.pages.append((start, rows, page.body_bytes, page.trailer_crc))
-        for offset, vector in zip(page.payload_offsets, vectors, strict=True):
-            self.vectors.append((offset, vector.nbytes, vector.size, RAW))
+        for offset, payload, vector in zip(page.payload_offsets, stored, vectors, strict=True):
+            encoding = RAW if payload is vector else FRAMES
+            self.vectors.append((offset, payload.nbytes, vector.size, encoding))
+        self.marks += [encoded.marks for encoded in encodings if encoded]
+        self.plain_bodies.append(int(lay_out(np.array([v.nbytes for v in vectors]))[1]))
+        self.saved += self.plain_bodies[-1] - page.body_bytes
         # Keep the disk busy from the start, so that the commit has little left to wait for.
         if (fresh := self.nbytes - self.written_back) >= _WRITEBACK_BYTES:
             linux.start_writeback(self.file.fileno(), self.written_back, fresh)
             self.written_back = self.nbytes
 
     def seal(self) -> FileEntry:
-        index = encode_index(self.pages, self.vectors)
+        index = encode_index(self.pages, self.vectors, self.marks)
         with naming(self.path), self.file:
             self.stream.write(index)
             os.fsync(self.file.fileno())
@@ -67,22 +81,26 @@ class _DataFile:
             pages=len(rows),
             max_page_rows=max(rows),
             max_page_bytes=max(body_bytes),
+            max_plain_bytes=max(self.plain_bodies),
             index_offset=self.nbytes - len(index),
             index_crc=crc32c(index, self.salt),
         )
 
 
-def _total(role: str, vector: NDArray[Any]) -> Total:
+def _total(role: str, vector: NDArray[Any], encoded: Encoded | None) -> Total:
     """Offsets count as the rows' lengths, which are the same wherever pages begin."""
     contents = np.diff(vector) if role == "offsets" else vector
     longest = int(contents.max()) if role == "offsets" else 0
-    return Total(contents.nbytes, crc32c(as_bytes(contents).data), longest)
+    saving = (vector.nbytes - encoded.words.nbytes, encoded.kinds) if encoded else ()
+    return Total(contents.nbytes, crc32c(as_bytes(contents).data), longest, *saving)
 
 
 class DataFiles:
     """One writer's data files. Not thread-safe."""
 
-    def __init__(self, folder: Folder, writer_id: str) -> None:
+    def __init__(self, folder: Folder, writer_id: str, compress: bool) -> None:
+        self._compress = compress
+        self._encoders = ThreadPoolExecutor(linux.helper_threads(), "pager-encode")
         self._folder, self._writer_id = folder, writer_id
         self._started = 0
         self._open: _DataFile | None = None
@@ -90,13 +108,21 @@ class DataFiles:
         self._totals: tuple[Total, ...] = ()
 
     def add_page(self, roles: Sequence[str], vectors: Sequence[NDArray[Any]], rows: int) -> None:
-        self._totals = join_totals(self._totals, list(map(_total, roles, vectors)))
+        encodings = self._encode(vectors) if self._compress else [None] * len(vectors)
+        self._totals = join_totals(self._totals, list(map(_total, roles, vectors, encodings)))
         if self._open is None:
             self._open = _DataFile(self._folder, f"{self._writer_id}-{self._started:06d}.pages")
             self._started += 1
-        self._open.add_page(vectors, rows)
-        if self._open.nbytes >= FILE_BYTES or len(self._open.vectors) >= FILE_VECTORS:
+        self._open.add_page(vectors, encodings, rows)
+        plain_bytes = self._open.nbytes + self._open.saved
+        if plain_bytes >= FILE_BYTES or len(self._open.vectors) >= FILE_VECTORS:
             self._seal()
+
+    def _encode(self, vectors: Sequence[NDArray[Any]]) -> list[Encoded | None]:
+        if sum(vector.nbytes for vector in vectors) >= _THREADED_BYTES:
+            with contextlib.suppress(RuntimeError):  # no thread can be had
+                return encode_shrinking(vectors, self._encoders.map)
+        return encode_shrinking(vectors)
 
     def _seal(self) -> None:
         if self._open is not None:
@@ -111,6 +137,7 @@ class DataFiles:
         return finished
 
     def abandon(self) -> None:
+        self._encoders.shutdown(cancel_futures=True)
         if self._open is not None:
             self._open.file.close()
             self._open = None

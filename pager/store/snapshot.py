@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 
 from ..errors import CorruptionError, FormatError, PagerError, naming
+from ..formats.frames import lane_bytes
 from ..formats.index import MAX_INDEX_BYTES, Index, Int64s, decode_index
 from ..formats.manifest import VERSION, FileEntry, Manifest, Total
 from ..formats.page import SECTOR_BYTES, VECTOR_ALIGNMENT
-from ..formats.schema import field_vectors, row_bytes, stored_order
+from ..formats.schema import field_vectors, row_bytes, stored_order, stored_vectors
 from ..formats.streams import align_up
 from ..order.intervals import cut, edges_of
 from ..transfer.files import OPEN_FILES, History, OpenFile, SourceFile
+from .encoded import FILE, NBYTES, EncodedTable, Image
 from .folder import Folder
 from .source import Source
 from .table import PageTable
@@ -67,6 +69,20 @@ class DataFile(SourceFile):
         self.bodies = np.column_stack(
             [0 * starts, starts, stops - starts, stops + VECTOR_ALIGNMENT, tags]
         )
+        vectors = stored_vectors(manifest.fields)
+        self._lanes = np.array([lane_bytes(vector.dtype) for vector in vectors])
+        is_raw = np.array([not total.kinds for total in manifest.totals])
+        if (self.index.first_marks[:, is_raw] >= 0).any():
+            raise CorruptionError(
+                f"{self.path}: it has encoded vectors that the manifest calls raw"
+            )
+
+    @functools.cached_property
+    def image(self) -> Image:
+        assert self._open
+        return Image(
+            SourceFile(self.path, self.nbytes, self._open), self.index, self.bodies, self._lanes
+        )
 
     def read(self, offset: int, nbytes: int) -> bytes:
         """Bytes that the caller checks. A short read fails that check."""
@@ -89,13 +105,14 @@ class Snapshot(Source):
         self.file_edges = edges_of(np.array([entry.rows for entry in manifest.files], np.int64))
         self.rows = int(self.file_edges[-1])
         self.pages = sum(entry.pages for entry in manifest.files)
-        self._page_sizes = {(e.max_page_rows, e.max_page_bytes) for e in manifest.files}
+        self._page_sizes = {(e.max_page_rows, e.max_plain_bytes) for e in manifest.files}
         self.max_page_rows = max((rows for rows, _ in self._page_sizes), default=1)
         vectors, count = {}, 0  # each field's, in stored order
         for name in stored_order(manifest.fields):
             vectors[name] = range(count, count + len(field_vectors(manifest.fields[name])))
             count = vectors[name].stop
         self._vectors = {name: vectors[stored] for name, stored in self._names.items()}
+        self._encoded = {n for n in self.fields if any(total.kinds for total in self.totals(n))}
         opener = functools.lru_cache(OPEN_FILES)(functools.partial(_open_file, folder))
         self.file = functools.lru_cache(_INDEXES)(
             functools.partial(DataFile, folder, manifest, opener)
@@ -119,6 +136,16 @@ class Snapshot(Source):
             "files": len(files),
             "pages": self.pages,
         }
+
+    def is_encoded(self, names: Sequence[str]) -> bool:
+        return not self._encoded.isdisjoint(names)
+
+    def is_mappable(self, names: Sequence[str]) -> bool:
+        return not self.is_encoded(names)
+
+    def max_encoded_bytes(self, names: Sequence[str]) -> int:
+        stored = max((entry.max_page_bytes for entry in self.manifest.files), default=0)
+        return min(stored, self.max_page_bytes([name for name in names if name in self._encoded]))
 
     def lie_together(self, names: Sequence[str]) -> bool:
         return len({self._names[name] for name in names}) == len(self.manifest.fields)
@@ -153,11 +180,25 @@ class Snapshot(Source):
         firsts = self.file_edges[numbers].repeat(pages)
         bodies = np.concatenate([file.bodies for file in files])
         bodies[:, 0] = np.arange(len(files)).repeat(pages)
-        return PageTable(
+        table = PageTable(
             files,
             np.concatenate([index.row_edges[:-1] for index in indexes]) + firsts,
             np.concatenate([index.row_edges[1:] for index in indexes]) + firsts,
             np.ascontiguousarray(bodies),
             np.concatenate([index.payload_offsets for index in indexes])[:, vectors],
             np.concatenate([index.payload_bytes for index in indexes])[:, vectors],
+        )
+        if not self.is_encoded(names):
+            return table
+        images = [file.image for file in files]
+        stretches = np.concatenate([image.stretches for image in images])[:, vectors]
+        stretches[..., FILE] = bodies[:, :1]
+        plain = np.zeros(bodies.shape, np.int64)
+        plain[:, 0] = bodies[:, 0]
+        plain[:, 1] = np.concatenate([index.plain_edges[:-1] for index in indexes])
+        plain[:, 2] = np.concatenate([np.diff(index.plain_edges) for index in indexes])
+        payloads = np.concatenate([index.plain_offsets for index in indexes])[:, vectors]
+        sizes = stretches[..., NBYTES]
+        return EncodedTable(
+            images, table.starts, table.stops, plain, payloads, sizes, table, stretches
         )

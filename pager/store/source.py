@@ -27,6 +27,7 @@ class Source(abc.ABC):
     pages: int
     max_page_rows: int
     history: History
+    owner: object = None  # of whatever its files need to exist
 
     @abc.abstractmethod
     def totals(self, name: str) -> list[Total]: ...
@@ -48,7 +49,7 @@ class Source(abc.ABC):
 
     def signature(self, name: str) -> object:
         """Stands for a field's values in a loader's state."""
-        return [tuple(total) for total in self.totals(name)]
+        return [total[:3] for total in self.totals(name)]
 
     def lie_together(self, names: Sequence[str]) -> bool:
         """Whether a page has these fields in one stretch."""
@@ -56,6 +57,14 @@ class Source(abc.ABC):
 
     def is_mappable(self, names: Sequence[str]) -> bool:
         return True
+
+    def is_encoded(self, names: Sequence[str]) -> bool:
+        """Whether any of their vectors is. Then `table` gives an `EncodedTable`."""
+        return False
+
+    def max_encoded_bytes(self, names: Sequence[str]) -> int:
+        """The most that those of one page can take."""
+        return 0
 
     def is_decoded(self, names: Sequence[str]) -> bool:
         """Whether the interpreter takes part in reading these fields."""

@@ -54,6 +54,20 @@ class PageTable:
         places[order] += (extents[:, 2].cumsum() - lasts)[opens.cumsum() - 1]
         return extents, places.reshape(lows.shape)
 
+    def cover_stored(
+        self, pages: Int64s, vectors: Int64s, lows: Int64s, highs: Int64s
+    ) -> tuple[Int64s, Int64s]:
+        """The extents that hold these plain bytes of each vector, as it is stored. Also gives where
+        each stored vector would start, once those lie end to end."""
+        payloads = self.payloads[pages[:, None], vectors]
+        extents, places = self.cover(pages, payloads + lows, payloads + highs)
+        return extents, places - lows
+
+    @property
+    def stored_files(self) -> Sequence[SourceFile]:
+        """Those that `cover_stored` refers to."""
+        return self.files
+
     def first_extents(self, pages: Int64s, extents: Int64s) -> Int64s:
         """Where each page begins among the extents that `cover` gave for pages of one file."""
         return np.asarray(extents[:, 1].searchsorted(self.bodies[pages, 1]))

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from ..devices.cpu import CpuDevice
 from ..errors import CorruptionError
 from ..formats._crc32c import crc32c
+from ..formats.frames import decode, frame_count
+from ..formats.index import Index
 from ..formats.manifest import MANIFEST_NAME
 from ..formats.page import VECTOR_ALIGNMENT, trailer_bytes
 from ..formats.schema import Field, field_vectors, stored_order
@@ -61,17 +63,34 @@ def _problem(field: Field, vectors: list[NDArray[Any]]) -> str | None:
     return None
 
 
+def _read_vector(
+    stream: AlignedReadStream, index: Index, page: int, at: int, dtype: np.dtype[Any]
+) -> NDArray[Any]:
+    first, nbytes, stored = index.first_marks[page, at], int(index.plain_bytes[page, at]), None
+    with contextlib.suppress(CorruptionError):
+        stored = read_vec(stream, dtype if first < 0 else np.uint64)
+    if stored is None or stored.nbytes != index.payload_bytes[page, at]:
+        raise CorruptionError("a vector does not have the size that the index gives it")
+    if first < 0:
+        return np.asarray(stored)
+    marks = index.marks[first : first + frame_count(nbytes) + 1]
+    return decode(stored, marks, dtype, nbytes // dtype.itemsize)
+
+
 def _check_vectors(snapshot: Snapshot, file: DataFile, page: int, body: object) -> None:
     """Other readers may walk a page's vectors, so their counts must agree with the index."""
     stream = AlignedReadStream(body, VECTOR_ALIGNMENT)
-    sizes = iter(file.index.payload_bytes[page].tolist())
+    numbers = itertools.count()
     for name in stored_order(snapshot.manifest.fields):
         field, offset = snapshot.manifest.fields[name], file.bodies[page, 1] + stream.tell()
-        problem: str | None = "a vector does not have the size that the index gives it"
-        with contextlib.suppress(CorruptionError):
-            vectors = [read_vec(stream, vector.dtype) for vector in field_vectors(field)]
-            if all(vector.nbytes == next(sizes) for vector in vectors):
-                problem = None if field.kind == "dense" else _problem(field, vectors)
+        try:
+            vectors = [
+                _read_vector(stream, file.index, page, next(numbers), vector.dtype)
+                for vector in field_vectors(field)
+            ]
+            problem = None if field.kind == "dense" else _problem(field, vectors)
+        except CorruptionError as error:
+            problem = str(error)
         if problem:
             raise CorruptionError(f"{file.path}: field {name!r} at offset {offset}: {problem}")
 

@@ -49,6 +49,8 @@ def fault_error(fault: "Fault", files: Sequence[SourceFile], doing: str = "") ->
         return OSError(code, f"{os.strerror(code)} at offset {offset}", path)
     if kind == _core.FAULT_SHORT:
         problem = f"the file is cut short: it ends before offset {offset}"
+    elif kind == _core.FAULT_FRAME:
+        problem = f"the encoded frame at offset {offset} is malformed"
     elif kind == _core.FAULT_CHECKSUM:
         problem = (
             f"the {SECTOR_BYTES} bytes at offset {offset} fail their checksum: "

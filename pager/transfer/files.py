@@ -3,9 +3,10 @@
 import ctypes
 import dataclasses
 import os
+import struct
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from ..errors import naming
@@ -67,10 +68,23 @@ class OpenFile:
         return mapping
 
 
+def native_form(
+    kind: int,
+    modified_ns: int = 0,
+    swap_bytes: int = 0,
+    pieces: Sequence[int] = (0,) * 5,
+    chunks: Sequence[int] = (0,) * 5,
+    image: int = 0,
+) -> "ctypes.Array[ctypes.c_char]":
+    """form.h's Form."""
+    packed = struct.pack("14q", kind, modified_ns, swap_bytes, *pieces, *chunks, image)
+    return ctypes.create_string_buffer(packed)
+
+
 class SourceFile:
     """A file of a source. It holds no descriptor: `open` has one from the source's few."""
 
-    form = 0  # the address of form.h's Form, if it is of another format
+    form = 0  # the address of its `native_form`, if it has one
     mappable = True
 
     def __init__(self, path: str, nbytes: int, open: Callable[[], OpenFile] | None) -> None:

@@ -5,7 +5,6 @@ import ctypes
 import functools
 import math
 import os
-import struct
 import tempfile
 from collections.abc import Callable
 from typing import IO, Any
@@ -23,10 +22,9 @@ from ..memory.views import host_view
 from ..native import _core
 from .chunks import ChunkCache
 from .faults import fault_error
-from .files import OpenFile, SourceFile
+from .files import OpenFile, SourceFile, native_form
 from .transport import buffered
 
-_FORM = struct.Struct("13q")
 Opener = Callable[[str], OpenFile]
 
 
@@ -79,7 +77,8 @@ class ArrayFile(SourceFile):
             kind, swap_bytes, opener = _core.FORM_CALLED, 0, None
         super().__init__(path, nbytes, opener and functools.partial(opener, path))
         self.path, self._kind = array.path, kind
-        self.form = self._own(_FORM.pack(kind, modified_ns, swap_bytes, *pieces, *chunks))
+        self._form = native_form(kind, modified_ns, swap_bytes, pieces, chunks)
+        self.form = ctypes.addressof(self._form)
 
     def _own(self, data: bytes) -> int:
         self._owned.append(ctypes.create_string_buffer(data))
