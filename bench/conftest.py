@@ -19,6 +19,7 @@ def pytest_addoption(parser):
     parser.addoption("--size", help="of the data; default: 16GiB on a GPU, 1GiB on the CPU")
     parser.addoption("--dir", help="a folder on the disk to measure; default: $TMPDIR")
     parser.addoption("--oversize-dir", help="where to write more data than the GPU holds")
+    parser.addoption("--embeddings", help="the .npy file that bench/embed.py makes")
     parser.addoption("--sweep", action="store_true", help="also try other settings of the pump")
 
 

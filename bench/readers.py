@@ -69,8 +69,11 @@ class Link:
         return self.nbytes / timed(self._copy, *self._best)
 
 
-def read_direct(path, nbytes, threads, read_bytes):
-    fd, offsets = os.open(path, os.O_RDONLY | os.O_DIRECT), iter(range(0, nbytes, read_bytes))
+def read_direct(path, nbytes, threads, read_bytes, shuffled=False):
+    fd, offsets = os.open(path, os.O_RDONLY | os.O_DIRECT), np.arange(0, nbytes, read_bytes)
+    offsets = iter(
+        (np.random.default_rng(0).permutation(offsets) if shuffled else offsets).tolist()
+    )
 
     def read(_):
         buffer = MallocResource(read_bytes).view(np.uint8)

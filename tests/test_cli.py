@@ -43,6 +43,8 @@ def test_info(run, ds, path):
         "shape": [32],
         "categories": None,
         "attrs": {},
+        "encoding": "raw",
+        "ratio": 1,
     }
     assert "x      dense  float32  (32,)      625.0 KiB" in run("info", path)
 

@@ -209,3 +209,18 @@ def test_anndata_from_before_its_tables_were_groups(tmp_path, convert):
     ds = convert(tmp_path / "a.h5ad")
     assert texts_of(ds, "obs/kind") == ["T", "B"]
     assert ds.fields["X"].attrs == {"var_names": ["g0", "g1"]}
+
+
+def test_small_codes_widen_when_shards_need_more(tmp_path, convert, path):
+    files = [annotated(tmp_path / f"{n}.h5ad", DENSE) for n in range(2)]
+    for number, name in enumerate(files):
+        with h5py.File(name, "r+") as file:
+            del file["obs/kind/categories"]
+            file["obs/kind/categories"] = [f"{number} {n}" for n in range(100)]
+    ds = convert(files, fields="obs/kind")
+    assert ds.fields["obs/kind"].dtype == np.int32 and texts_of(ds, "obs/kind")[210] == "1 1"
+    assert pager.convert(files[0], path, fields="obs/kind").fields["obs/kind"].dtype == np.int8
+    with h5py.File(files[1], "r+") as file:
+        file["obs/kind/codes"][0] = 99
+    with pytest.raises(pager.SchemaError, match=r"int8 codes.*together"):
+        pager.convert(files[1], path, fields="obs/kind", mode="append")

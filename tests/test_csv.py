@@ -1,6 +1,7 @@
 """A CSV as people save it gives the clean file's result, or a message that names the way out."""
 
 import bz2
+import contextlib
 import csv
 import gzip
 import io
@@ -92,7 +93,10 @@ def columns(ds):
 @pytest.mark.parametrize("name", ["a.csv", "A.TSV.GZ", "no extension"])
 @pytest.mark.parametrize("way", SAVED)
 def test_however_it_was_saved(read, way, name):
-    ds = read(SAVED[way], name)
+    with (
+        pytest.warns(match="skip_blank_lines") if way == "blank rows" else contextlib.nullcontext()
+    ):
+        ds = read(SAVED[way], name)
     assert columns(ds) == dict(zip(NAMES, map(list, zip(*ROWS, strict=True)), strict=True))
     assert [field.dtype for field in ds.fields.values()] == ["int64", "float64", "int32", "float64"]
     assert ds.fields["kind"].categories == tuple(filter(None, KINDS))
@@ -127,6 +131,33 @@ def test_however_it_was_saved(read, way, name):
         ('a\n"1,234"\n"1,000,000.5"\n', {"thousands": ","}, {"a": [1234, 1000000.5]}),
         ("a;b\n1.234;2,5\n", {"thousands": "."}, {"a": [1234], "b": [2.5]}),
         ("a\tb\n1,234\t2\n", {"decimal": ","}, {"a": [1.234], "b": [2]}),
+        (
+            "0,1,kind\n0.5,1.5,a\n2.5,3.5,b\n",
+            {},
+            {"0": [0.5, 2.5], "1": [1.5, 3.5], "kind": ["a", "b"]},
+        ),
+        (",2015,2016\n0,5,6\n1,7,8\n", {}, {"0": [0, 1], "2015": [5, 7], "2016": [6, 8]}),
+        ('y\n1.5\n""\n3\n', {}, {"y": [1.5, None, 3]}),
+        ("a,b\n1,2\n,\n3,4\n", {"skip_blank_lines": False}, {"a": [1, None, 3], "b": [2, None, 4]}),
+        (
+            "a, b\n1, -999\n-999.0, 2\n",
+            {"na_values": np.array([-999])},
+            {"a": [1, None], "b": [None, 2]},
+        ),
+        ("at\n1970-01-01 00:00:05\n1970-01-01 00:00:06\n", {}, {"at": [5, 6]}),
+        (
+            "a,b\n0xFFFFFFFFFFFFFFFF,1\n0x1,2\n",
+            {},
+            {"a": ["0xFFFFFFFFFFFFFFFF", "0x1"], "b": [1, 2]},
+        ),
+        ('a\tb\n"x\t1\ny"\t2\n', {"quoting": False}, {"a": ['"x', 'y"'], "b": [1, 2]}),
+        ("a\n1970-02-01\n", {"date_format": "%Y-%d-%m"}, {"a": [86400 * 10**6]}),
+        (
+            "a,b\n19700102,19700102\n",
+            {"date_format": {"a": "%Y%m%d"}},
+            {"a": [86400 * 10**6], "b": [19700102]},
+        ),
+        ("1 2\n3 5\n# the end\n", {}, {"0": [1, 3], "1": [2, 5]}),
         ("1,2\n3,4\n", {"header": 0}, {"1": [3], "2": [4]}),
         ("a,b\nc,d\n", {"header": None}, {"0": ["a", "c"], "1": ["b", "d"]}),
         ("1,2\na,b\n3,4\n", {"skiprows": 1}, {"a": [3], "b": [4]}),
@@ -144,6 +175,10 @@ NUMBERS = "a,b\n" + "1,2\n" * 999
     ("text", "message"),
     [
         ("", "empty"),
+        ("a,b,c\n" + "1,2\n" * 9, "has 3 cells.*skiprows="),
+        ("id,score\n\na,abs\n" + "b,0\n" * 9, "'abs' stands among numbers"),
+        ("u,1,2\nx,5,9\ny,7,3\n", "header=True or header=False"),
+        ("a;b\n1.000;1,5\n2.000;3,5\n12;1\n", "decimal mark"),
         ("ann,3\nbob,4,5\nbob,6,7\nbob,8,9\n", "line 1: the row 'ann,3' has 2 cells"),
         (NUMBERS + "3\n4,5\n", "line 1001: the row '3' has 1 cells.*sep="),
         (NUMBERS + "3,4,5\n", "line 1001.*3 cells"),
@@ -194,9 +229,24 @@ def test_other_dates_and_a_row_of_totals_give_warnings(read):
         assert len(read("a,n\nx,1\ny,2\nTotal,3\n\n")) == 3
 
 
+def test_quotes_that_join_rows_of_a_tsv_give_a_warning(read):
+    with pytest.warns(RuntimeWarning, match="quoting=False"):
+        read('a\tb\n"x\t1\ny"\t2\nz\t3\n')
+
+
+def test_an_append_rounds_only_with_like(read, tmp_path, path):
+    ds = pager.write(path, {"a": np.float16([1])})
+    (tmp_path / "a.csv").write_text("a\n1000.123\n")
+    with pytest.raises(pager.SchemaError, match=r"would change 1000\.123"):
+        pager.convert(tmp_path / "a.csv", path, mode="append")
+    assert pager.convert(tmp_path / "a.csv", path, mode="append", like=ds)[1]["a"] == 1000
+
+
 def test_prose_is_no_table(read):
     with pytest.raises(pager.FormatError, match="format is unknown"):
         read("To be, or not to be\nthat is the question\nwhether it is nobler\n" * 9, "a.txt")
+    with pytest.raises(pager.FormatError, match="format is unknown"):
+        read('{"a": 1, "b": 2}\n' * 9, "a.jsonl")
 
 
 def test_the_first_fraction_a_million_rows_down(tmp_path, path):

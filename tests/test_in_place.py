@@ -271,3 +271,17 @@ def test_a_file_that_changes_gives_an_error(tmp_path, device, transport, shuffle
         cut(file, -8 if "page" in change else -1100)
     with pytest.raises(pager.CorruptionError, match="part-0"):
         list(batches)
+
+
+def test_a_full_shuffle_over_many_files_hands_out_no_row_of_a_changed_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(in_place, "PAGE_BYTES", 800)
+    for number in range(20):
+        saved(tmp_path, np.ones(1 << 16), f"{number}.npy")
+    batches = iter(pager.Loader(pager.open(tmp_path / "*.npy"), 100, shuffle="full", device="cpu"))
+    next(batches)
+    with open(tmp_path / "3.npy", "r+b") as file:
+        os.utime(file.name, ns=(0, 1))
+        file.seek(128), file.write(bytes(8 << 16))
+    with pytest.raises(pager.CorruptionError, match=r"3\.npy"):
+        for batch in batches:
+            assert batch["data"].all()

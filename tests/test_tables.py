@@ -329,3 +329,30 @@ def test_a_missing_library_is_named(save, convert, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
     with pytest.raises(pager.FormatError, match=r"pip install 'gpu-pager\[arrow\]'"):
         convert(file)
+
+
+def test_like_casts_each_shard(save, convert):
+    files = [save({"a": [1, 2]}, "whole"), save({"a": [0.5, None]}, "gaps")]
+    with pytest.raises(pager.SchemaError, match="like="):
+        convert(files)
+    assert_same(convert(files, like=convert(files[1]))[:], {"a": np.array([1, 2, 0.5, NAN])})
+
+
+def test_stacked_text_with_other_codes_is_not_joined(save, convert):
+    pair = [convert(save({"s": words}), fields={"x": ["s"]}) for words in (["u", "v"], ["v", "w"])]
+    assert convert([pair[0]] * 2, like=pair[0]).fields == pair[0].fields
+    with pytest.raises(pager.SchemaError, match="column_categories"):
+        convert(pair)
+
+
+def test_what_spark_and_pandas_leave(tmp_path, convert):
+    (tmp_path / "t/y=1").mkdir(parents=True)
+    (tmp_path / "t/y=1/_SUCCESS").touch()
+    pd = pytest.importorskip("pandas")
+    for freq in "DM":
+        periods = pd.period_range("2020", periods=2, freq=freq)
+        pd.DataFrame({"p": periods}).to_parquet(tmp_path / f"t/y=1/{freq}")
+    with pytest.warns(RuntimeWarning, match="'y' is only in the names of folders"):
+        assert len(convert(tmp_path / "t/*/[_M]*")) == 2
+    with pytest.raises(pager.SchemaError, match="periods of"):
+        convert(tmp_path / "t/*/*")

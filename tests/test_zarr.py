@@ -1,6 +1,7 @@
 """Zarr in place. test_in_place.py has what all such sources share."""
 
 import collections
+import contextlib
 import gc
 import json
 import os
@@ -206,6 +207,27 @@ def test_a_store_that_is_removed_does_not_read_as_its_fill_value(tmp_path, optio
         ds[:]
 
 
+@pytest.mark.parametrize("compressors", [None, "auto"])
+def test_an_array_that_is_made_anew_is_not_read_as_the_old_one(tmp_path, compressors):
+    array = create(tmp_path, chunks=(10, 6, 5), compressors=compressors)
+    ds = pager.open(tmp_path)
+    array.attrs["note"] = "this and more rows do no harm"
+    array.append(X)
+    assert_same(ds[:], {"data": X})
+    create(tmp_path, X.view("f4"), chunks=(10, 6, 5), compressors=compressors, overwrite=True)
+    with pytest.raises(pager.CorruptionError, match="changed"):
+        ds[:]
+
+
+def test_big_endian_bfloat16_is_refused(tmp_path):
+    create(tmp_path, np.uint16([1]), serializer=BytesCodec(endian="big"))
+    (tmp_path / "zarr.json").write_text(
+        (tmp_path / "zarr.json").read_text().replace("uint16", "bfloat16")
+    )
+    with pytest.raises(pager.FormatError, match="big-endian bfloat16"):
+        pager.open(tmp_path)
+
+
 @pytest.fixture
 def decodings(monkeypatch):
     counts, decode, lock = collections.Counter(), zarr_chunks._LocalArray.decode, threading.Lock()
@@ -295,7 +317,8 @@ def test_boxes_cover_a_stretch_in_order(shape, data):
     assert found == list(range(start, stop))
 
 
-def test_a_loader_that_is_collected_by_its_own_reader_ends(tmp_path, monkeypatch):
+@pytest.mark.parametrize("closes", [False, True])
+def test_a_loader_that_is_collected_by_its_own_reader_ends(tmp_path, monkeypatch, closes):
     monkeypatch.setattr(in_place, "PAGE_BYTES", 1200)
     create(tmp_path, chunks=(10, 6, 5))
     decode, dropped, before = zarr_chunks._LocalArray.decode, threading.Event(), pump_threads()
@@ -306,7 +329,12 @@ def test_a_loader_that_is_collected_by_its_own_reader_ends(tmp_path, monkeypatch
         return decode(self, place, out)
 
     monkeypatch.setattr(zarr_chunks._LocalArray, "decode", collecting)
-    cycle = [iter(pager.Loader(pager.open(tmp_path), 5, device="cpu"))]
+
+    def batches(loader):
+        with loader if closes else contextlib.nullcontext():
+            yield from loader
+
+    cycle = [batches(pager.Loader(pager.open(tmp_path), 5, device="cpu"))]
     cycle.append(cycle)
     next(cycle[0])
     del cycle

@@ -76,7 +76,9 @@ def _text_format(path: str, named: str | None, options: dict[str, Any]) -> str |
         if named in ("csv", "libsvm"):
             raise
         return None
-    if b"\0" in sample:
+    if b"\0" in sample or (
+        named is None and re.match(rb'%%MatrixMarket|\s*[\[{]\s*["{\[]', sample)
+    ):
         return None
     for format in ("csv", "libsvm"):
         if options.keys() & options_of(format) - {"encoding"}:
@@ -86,7 +88,8 @@ def _text_format(path: str, named: str | None, options: dict[str, Any]) -> str |
     if named in ("csv", "libsvm") or not sample.strip():
         return None
     layout = find_layout(path, sample, header=False)
-    rows = [row for row in sample[layout.start :].splitlines()[1:50] if row.strip()]
+    rows = [row for row in sample[layout.start :].splitlines()[:50] if row.strip()]
+    rows = [row for row in rows[len(rows) > 1 :] if not row.startswith(b"# ")]
     if layout.sep == NO_SEPARATOR:
         is_table = all(re.fullmatch(rb"\s*([-+0-9.,eE]+|NA|nan)\s*", row, re.I) for row in rows)
     else:
@@ -98,7 +101,7 @@ def _detect(path: str, options: dict[str, Any]) -> str:
     if os.path.isdir(path):
         if zarr.is_zarr_folder(path):
             return "zarr"
-        raise FormatError(f"{path}: this is a folder; name its files, as in {path}/*.parquet")
+        raise FormatError(f"{path}: this is a folder; name its files, as in {path}/**/*.parquet")
     with open(path, "rb") as file:
         head, size = file.read(_HEAD_BYTES), os.fstat(file.fileno()).st_size
     extension = _extension(path)

@@ -1,6 +1,8 @@
 """Arrays that other programs stored. These say where the bytes lie; a `Reader` gets them."""
 
+import contextlib
 import dataclasses
+import json
 import math
 import os
 from typing import IO, Any, NamedTuple, Protocol, Self
@@ -40,6 +42,9 @@ class Array:
     def parts(self) -> tuple["Array", ...]:
         """The stored arrays that it is made from."""
         return (self,)
+
+    def check(self) -> None:
+        """Raise if it is known to have become another array since it was opened."""
 
     def member(self, name: str) -> "Array":
         """Of an array of records."""
@@ -107,6 +112,36 @@ class InFile(Array):
         return dataclasses.replace(inner, shape=shape, strides=strides)
 
 
+def changed_error(path: str) -> CorruptionError:
+    return CorruptionError(f"{path}: it was changed or removed after it was opened; open it again")
+
+
+class Witness:
+    """The file of JSON that says how a Zarr array is stored. Were the array removed, all its chunks
+    would count as absent; were it made anew, they might mean something else."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._stamp, self._layout = self._read()
+
+    def _read(self) -> tuple[Stamp, str]:
+        with open(self.path, "rb") as file:
+            stamp, document = Stamp.of(file), json.load(file)
+        document |= {"attributes": None, "shape": document["shape"][1:]}  # rows may be appended
+        return stamp, json.dumps(document, sort_keys=True)
+
+    def check(self) -> None:
+        with contextlib.suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+            status = os.stat(self.path)
+            if (status.st_size, status.st_mtime_ns) == self._stamp:
+                return
+            stamp, layout = self._read()
+            if layout == self._layout:
+                self._stamp = stamp
+                return
+        raise changed_error(os.path.dirname(self.path))
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class InChunkFiles(Array):
     """Numbered files that each hold so many rows in C order. An absent one is all `fill`."""
@@ -114,7 +149,10 @@ class InChunkFiles(Array):
     chunk_rows: int
     around: tuple[str, str]  # the number, in a file's path
     fill: bytes  # one element
-    witness: str  # a file that exists for as long as the array does
+    witness: "Witness"
+
+    def check(self) -> None:
+        self.witness.check()
 
     def read(self, reader: Reader, start: int, stop: int) -> NDArray[Any]:
         return reader.stored(self, start, stop)

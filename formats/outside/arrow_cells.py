@@ -37,6 +37,14 @@ def schema_members(schema: Any, path: str) -> tuple[dict[str, Member], dict[str,
         if name in members:
             raise FormatError(f"{path}: it has more than one column named {name!r}")
         zone = {"timezone": field.type.tz} if getattr(field.type, "tz", None) else {}
+        if isinstance(field.type, pa.ExtensionType):  # pandas has registered its own
+            kind, stated = field.type.extension_name, field.type.__arrow_ext_serialize__()
+        else:
+            keys = b"ARROW:extension:name", b"ARROW:extension:metadata"
+            named, stated = ((field.metadata or {}).get(key, b"") for key in keys)
+            kind = named.decode(errors="replace")
+        if kind == "pandas.period":
+            zone = {"units": f"periods of {stated.decode(errors='replace')}"}
         members[name], routes[name] = Member(attrs=attrs_of(field.metadata) | zone), route
 
     for field in schema:

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ..errors import FormatError
@@ -57,7 +57,9 @@ def open_csv(
     na_values: str | Iterable[str] = (),
     keep_default_na: bool = True,
     text: str | Iterable[str] = (),
-    date_format: str | None = None,
+    date_format: str | Mapping[str, str] | None = None,
+    quoting: bool = True,
+    skip_blank_lines: bool = True,
 ) -> Contents:
     require("pyarrow.csv", "arrow", path)
     from .csv_blocks import Parser
@@ -73,16 +75,25 @@ def open_csv(
     sample = read_sample(source)
     if b"\0" in sample:
         raise FormatError(f"{path}: it is not text; if it is, name its encoding with encoding=")
-    layout = find_layout(path, sample, sep, _header(header), skiprows, missing)
-    if unknown := [name for name in _strings(text) if name not in layout.names]:
-        raise ValueError(f"{path}: text= names {unknown}, but the columns are {layout.names}")
+    layout = find_layout(path, sample, sep, _header(header), skiprows, missing, bool(quoting))
+    dates = dict(date_format) if isinstance(date_format, Mapping) else {}
+    if unknown := [name for name in (*_strings(text), *dates) if name not in layout.names]:
+        raise ValueError(f"{path}: the options name {unknown}, but the columns are {layout.names}")
+    any_date = date_format if isinstance(date_format, str) else None
 
     doubts = list(layout.doubts)
 
     def stream(request: Request) -> Iterator[Batch]:
         request.texts.update(_strings(text))
         spelling = Spelling(
-            layout.sep, decimal, thousands, missing, not keep_default_na, date_format
+            layout.sep,
+            decimal,
+            thousands,
+            missing,
+            not keep_default_na,
+            any_date,
+            dates,
+            skip_blank_lines,
         )
         parser = Parser(source, layout, spelling, request, doubts)
         nbytes = request.batch_bytes // 4
@@ -99,9 +110,10 @@ def open_csv(
 
 
 def _strings(values: Any) -> list[str]:
-    return [
-        str(value) for value in (values if isinstance(values, list | tuple | set) else [values])
-    ]
+    if isinstance(values, Mapping):
+        raise TypeError(f"na_values= and text= take lists, not {values!r}")
+    is_one = isinstance(values, str) or not isinstance(values, Iterable)
+    return [str(value) for value in ([values] if is_one else values)]
 
 
 def _rows_from(blocks: Iterator[Block], start: int) -> Iterator[Block]:

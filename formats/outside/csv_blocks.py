@@ -1,5 +1,6 @@
 """Blocks of CSV rows as cells. Each infers its own types, so that threads can share a file."""
 
+import dataclasses
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -16,6 +17,7 @@ from .csv_layout import Layout
 from .text import Block, Text, last_line_end
 
 _QUOTED = rb'"(?:[^"]++|"")*+"'
+_UNQUOTED = "if quotes mean nothing in this file, say so with quoting=False"
 _TOTAL = re.compile(rb'[\r\n][ "]*((?:grand )?totals?|sum|summe|gesamt)\b[^\r\n]*[\s,;]*\Z', re.I)
 _DAY, _MONTH, _YEAR = "[0-3]?[0-9]", "([01]?[0-9]|[A-Z][a-z]{2,8})", "(19|20)[0-9][0-9]"
 _DATE = re.compile(
@@ -32,12 +34,14 @@ class _Rows:
         sep = self._sep = re.escape(layout.sep.encode())
         bounds = sep + rb"\r\n" + b" " * layout.padded_quotes + b"\t" * (layout.sep == " ")
         self._quoted = rb"(?<![^%b])%b" % (bounds, _QUOTED)
+        if not layout.quoting:
+            self._quoted = rb"(?!)"
         self._closed = re.compile(rb'(?:[^"]++|%b|(?<=[^%b])")*+' % (self._quoted, bounds))
 
     def open_quote(self, text: bytes, stop: int) -> int | None:
         """The offset of a quote that is not closed before `stop`."""
         quotes = np.frombuffer(text, np.uint8, stop) == ord('"')  # count would hold the GIL
-        if np.count_nonzero(quotes) % 2 == 0:
+        if not self._layout.quoting or np.count_nonzero(quotes) % 2 == 0:
             return None
         match = self._closed.match(text, 0, stop)
         return match.end() if match and match.end() < stop else None
@@ -62,7 +66,8 @@ class _Rows:
         return text
 
     def without_blank(self, text: bytes) -> bytes:
-        blank = rb'(?<![^\r\n])(?:[ \t%b]|"")++(?![^\r\n])' % self._sep
+        empty = b'|""' * (len(self._layout.names) > 1)  # alone, that is how a gap is written
+        blank = rb"(?<![^\r\n])(?:[ \t%b]%b)++(?![^\r\n])" % (self._sep, empty)
         return re.sub(rb"%b|(%b)" % (blank, self._quoted), lambda m: m[1] or b"", text)
 
 
@@ -73,16 +78,27 @@ class Parser:
         self._doubts = doubts
         self._text, self._layout, self._spelling, self._request = text, layout, spelling, request
         self.rows = _Rows(layout)
+        sep = re.escape(layout.sep.encode())
+        self._empty_cells = rb"(?<![^\r\n])%b+[\r\n]+[^\r\n%b]" % (sep, sep)  # above other rows
         self._spare = layout.names[len(layout.names) - layout.spare :]
 
     def parse(self, block: Block) -> Batch:
         quote = self.rows.open_quote(block.text, len(block.text)) if block.done == 1 else None
         if quote is not None:
-            raise FormatError(f"{self._text.at(block.offset + quote)}: a quote is never closed")
+            raise FormatError(
+                f"{self._text.at(block.offset + quote)}: a quote is never closed; {_UNQUOTED}"
+            )
         text = self.rows.tidy(block.text)
         cells = self._cells(text, block)
-        if _has_empty_rows(cells) and (rest := self.rows.without_blank(text)) != text:
+        skips = self._spelling.skips_blank_rows and _has_empty_rows(cells)
+        if skips and (rest := self.rows.without_blank(text)) != text:
             cells = self._cells(rest, block)
+            has_gaps = any(_missing_cells(each) is not None for each in cells.values())
+            if has_gaps and re.search(self._empty_cells, text):
+                self._doubts.append(
+                    f"{self._text.path}: rows whose cells are all empty were dropped; if they are "
+                    "rows of missing values, keep them with skip_blank_lines=False"
+                )
         if block.done == 1 and (total := _TOTAL.search(text[-4096:])):
             self._doubts.append(
                 f"{self._text.path}: its last row, which starts with {total[1].decode()!r}, is "
@@ -95,7 +111,9 @@ class Parser:
 
         def odd_row(row: Any) -> str:
             line = row.text.strip()
-            if not line.strip(f'{layout.sep} \t"') or (line[0] == "#" and row.actual_columns == 1):
+            if not line.strip(f'{layout.sep} \t"') or (
+                line[0] == "#" and (row.actual_columns == 1 or layout.sep == " ")
+            ):
                 return "skip"
             wrong.append(row)
             return "error"
@@ -108,7 +126,12 @@ class Parser:
                 csv.ReadOptions(
                     use_threads=False, block_size=len(text) + 2, column_names=layout.names
                 ),
-                csv.ParseOptions(delimiter=layout.sep, invalid_row_handler=odd_row),
+                csv.ParseOptions(
+                    delimiter=layout.sep,
+                    quote_char=layout.quoting and '"',
+                    ignore_empty_lines=spelling.skips_blank_rows or len(layout.names) > 1,
+                    invalid_row_handler=odd_row,
+                ),
                 csv.ConvertOptions(
                     column_types=dict.fromkeys(texts, coded),
                     include_columns=names,
@@ -139,7 +162,9 @@ class Parser:
     def _cells(self, text: bytes, block: Block) -> dict[str, Cells | str]:
         names, texts = list(self._request.names), set(self._request.texts)
         spare = [name for name in self._spare if name not in names]
-        table, mark = self._table(text, block, names + spare, texts.intersection(names))
+        dates = self._spelling.date_formats
+        table, mark = self._table(text, block, names + spare, (texts | dates.keys()) & set(names))
+        has_hex = any(map(pa.types.is_integer, table.schema.types)) and _has_hex(text)
         for name in spare:
             if table[name].null_count < len(table) and any(
                 str(cell or "").strip() for cell in table[name].to_pylist()
@@ -151,11 +176,11 @@ class Parser:
         cells = {}
         for name in names:
             try:
-                found = self._column(table[name], mark, name in texts)
-                if found is None:
+                found = self._column(table[name], mark, name in texts, dates.get(name))
+                if found is None or (has_hex and pa.types.is_integer(table[name].type)):
                     again = self._table(text, block, [name], [name])[0][name]
                     found = self._column(again, mark, False)
-                cells[name] = found = found or ""
+                cells[name] = found = self._without_missing_numbers(found or "")
                 if not isinstance(found, str) and found.labels is not None:
                     self._found_text(name, found.labels)
             except Doubt as doubt:
@@ -173,13 +198,35 @@ class Parser:
                 f"{self._text.path}: column {name!r} has dates such as {words[0]!r}, and is read "
                 "as text; give their layout with date_format=, or name it in text="
             )
+        if self._layout.sep == "\t" and any("\t" in w and "\n" in w for w in filter(None, labels)):
+            self._doubts.append(
+                f"{self._text.path}: a quoted cell of column {name!r} spans what look like "
+                f"several rows; {_UNQUOTED}"
+            )
         self._request.texts.add(name)
 
-    def _column(self, chunks: Any, mark: str, is_text: bool) -> Cells | str | None:
+    def _without_missing_numbers(self, cells: Cells | str) -> Cells | str:
+        if (
+            isinstance(cells, str)
+            or cells.labels is not None
+            or cells.values.dtype.kind not in "iuf"
+        ):
+            return cells
+        for number in self._spelling.missing_numbers:
+            if (found := cells.values == number).any():
+                missing = found if cells.missing is None else found | cells.missing
+                cells = dataclasses.replace(cells, missing=missing)
+        return cells
+
+    def _column(
+        self, chunks: Any, mark: str, is_text: bool, date_format: str | None = None
+    ) -> Cells | str | None:
         """None if it takes a look at the cells as they are written."""
         column = chunks.chunk(0) if chunks.num_chunks else pa.array([], chunks.type)
         if pa.types.is_string(column.type) or pa.types.is_dictionary(column.type):
-            return read_words(column, self._spelling, is_text)
+            return read_words(column, self._spelling, is_text, date_format)
+        if self._spelling.date_format and pa.types.is_temporal(column.type):
+            return None
         cells = cells_of(column)
         if isinstance(cells, str) or not pa.types.is_floating(column.type):
             return cells
@@ -187,9 +234,18 @@ class Parser:
         if self._spelling.thousands or not -(2**53) < values.min() <= values.max() < 2**53:
             return None
         if mark not in self._spelling.marks:
-            for value in values[values != np.floor(values)][:1].tolist():
-                note_mark(self._spelling, mark, str(value).replace(".", mark))
+            if not len(fractions := values[values != np.floor(values)]):
+                return None  # 1.000 may be a thousand
+            note_mark(self._spelling, mark, str(fractions[0]).replace(".", mark))
         return cells
+
+
+def _has_hex(text: bytes) -> bool:
+    """pyarrow takes 0x... for an integer, and lets it wrap around."""
+    if b"x" not in text and b"X" not in text:
+        return False
+    letters = np.frombuffer(text, np.uint8)
+    return bool(((letters[1:] | 0x20 == ord("x")) & (letters[:-1] == ord("0"))).any())
 
 
 def _has_empty_rows(cells: dict[str, Cells | str]) -> bool:

@@ -3,6 +3,8 @@
 import contextlib
 import dataclasses
 import datetime
+import functools
+import re
 from typing import Any
 
 import numpy as np
@@ -35,8 +37,16 @@ class Spelling:
     thousands: str | None
     missing: tuple[str, ...]
     own_missing: bool  # the user has listed them all
-    date_format: str | None
+    date_format: str | None  # for any column that fits it
+    date_formats: dict[str, str]  # by column
+    skips_blank_rows: bool
     marks: dict[str, str] = dataclasses.field(default_factory=dict)  # a cell with each mark
+
+    @functools.cached_property
+    def missing_numbers(self) -> list[int | float]:
+        """So that -999 is missing however it is written."""
+        spelled = [word for word in self.missing if re.fullmatch(_FLOAT, word)]
+        return [int(word) if re.fullmatch(_INTEGER, word) else float(word) for word in spelled]
 
 
 def _matches(words: Any, pattern: str) -> Any:
@@ -52,12 +62,16 @@ def _blanked(words: Any, mask: Any) -> Any:
     return pc.if_else(mask, pa.scalar(None, words.type), words)
 
 
-def read_words(column: Any, spelling: Spelling, is_text: bool) -> Cells | str:
+def read_words(
+    column: Any, spelling: Spelling, is_text: bool, date_format: str | None = None
+) -> Cells | str:
     """From a column of strings. Each distinct cell is looked at once."""
     coded = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
     words = pc.utf8_trim_whitespace(coded.dictionary)
     words = _blanked(words, pc.is_in(words, pa.array(spelling.missing, words.type)))
-    values = None if is_text else _values(words, coded.indices, spelling)
+    values = None if is_text or date_format else _values(words, coded.indices, spelling)
+    if date_format and not is_text and (values := _formatted(words, date_format)) is None:
+        raise Doubt(words.drop_null()[0].as_py(), f"does not fit {date_format=}")
     if values is None:
         return cells_of(pa.DictionaryArray.from_arrays(coded.indices, words))
     return values if isinstance(values, str) else cells_of(values.take(coded.indices))
@@ -82,11 +96,11 @@ def _values(words: Any, indices: Any, spelling: Spelling) -> Any:
     lower = pc.utf8_lower(words)
     if pc.all(_matches(lower, "^(true|false)$")).as_py():
         return pc.equal(lower, "true")
+    if spelling.date_format and (times := _formatted(words, spelling.date_format)) is not None:
+        return times
     for kind in _TIMES:
         with contextlib.suppress(pa.ArrowInvalid):
             return words.cast(kind)
-    if spelling.date_format and (times := _formatted(words, spelling.date_format)) is not None:
-        return times
     _check_text(words, indices, numbers, _matches(plain, _GROUPED))
     return None
 

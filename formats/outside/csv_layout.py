@@ -33,6 +33,7 @@ class Layout:
     start: int  # the offset of the first row of values
     names: list[str]
     spare: int  # the last columns that only a trailing separator makes
+    quoting: bool
     padded_quotes: bool
     doubts: list[str]
 
@@ -47,12 +48,14 @@ class _Row(NamedTuple):
         return sum(map(bool, self.cells))
 
 
-def _rows(lines: list[bytes], first: int, sep: str) -> list[_Row]:
+def _rows(lines: list[bytes], first: int, sep: str, quoting: bool = True) -> list[_Row]:
     edges = [0, *itertools.accumulate(map(len, lines))]
     texts = (line.decode() for line in lines[first:])
     if sep == " ":
         texts = (re.sub(r"[ \t]+", " ", text.strip(" \t\r\n")) + "\n" for text in texts)
-    reader, rows, line = csv.reader(texts, delimiter=sep, skipinitialspace=sep != " "), [], first
+    quotechar = '"' if quoting else None
+    reader = csv.reader(texts, delimiter=sep, quotechar=quotechar, skipinitialspace=sep != " ")
+    rows, line = [], first
     try:
         for cells in itertools.islice(reader, _ROWS):
             stop = first + reader.line_num
@@ -71,16 +74,19 @@ def _width(rows: list[_Row]) -> tuple[int, int]:
     return max(counts.items(), key=lambda item: item[::-1], default=(0, 0))
 
 
-def _separator(lines: list[bytes], first: int) -> str:
+def _separator(lines: list[bytes], first: int, quoting: bool) -> str:
     scores: dict[str, tuple[int, float]] = {}
     for sep in _SEPARATORS:
-        rows = _rows(lines, first, sep)
+        rows = _rows(lines, first, sep, quoting)
         width, count = _width(rows)
-        last = [row for row in rows[1:][-20:] or rows if row.filled]
+        last = [r for r in rows[1:][-20:] or rows if r.filled and not r.cells[0].startswith("#")]
         cells = [cell for row in last for cell in row.cells if cell]
         numbers = sum(map(_is_value, cells)) / max(len(cells), 1)
+        are_times = any(
+            _OTHER_VALUE.fullmatch(" ".join(r.cells)) and ":" in r.cells[-1] for r in last
+        )
         beats_others = all(count > other for other, _ in scores.values())
-        if width > 1 and (sep != " " or (beats_others and numbers > 0.6)):
+        if width > 1 and (sep != " " or (beats_others and numbers > 0.6 and not are_times)):
             scores[sep] = count, numbers
     return max(scores, key=scores.__getitem__, default=NO_SEPARATOR)
 
@@ -165,8 +171,15 @@ class _Judge:
     def _gives_way(self, row: _Row, header: _Row) -> bool:
         if not self._is_word(row.cells[0]):
             return False
-        apart = row.start in self._before_blank or row.cells[0].startswith("#")
-        return apart or row.filled < header.filled or len(row.cells) < len(header.cells)
+        apart = row.start in self._before_blank and (row.filled == 1 or not self._words(row))
+        if row.filled > 1 and header.filled > self._words(header) < self._words(row):
+            return False  # the other is more like a row of values with a word in it
+        return (
+            apart
+            or row.cells[0].startswith("#")
+            or row.filled < header.filled
+            or len(row.cells) < len(header.cells)
+        )
 
     def is_header(self, row: _Row) -> bool:
         cells = self.names(row) or row.cells
@@ -185,23 +198,52 @@ class _Judge:
             if recurs:
                 raise self._doubt(row)
             return True
-        if cells[not cells[0] :] == list(map(str, range(len(cells) - (not cells[0])))):
-            return self._is_numbering(cells, below)
-        if not recurs and any(map(self._is_word, cells)) and _are_headings(values):
-            raise self._doubt(row)
+        return not recurs and bool(below) and self._is_header_of_numbers(row, cells, below)
+
+    def _is_header_of_numbers(self, row: _Row, cells: list[str], below: list[list[str]]) -> bool:
+        """pandas heads columns with 0, 1, 2 and so on, or years; and its index with nothing."""
+        columns = list(zip(*(each for each in below if len(each) == len(cells)), strict=True))
+        pairs = list(zip(cells, columns, strict=False))
+        if pairs and not cells[0] and all(cells[1:]) and all(columns[0]):
+            return True
+        values = [cell for cell in cells if _is_value(cell)]
+        numbers = [int(cell) for cell in values if re.fullmatch("-?[0-9]{1,9}", cell)]
+        steps = {b - a for a, b in itertools.pairwise(numbers)}
+        counts = len(numbers) == len(values) and len(steps) == 1 and 0 not in steps
+        under = [each for cell, column in pairs if _is_value(cell) for each in column]
+        fractions = bool(under) and not any(each.lstrip("-").isdigit() for each in under)
+        if texts := [column for cell, column in pairs if self._is_word(cell)]:
+            if counts and fractions:
+                return True
+            if counts or _are_headings(values):
+                raise self._doubt(row)
+            if all(len(column) >= max(10 * len(set(column)), 50) for column in texts):
+                self._note("has words that no row below has", False)
+            return False
+        if (counts and (fractions or (numbers[0], *steps) == (0, 1))) or (
+            cells == ["0"] and fractions
+        ):
+            self._note("counts upwards", fractions)
+            return fractions
         return False
 
-    def _is_numbering(self, cells: list[str], below: list[list[str]]) -> bool:
-        """pandas heads columns that have no names with 0, 1, 2 and so on."""
-        rest = [cell for others in below for cell in others[not cells[0] :]]
-        is_header = not cells[0] or (bool(rest) and not any(c.lstrip("-").isdigit() for c in rest))
-        if cells[0] and below and (len(cells) > 1 or is_header):
-            self.doubts.append(
-                f"{self._path}: its first row counts from 0, and is taken for "
-                f"{'the header' if is_header else 'values'}; settle it with header=True or "
-                "header=False"
-            )
-        return is_header
+    def _note(self, reason: str, is_header: bool) -> None:
+        self.doubts.append(
+            f"{self._path}: its first row {reason}, and is taken for "
+            f"{'the header' if is_header else 'values'}; settle it with header=True or header=False"
+        )
+
+    def has_values(self, row: _Row) -> bool:
+        return bool(self._typed) and not self._words(row)
+
+    def check_titles(self, at: int) -> None:
+        """For the rows before `at`, which has values. One with several cells may be the header."""
+        for row in self.rows[:at]:
+            if row.filled > 1 and not row.cells[0].startswith("#"):
+                raise FormatError(
+                    f"{self._path}: the row {row.cells!s:.200} has {len(row.cells)} cells, and "
+                    f"those below have {self.width}; if it is a title, pass over it with skiprows="
+                )
 
     def _doubt(self, row: _Row) -> FormatError:
         return FormatError(
@@ -236,17 +278,20 @@ def find_layout(
     header: bool | None = None,
     skiprows: int = 0,
     missing: tuple[str, ...] = MISSING,
+    quoting: bool = True,
 ) -> Layout:
     lines = sample.splitlines(keepends=True)
     if skiprows < len(lines) and (hint := re.fullmatch(rb'"?sep=(.)"?\s*', lines[skiprows])):
         sep, skiprows = sep or hint[1].decode(), skiprows + 1  # a line that Excel obeys
-    stated, sep = sep is not None, sep or _separator(lines, skiprows)
-    judge = _Judge(path, _rows(lines, skiprows, sep), missing)
+    stated, sep = sep is not None, sep or _separator(lines, skiprows, quoting)
+    judge = _Judge(path, _rows(lines, skiprows, sep, quoting), missing)
     if not judge.rows:
         raise FormatError(f"{path}: the file is empty: it has neither a header nor rows")
     at = judge.first_row()
     row = judge.rows[at]
     has_header = judge.is_header(row) if header is None else header
+    if judge.has_values(row) and sep != " ":
+        judge.check_titles(at)
     if at and not has_header and not stated and header is None:
         _check_not_one_column(path, judge.rows[at - 1 :], sep)
     cells = (judge.names(row) or row.cells) if has_header else [""] * judge.width
@@ -258,7 +303,13 @@ def find_layout(
     escaped = re.escape(sep).encode()
     padded = sep != " " and re.search(rb'(^|%b) +"|" +(%b|\r?$)' % (escaped, escaped), sample, re.M)
     return Layout(
-        sep, row.stop if has_header else row.start, names, spare, bool(padded), judge.doubts
+        sep,
+        row.stop if has_header else row.start,
+        names,
+        spare,
+        quoting,
+        bool(quoting and padded),
+        judge.doubts,
     )
 
 

@@ -25,6 +25,7 @@ class _Zipped(Array):
     """Fast from start to end, which also checks the entry's CRC. Going back starts it anew."""
 
     archive: zipfile.ZipFile
+    streams: contextlib.ExitStack
     entry: zipfile.ZipInfo
     offset: int
     fortran: bool
@@ -43,7 +44,7 @@ class _Zipped(Array):
 
     def bytes_at(self, offset: int, shape: tuple[int, ...]) -> bytes:
         if "stream" not in self.state or self.state["stream"].tell() > self.offset + offset:
-            self.state["stream"] = self.archive.open(self.entry)
+            self.state["stream"] = self.streams.enter_context(self.archive.open(self.entry))
         stream: IO[bytes] = self.state["stream"]
         while stream.read(min(self.offset + offset - stream.tell(), 1 << 24)):
             pass  # `seek` would switch the check off
@@ -71,17 +72,19 @@ class _Zipped(Array):
             return np.frombuffer(self.bytes_at(0, self.shape), self.dtype).reshape(self.shape)
 
 
-def _open_entry(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, path: str) -> _Zipped | str:
+def _open_entry(
+    archive: zipfile.ZipFile, streams: contextlib.ExitStack, entry: zipfile.ZipInfo, path: str
+) -> _Zipped | str:
     with damage(path, CorruptionError), archive.open(entry) as stream:
         if not entry.filename.endswith(".npy"):
-            return "it is no .npy file"
+            return "it is no .npy file; unpack the zip file to read it"
         shape, fortran, dtype = npy.read_header(stream, path)
         offset = stream.tell()
     if dtype.hasobject:
         return npy.OBJECTS
     expected = offset + math.prod(shape) * dtype.itemsize
     check_size(path, entry.file_size, expected, f"{dtype} of shape {shape}")
-    return _Zipped(path, dtype, shape, archive, entry, offset, fortran and len(shape) > 1)
+    return _Zipped(path, dtype, shape, archive, streams, entry, offset, fortran and len(shape) > 1)
 
 
 def _sparse(path: str, arrays: dict[str, _Zipped]) -> Member:
@@ -101,9 +104,10 @@ def open_npz(path: str) -> Contents:
     with contextlib.ExitStack() as resources:
         with damage(f"{path}: the zip file", CorruptionError):
             archive = resources.enter_context(zipfile.ZipFile(path))
+        streams = resources.enter_context(contextlib.ExitStack())
         found = {
             entry.filename.removesuffix(".npy"): _open_entry(
-                archive, entry, f"{path}:{entry.filename}"
+                archive, streams, entry, f"{path}:{entry.filename}"
             )
             for entry in archive.infolist()
             if not entry.is_dir()

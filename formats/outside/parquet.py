@@ -1,6 +1,8 @@
 """Parquet files. Small row groups are decoded side by side, and large ones a batch at a time."""
 
 import itertools
+import os
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -61,6 +63,13 @@ def open_parquet(path: str) -> Contents:
         owners = [parts[0] for parts in header.reader.column_paths]
     members, routes = schema_members(schema, path)
 
+    folders = (re.fullmatch(r"(\w+)=.*", name) for name in os.path.dirname(path).split("/"))
+    doubts = [
+        f"{found[1]!r} is only in the names of folders, as in a partitioned table, and is no field"
+        for found in folders
+        if found and found[1] not in members
+    ]
+
     def read(task: _Task, columns: list[str], nbytes: int, threads: bool, **options: Any) -> Any:
         rows = max(task.rows * nbytes // max(task.nbytes, 1), 1)
         with reading(), pa.OSFile(path) as source:
@@ -119,4 +128,4 @@ def open_parquet(path: str) -> Contents:
         else:
             yield from one_ahead(batch for task in tasks for batch in batches(task, True))
 
-    return Contents(path, members, attrs_of(schema.metadata), stream=stream)
+    return Contents(path, members, attrs_of(schema.metadata), stream=stream, doubts=doubts)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from .._crc32c import crc32c
 from ..dtypes import as_bytes
 from ..errors import CorruptionError
-from .arrays import Array, Chunked, InChunkFiles, Place
+from .arrays import Array, Chunked, InChunkFiles, Place, Witness
 from .contents import damage
 
 _ABSENT = (1 << 64) - 1  # the offset and the length, in a shard's index
@@ -82,14 +82,10 @@ def _v3_layout(item: Any, document: Any) -> tuple[_Pipeline | None, _Shards | No
     return _v3_pipeline(settings["codecs"], item.ndim), shards
 
 
-def metadata_path(folder: str, item: Any) -> str:
-    return os.path.join(folder, ".zarray" if item.metadata.zarr_format == 2 else "zarr.json")
-
-
-def check_present(witness: str, path: str) -> None:
-    """Or all its chunks would count as absent, and read as the fill value."""
-    if not os.path.exists(witness):
-        raise CorruptionError(f"{path}: it was removed after it was opened") from None
+def witness_of(folder: str, item: Any) -> Witness:
+    return Witness(
+        os.path.join(folder, ".zarray" if item.metadata.zarr_format == 2 else "zarr.json")
+    )
 
 
 def local_array(path: str, folder: str, item: Any, document: Any) -> Array | None:
@@ -111,13 +107,11 @@ def local_array(path: str, folder: str, item: Any, document: Any) -> Array | Non
     if pipeline is None or 0 in chunks or not dtype.itemsize:
         return None
     if pipeline.big_endian is not None:
-        if pipeline.big_endian and dtype.kind not in "biufc":
-            return None
         dtype = dtype if dtype.isnative and not pipeline.big_endian else _ordered(dtype, pipeline)
     fill = np.zeros((), dtype)
     if metadata.fill_value is not None:
         fill[()] = metadata.fill_value
-    witness = metadata_path(folder, item)
+    witness = witness_of(folder, item)
     before, separator = os.path.join(folder, scheme[0]), scheme[1]
     if not (pipeline.codecs or shards) and pipeline.in_c_order and chunks[1:] == shape[1:]:
         around = before, f"{separator}0" * (len(shape) - 1)
@@ -138,8 +132,11 @@ class _LocalArray(Chunked):
     before: str  # a file's place, in its path
     separator: str
     fill: bytes
-    witness: str
+    witness: Witness
     indexes: dict[Any, NDArray[Any]] = dataclasses.field(default_factory=dict)
+
+    def check(self) -> None:
+        self.witness.check()
 
     def decode(self, place: Place, out: NDArray[Any] | None) -> NDArray[Any]:
         counts = self.shards.counts if self.shards else (1,) * len(place)
@@ -155,7 +152,7 @@ class _LocalArray(Chunked):
         try:
             fd = os.open(path, os.O_RDONLY)
         except FileNotFoundError:
-            check_present(self.witness, self.path)
+            self.check()
             return None
         try:
             status = os.fstat(fd)

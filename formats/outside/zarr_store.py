@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import CorruptionError, FormatError
-from .arrays import Array, Chunked, Place
+from .arrays import Array, Chunked, Place, Witness
 from .contents import Contents, damage, plain_attrs
 from .tree import MAX_DEPTH, Node, tree_contents
-from .zarr_chunks import check_present, local_array, metadata_path
+from .zarr_chunks import local_array, witness_of
 
 METADATA = ("zarr.json", ".zarray", ".zgroup")
 
@@ -48,13 +48,16 @@ class _AnyArray(Chunked):
     """zarr itself fetches and decodes each chunk."""
 
     arrays: dict[int, Any]  # by process, which must not share a zip file's position with another
-    witness: str | None  # a file that exists for as long as the array does
+    witness: Witness | None
+
+    def check(self) -> None:
+        if self.witness:
+            self.witness.check()
 
     def decode(self, place: Place, out: NDArray[Any] | None) -> NDArray[Any]:
         with damage(f"{self.path}: chunk {place}", CorruptionError):
             chunk = np.asarray(self._own()[self.bounds(place)])
-        if self.witness:
-            check_present(self.witness, self.path)
+        self.check()
         is_exported = chunk.dtype.kind == "u" != self.dtype.kind  # as integers; see tree.py
         return chunk.view(self.dtype) if is_exported else chunk
 
@@ -96,11 +99,13 @@ def _array_node(path: str, item: Any) -> Node:
     except NotImplementedError:
         return Node(path, problem="its chunks are not all of one size")
     dtype, shape = np.dtype(item.dtype), tuple(item.shape)
+    if dtype.name == "bfloat16" and "'big'" in str(document.get("codecs")):
+        return Node(path, problem="it is big-endian bfloat16, which zarr cannot read")
     folder = local_path(item) if type(item.store) is LocalStore else None
     array: Array | None = None
     if folder and shape and not dtype.hasobject:
         array = local_array(path, folder, item, document)
-    witness = folder and metadata_path(folder, item)
+    witness = witness_of(folder, item) if folder and not array else None
     array = array or _AnyArray(path, dtype, shape, chunks, {os.getpid(): item}, witness)
     return Node(path, plain_attrs(item.attrs.asdict()), array, lambda: np.asarray(item[...]))
 

@@ -30,10 +30,13 @@ def _parser() -> argparse.ArgumentParser:
 
 def _in_flags(message: str) -> str:
     """Messages name options as Python has them."""
-    message = message.replace("header=True", "--header").replace("header=False", "--no-header")
-    message = message.replace("one_based=True", "--one-based")
     message = re.sub(r"fill=\{'(.*?)': \.\.\.\}", r"--fill '\1=...'", message)
     names = "|".join(("cache", *option_names()))
+    message = re.sub(
+        rf"\b({names})=(True|False)",
+        lambda found: f"--{'no-' * (found[2] == 'False')}{found[1].replace('_', '-')}",
+        message,
+    )
     message = re.sub(
         rf"(?<= )({names})=(?=(\S?))",
         lambda found: f"--{found[1].replace('_', '-')}{' ' * (found[2] not in ',.;')}",

@@ -54,6 +54,8 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     add("--keep-default-na", action=argparse.BooleanOptionalAction, help="NA, null and the like")
     add("--text", type=_listed, action="extend", metavar="A,B", help="columns to keep as text")
     add("--date-format", metavar="FORMAT", help="as for strptime; default: ISO 8601 only")
+    add("--quoting", action=argparse.BooleanOptionalAction, help="whether quotes enclose cells")
+    add("--skip-blank-lines", action=argparse.BooleanOptionalAction, help="default: yes")
     add = group("LIBSVM")
     add("--one-based", action="store_true", help="the first column has the index 1")
     add("--n-features", type=int, metavar="N", help="the count of columns")

@@ -1,11 +1,32 @@
 /* Bindings for jobs: the pump, and running one in the calling thread. */
 #include "bindings.h"
+
+#include <pthread.h>
+
 #include "form.h"
 #include "pump.h"
 
+/* Making or deleting a thread state takes a lock of the interpreter's without the GIL, and a child
+ * of Python 3.11 that is forked meanwhile hangs on it. So a fork waits for this one. */
+static pthread_mutex_t states_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void lock_states(void) { pthread_mutex_lock(&states_lock); }
+static void unlock_states(void) { pthread_mutex_unlock(&states_lock); }
+
+static PyInterpreterState *interpreter;
+
+bool prepare_fillers(void) {
+    if (interpreter) return true;
+    interpreter = PyInterpreterState_Get();
+    return !pthread_atfork(lock_states, unlock_states, unlock_states) || PyErr_NoMemory();
+}
+
 /* A filler is a function, and a dict that gets its exception under the offset. */
 bool call_filler(int64_t filler, const Extent *extent, uint8_t *buffer) {
-    const PyGILState_STATE state = PyGILState_Ensure();
+    PyThreadState *own = PyGILState_GetThisThreadState(), *state = own;
+    if (!own) lock_states(), state = PyThreadState_New(interpreter), unlock_states();
+    if (!state) return false;
+    PyEval_RestoreThread(state);
     PyObject *result = PyObject_CallFunction(PyTuple_GetItem((PyObject *)filler, 0), "LLK",
                                              (long long)extent->offset, (long long)extent->nbytes,
                                              (unsigned long long)buffer);
@@ -21,7 +42,9 @@ bool call_filler(int64_t filler, const Extent *extent, uint8_t *buffer) {
     }
     const bool filled = result;
     Py_XDECREF(result);
-    PyGILState_Release(state);
+    if (!own) PyThreadState_Clear(state);
+    PyEval_SaveThread();
+    if (!own) lock_states(), PyThreadState_Delete(state), unlock_states();
     return filled;
 }
 

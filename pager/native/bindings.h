@@ -26,6 +26,8 @@ PyObject *outcome_tuple(const Outcome *outcome);
 void free_object(PyObject *self);
 int to_gpu(PyObject *object, void *gpu);
 
+bool prepare_fillers(void);
+
 PyObject *py_read(PyObject *module, PyObject *args);
 PyObject *py_gather(PyObject *module, PyObject *args);
 PyObject *py_measure(PyObject *module, PyObject *args);

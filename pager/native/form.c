@@ -12,6 +12,7 @@
 #include "shared.h"
 
 #define PORTION_BYTES (1 << 19) /* of a file are read at a time, to be picked apart in the cache */
+#define LEAST_DIRECT_BYTES (1 << 16) /* shorter reads need the cache to read ahead for them */
 
 typedef struct {
     const File *file;
@@ -87,6 +88,9 @@ static Fault read_pieces(const Reading *reading, const Extent *extent, uint8_t *
     const i64 first = extent->offset / width;
     const i64 stop = (extent->offset + extent->nbytes - 1) / width + 1;
     const i64 portion = least(stop - first, (PORTION_BYTES - 1) / form->stride + 1);
+    File file = *reading->file;
+    if (form->pieces > 1 && portion * form->stride < LEAST_DIRECT_BYTES) file.route = ROUTE_BUFFERED;
+    reading = &(Reading){&file, reading->hurry, reading->direct_bytes};
     uint8_t *scratch = malloc(portion > 1 || form->prefix >= 0 ? (size_t)(portion * form->stride) : 1);
     Fault fault = scratch ? (Fault){0} : os_fault(extent->offset);
     for (i64 row = first; row < stop; row += portion)

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "form.h"
 #include "gather.h"
 #include "parallel.h"
 
@@ -149,6 +150,11 @@ Fault job_compare(const Job *job) {
     for (size_t at = 0; job->expected && !fault.kind && at < job->extent_count; at++) {
         const size_t sector = job->starts[at] / SECTOR_BYTES;
         fault = compare_crcs(&job->extents[at], job->expected + sector, job->found + sector);
+    }
+    for (size_t at = 0; !fault.kind && at < job->file_count; at++) {
+        if (!job->files[at].verified || !job->files[at].form) break;
+        fault = form_check(&job->files[at]);
+        fault.file = (i64)at;
     }
     return fault;
 }

@@ -68,5 +68,6 @@ Outcome job_fill(Job *job, size_t from, size_t to, uint8_t *buffer, bool on_host
 /* Fill and check all of a job whose target is host memory. */
 Outcome job_run(Job *job, size_t threads);
 
-/* The first sector whose sum is not the expected one, if any. */
+/* The first sector whose sum is not the expected one, if any. Where single rows came from
+ * mappings of files without sums, the first of those that has changed. */
 Fault job_compare(const Job *job);

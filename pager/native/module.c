@@ -132,6 +132,7 @@ static bool add(PyObject *module, const char *name, void *object) {
 
 PyMODINIT_FUNC PyInit__core(void) {
     crc32c_init();
+    if (!prepare_fillers()) return NULL;
     PyObject *module = PyModule_Create(&definition);
 #define CONSTANT(name) &&PyModule_AddIntConstant(module, #name, name) == 0
 #define FORMAT(name, version, parameters) "(si)"

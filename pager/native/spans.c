@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "form.h"
 #include "guard.h"
 
 #define AHEAD 64               /* spans between a prefetch and its use */
@@ -11,8 +10,6 @@
 #define READ_SPANS 8192        /* sorted at a time, so that neighbours share a read */
 #define READ_BYTES (1 << 20)   /* the longest read */
 #define GAP_BYTES SECTOR_BYTES /* a read passes over this much rather than start anew */
-#define STAT_FILES 16          /* with more, looking at each after every few rows costs too much */
-#define MAX_PAGE_BYTES (1 << 16)
 #define GROUP_BYTES (16 * SECTOR_BYTES) /* of a mapping are verified together */
 
 /* ---- Memory ---- */
@@ -105,7 +102,6 @@ static void move_from_mappings(void *argument) {
     Mover *mover = argument;
     const Stored stored = *mover->stored;
     i64 nbytes = 0;
-    bool at_an_end = false;
     for (Span *span = mover->spans, *end = span + mover->count; span < end; span++) {
         const Extent *body = &stored.bodies[span->segment];
         const File *file = &stored.files[body->file];
@@ -118,20 +114,17 @@ static void move_from_mappings(void *argument) {
             mover->outcome.fault = verify_group(file, body, group, bit);
             if (mover->outcome.fault.kind) return;
         }
-        at_an_end |= span->address + span->nbytes > file->nbytes - MAX_PAGE_BYTES;
         span->address += file->mapping;
         nbytes += span->nbytes;
     }
     mover->outcome.read_bytes += (size_t)nbytes;
     move_from_memory(mover->spans, mover->count, NULL);
-    /* The last page of a file that was cut short reads as zeros, but reading its former end does
-     * raise the signal, unless that is in the same page. A data file has no rows there. */
-    const bool look = stored.files->form && (at_an_end || stored.file_count <= STAT_FILES);
-    for (size_t at = 0; !mover->outcome.fault.kind && at < checks(mover); at++) {
+    /* The last page of a file that was cut short reads as zeros. But a data file's index comes after
+     * all rows, in pages of its own, and reading there does raise the signal. job_compare looks at
+     * other files. */
+    for (size_t at = 0; at < checks(mover); at++) {
         const File *file = &stored.files[checked_file(mover, at)];
         (void)*(volatile const uint8_t *)(file->mapping + file->nbytes - 1);
-        if (look) mover->outcome.fault = form_check(file);
-        mover->outcome.fault.file = file - stored.files;
     }
 }
 

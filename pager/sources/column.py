@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ..errors import SchemaError
 from ..formats.outside.contents import Cells, Member
-from ..formats.schema import Field
+from ..formats.schema import COLUMN_CATEGORIES, Field
 from ..sizes import MiB, format_size
 from ..values import Csr, Ragged
 from .casts import NOT_A_TIME, Changed, cast_exactly, is_float
@@ -16,7 +16,8 @@ from .casts import NOT_A_TIME, Changed, cast_exactly, is_float
 TIME_DTYPE = "numpy_dtype"  # a key of attrs
 MAX_LABEL_BYTES = 16 * MiB
 _FLOAT, _INT = np.dtype(np.float64), np.dtype(np.int64)
-_MEANINGS = ("scale_factor", "add_offset", "units", "calendar", "var_names", TIME_DTYPE)
+# Attributes that say what the values stand for. Files that differ in one cannot be joined.
+MEANINGS = ("scale_factor", "add_offset", "units", "calendar", "var_names", "columns")
 
 
 class Unusable(Exception):
@@ -47,11 +48,13 @@ class Column:
         """`known` are categories whose codes are settled. If `frozen`, all others get -1."""
         self.name, self._max_categories, self._fill = name, max_categories, fill
         self._known, self._frozen = known, frozen and known is not None
+        self._widens = frozen  # what the files have need not agree, as each is cast
         self._type: _Type | None = None
         self._first_path, self._member = "", Member()
         self._lengths: set[int] = set()  # two are enough to tell that they differ
         self._missing = self._absent = False
         self.inferred = self.misread = False  # text was taken for numbers, in this pass
+        self._most_codes = 0  # in any pass
         self.start_pass()
 
     def start_pass(self) -> None:
@@ -78,7 +81,7 @@ class Column:
             self._first_path, self.inferred = path, inferred
             self._member = Member(attrs=member.attrs, ragged=member.ragged, single=member.single)
         self.inferred &= inferred
-        for key in _MEANINGS:
+        for key in (*MEANINGS, TIME_DTYPE, COLUMN_CATEGORIES):
             if member.attrs.get(key) != self._member.attrs.get(key):
                 raise SchemaError(
                     f"{self.name!r} has {key}={member.attrs.get(key)!r:.80} in {path}, but "
@@ -123,13 +126,15 @@ class Column:
             if fits and old.text == new.text:
                 if old.text or kinds in ("MM", "mm") or old.dtype == new.dtype:
                     return _Type(old.kind, np.promote_types(old.dtype, new.dtype), shape, old.text)
-                if self.inferred and set(kinds) <= set("iuf"):
+                if (self.inferred or self._widens) and set(kinds) <= set("iuf"):
                     dtype = _FLOAT if "f" in kinds else np.dtype(np.uint64)
                     return _Type(old.kind, dtype, shape, False)
         place = "further up" if path == self._first_path else f"in {self._first_path}"
         remedy = "; to take all of it as text, name it in text=" * (
             self.inferred and old.kind == "dense"
         )
+        if not self.inferred and not (old.text or new.text) and old.shape == new.shape:
+            remedy = "; to cast both, convert one of them first and give that as like="
         raise SchemaError(f"{self.name!r} is {new} in {path}, but {old} {place}{remedy}")
 
     def _learn(self, labels: list[str | None]) -> None:
@@ -142,6 +147,7 @@ class Column:
                     raise Unusable(
                         f"it has more than max_categories={self._max_categories} different values"
                     )
+        self._most_codes = max(self._most_codes, len(codes))
         if self._label_bytes > MAX_LABEL_BYTES + 64 * self._max_categories:
             raise Unusable(f"its different texts take more than {format_size(MAX_LABEL_BYTES)}")
 
@@ -176,7 +182,7 @@ class Column:
         missing = self._missing or (self._absent and kind == "dense" and 0 not in shape)
         if self.is_text:
             small = (
-                dtype is not None and dtype.kind == "i" and np.iinfo(dtype).max >= len(self._codes)
+                dtype is not None and dtype.kind == "i" and np.iinfo(dtype).max >= self._most_codes
             )
             dtype = dtype if small else np.dtype(np.int32)
         elif dtype is not None and dtype.kind in "mM":
@@ -280,6 +286,11 @@ class Column:
 
     def _change(self, value: Any, dtype: np.dtype[Any], path: str) -> SchemaError:
         assert self._type
+        if self.is_text:
+            return SchemaError(
+                f"{path}: {self.name!r} has more categories than the dataset's {dtype} codes can "
+                "tell apart; convert the dataset and this file together, into a new one"
+            )
         if self._missing and dtype == _FLOAT and self._type.dtype != _FLOAT and self._fill is None:
             return SchemaError(
                 f"{path}: {self.name!r} has missing values, which makes it float64, but that would "

@@ -11,6 +11,8 @@ from ..dataset import Dataset
 from ..errors import FormatError
 from ..formats.outside.zarr_store import is_zarr_object
 
+_SPARKS = re.compile(r"_(SUCCESS$|(common_)?metadata$|committed_|started_)")  # beside its shards
+
 
 def listed(source: Any) -> list[Any]:
     """Paths and patterns as strings; datasets and Zarr objects as they are."""
@@ -47,7 +49,8 @@ def _matches(pattern: str) -> list[str]:
         folder = os.path.dirname(folder)
     rest = pattern[len(folder) :]
     for spelling in dict.fromkeys([rest.replace("[", "[[]"), rest]):
-        if matches := glob.glob(glob.escape(folder) + spelling, recursive=True):
+        found = glob.glob(glob.escape(folder) + spelling, recursive=True)
+        if matches := [path for path in found if not _SPARKS.match(os.path.basename(path))]:
             return sorted(matches, key=_natural_key)
     if re.match(r"[a-z][a-z0-9+]*://", pattern):
         raise FormatError(f"{pattern}: URLs cannot be read; for Zarr, pass what zarr.open gives")

@@ -13,7 +13,7 @@ from ..errors import FormatError, SchemaError
 from ..formats.outside.contents import Cells, Contents
 from ..formats.schema import COLUMN_CATEGORIES, Field, column_categories
 from .casts import is_float
-from .column import TIME_DTYPE, Column, Unusable
+from .column import MEANINGS, TIME_DTYPE, Column, Unusable
 from .options import Choice, Options
 
 _LISTED = 40  # names in a message
@@ -67,11 +67,12 @@ class Output:
         had = target.categories is not None or bool(column_categories(target))
         differing = [
             key
-            for key in ("scale_factor", "add_offset", "units", "calendar", "var_names", "columns")
+            for key in (*MEANINGS, COLUMN_CATEGORIES)
             if key in own.attrs and key in target.attrs and own.attrs[key] != target.attrs[key]
         ]
-        if any(column.is_text for column in self.columns) != had:
-            raise SchemaError(f"field {self.name!r} has text here, and numbers in the dataset")
+        if (any(c.is_text for c in self.columns) or bool(column_categories(own))) != had:
+            ours, theirs = ("numbers", "text") if had else ("text", "numbers")
+            raise SchemaError(f"field {self.name!r} has {ours} here, and {theirs} in the dataset")
         for key in differing[:1]:
             raise SchemaError(
                 f"field {self.name!r} has {key}={own.attrs[key]!r:.80} here, but "
@@ -116,7 +117,7 @@ class Output:
 
     def render(self, cells: list[Cells], field: Field, path: str) -> Any:
         pairs = list(zip(self.columns, cells, strict=True))
-        rounding = self.target is not None and (self._is_like or self.columns[0].inferred)
+        rounding = self._is_like
         if not self.stacked:
             return self.columns[0].render(cells[0], field, path, rounding)
         shapes = [column.field().shape for column in self.columns]

@@ -15,7 +15,7 @@ from ..errors import BudgetError
 from ..formats.dtypes import as_bytes
 from ..formats.index import Int64s
 from ..formats.manifest import Total
-from ..formats.outside.arrays import Array, Chunked, InChunkFiles, InFile, Stamp
+from ..formats.outside.arrays import Array, Chunked, InChunkFiles, InFile, Stamp, changed_error
 from ..formats.page import SECTOR_BYTES
 from ..formats.schema import Field, row_bytes, schema_row_bytes
 from ..formats.streams import align_up
@@ -24,7 +24,7 @@ from ..progress import progress_bar
 from ..sizes import KiB, MiB, format_size
 from ..transfer.chunks import ChunkCache, Upcoming
 from ..transfer.files import OPEN_FILES, History, OpenFile
-from ..transfer.forms import ArrayFile, HostReader, changed_error, first_offset, is_plain
+from ..transfer.forms import ArrayFile, HostReader, first_offset, is_plain
 from .source import Bands, Source
 from .table import PageTable, landed_bytes
 
@@ -216,6 +216,10 @@ class InPlace(Source):
         key, latest = (sections.tolist(), list(names)), self._latest
         if latest is None or latest[0] != key:
             latest = self._latest = key, self._make_table(sections, key[1])
+        for file in latest[1].files:
+            assert isinstance(file, ArrayFile)
+            for part in file.array.parts():
+                part.check()
         return latest[1]
 
     def _file(self, array: Array) -> ArrayFile:

@@ -48,10 +48,14 @@ class _Entry:
     chunk: NDArray[Any] | None = None
     spilled: int | None = None  # its offset in the scratch file
     error: BaseException | None = None
+    settled: bool = False
+    # Held until then. Unlike an Event or a Condition, a bare lock cannot be wedged by Ctrl-C.
+    busy: "threading.Lock" = dataclasses.field(default_factory=threading.Lock)
 
-    @property
-    def settled(self) -> bool:
-        return not (self.chunk is None and self.spilled is None and self.error is None)
+    def settle(self) -> None:
+        with contextlib.suppress(RuntimeError):  # it was interrupted just after this, last time
+            self.busy.release()
+        self.settled = True
 
 
 def boxes(shape: tuple[int, ...], start: int, stop: int) -> Iterator[Box]:
@@ -108,13 +112,13 @@ class ChunkCache:
         """With `scratch`, chunks that lose their room go to a file. That is for one thread only."""
         self._scratch = scratch
         self._file: IO[bytes] | None = None
-        self._changed = threading.Condition(threading.Lock())
+        self._lock = threading.Lock()
         self._room, self._workers = ROOM_BYTES, 0
         self.clear()
 
     def clear(self) -> None:
         """While no thread reads."""
-        with self._changed:
+        with self._lock:
             self._entries: dict[Key, _Entry] = {}  # the one that was used last comes last
             self._upcoming: dict[Key, None] = {}
             self._held = self._early = self._spilled = 0
@@ -127,7 +131,7 @@ class ChunkCache:
                 *(-(-n // size) for n, size in zip(array.shape[1:], array.chunks[1:], strict=True))
             )
         ]
-        with self._changed:
+        with self._lock:
             self._room = max(self._room, ROOM_BYTES + 2 * upcoming.band_bytes)
             self._upcoming.update(dict.fromkeys(keys))
             self._add_workers()
@@ -144,7 +148,7 @@ class ChunkCache:
 
     def _serve(self, need: _Need, wait: bool) -> bool:
         key, shape = need.key, _shape(need.key)
-        with self._changed:
+        with self._lock:
             self._upcoming.pop(key, None)
             entry = self._entries.pop(key, None)
             if entry:
@@ -170,7 +174,7 @@ class ChunkCache:
         rows, *others = need.within
         chunk = self._from_file(need.key, entry, rows) if chunk is None else chunk[rows]
         need.target[...] = chunk[(slice(None), *others)]
-        with self._changed:
+        with self._lock:
             entry.left -= need.target.size
             if entry.left <= 0 and self._entries.get(need.key) is entry:
                 self._drop(need.key)
@@ -180,23 +184,23 @@ class ChunkCache:
     def _enter(self, key: Key) -> _Entry:
         size, dtype = math.prod(_shape(key)), key[0].dtype
         nbytes = size * (_OBJECT_BYTES if dtype.hasobject else dtype.itemsize)
-        entry = self._entries[key] = _Entry(nbytes, size, threading.get_ident())
+        entry = _Entry(nbytes, size, threading.get_ident())
+        entry.busy.acquire()
+        self._entries[key] = entry
         self._held += nbytes
         return entry
 
     def _decode(self, key: Key, entry: _Entry) -> NDArray[Any]:
         chunk = key[0].decode(key[1], np.empty(_shape(key), key[0].dtype))  # has huge pages
-        with self._changed:
-            entry.chunk = chunk
-            self._changed.notify_all()
+        entry.chunk = chunk
+        entry.settle()
         return chunk
 
     def _await(self, entry: _Entry) -> NDArray[Any] | None:
-        with self._changed:
-            self._changed.wait_for(lambda: entry.settled)
-        if entry.error:
-            raise entry.error
-        return entry.chunk
+        with entry.busy:
+            if entry.error:
+                raise entry.error
+            return entry.chunk
 
     def _add_workers(self) -> None:
         wanted = min(linux.decoding_threads() - self._workers, len(self._upcoming))
@@ -207,7 +211,7 @@ class ChunkCache:
 
     def _work(self) -> None:
         while True:
-            with self._changed:
+            with self._lock:
                 if not (early := self._next_early()):
                     self._workers -= 1
                     return
@@ -226,11 +230,11 @@ class ChunkCache:
         return None
 
     def _fail(self, error: BaseException) -> None:
-        with self._changed:
+        with self._lock:
             for entry in self._entries.values():
                 if entry.owner == threading.get_ident() and not entry.settled:
                     entry.error = error
-            self._changed.notify_all()
+                    entry.settle()
 
     def _drop(self, key: Key) -> None:
         entry = self._entries.pop(key)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ..errors import CorruptionError
 from ..formats.dtypes import as_bytes
-from ..formats.outside.arrays import Array, Chunked, InChunkFiles, InFile
+from ..formats.outside.arrays import Array, Chunked, InChunkFiles, InFile, changed_error
 from ..formats.outside.vecs import odd_vector
 from ..formats.page import SECTOR_BYTES
 from ..formats.streams import align_up
@@ -70,7 +70,7 @@ class ArrayFile(SourceFile):
             table = self._own(offsets.tobytes())
             pieces = [array.strides[0], piece_bytes, len(offsets), table, prefix]
         elif isinstance(array, InChunkFiles):
-            kind, path, opener = _core.FORM_CHUNKS, array.witness, None
+            kind, path, opener = _core.FORM_CHUNKS, array.witness.path, None
             texts = map(self._own, (*map(os.fsencode, array.around), array.fill))
             chunks = [array.chunk_rows * array.row_bytes, *texts, len(array.fill)]
         else:
@@ -108,10 +108,6 @@ class ArrayFile(SourceFile):
             if kind == _core.FAULT_SHORT:
                 return CorruptionError(f"{path}: the chunk does not have its {nbytes} bytes")
         return None
-
-
-def changed_error(path: str) -> CorruptionError:
-    return CorruptionError(f"{path}: it was changed or removed after it was opened; open it again")
 
 
 def _fill(array: Array, chunks: ChunkCache, offset: int, nbytes: int, address: int) -> None:

@@ -70,12 +70,14 @@ def _shut_down(
             queue.clear()
 
 
-def _abandon(decoded: bool, *arguments: Any) -> None:
-    """The collector may run in a thread that the pump waits for: a reader, or a library's own."""
+def _from_a_safe_thread(decoded: bool, work: Callable[..., None], *arguments: Any) -> None:
+    """The collector may end a reader in a thread that a decoding pump waits for: one of the pump's,
+    or a library's own."""
     if decoded and threading.get_ident() != threading.main_thread().ident:
-        _thread.start_new_thread(_shut_down, arguments)
+        with contextlib.suppress(RuntimeError):  # the interpreter is exiting
+            _thread.start_new_thread(work, arguments)
     else:
-        _shut_down(*arguments)
+        work(*arguments)
 
 
 _decoding: "weakref.WeakSet[Prefetcher]" = weakref.WeakSet()
@@ -87,8 +89,8 @@ def _close_at_exit() -> None:
 
     @atexit.register
     def shut_down() -> None:
-        for finalizer in [prefetcher._finalizer for prefetcher in _decoding]:
-            finalizer()
+        for prefetcher in list(_decoding):
+            prefetcher.close()
 
 
 class Prefetcher:
@@ -117,8 +119,11 @@ class Prefetcher:
         self._in_step = True  # the queue, the pump and the keep agree
         self._pid = os.getpid()
         pump = contextlib.ExitStack()
+        self._decoded = plan.decoded
         self._running = self._pid, self.lock, pump, self._queue
-        self._finalizer = weakref.finalize(self, _abandon, plan.decoded, *self._running)
+        self._finalizer = weakref.finalize(
+            self, _from_a_safe_thread, plan.decoded, _shut_down, *self._running
+        )
         if plan.decoded:
             _decoding.add(self)
             _close_at_exit()
@@ -184,12 +189,15 @@ class Prefetcher:
     def close(self) -> None:
         """End the threads. Each slot is freed once nothing refers to it."""
         if os.getpid() == self._pid:
-            with self.lock:
-                self._finalizer.detach()
-                _shut_down(*self._running)
-                self._transport.chunks.clear()
-                self._arena, self._keep, self._blocks = None, None, iter(())
-                self._planned.clear()
+            _from_a_safe_thread(self._decoded, self._close)
+
+    def _close(self) -> None:
+        with self.lock:
+            self._finalizer.detach()
+            _shut_down(*self._running)
+            self._transport.chunks.clear()
+            self._arena, self._keep, self._blocks = None, None, iter(())
+            self._planned.clear()
 
     def _upcoming(self) -> Iterator[Block]:
         return itertools.chain((pending.block for pending in self._queue), self._planned)
