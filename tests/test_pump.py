@@ -5,6 +5,7 @@ import ctypes
 import errno
 import itertools
 import os
+import struct
 import threading
 
 import numpy as np
@@ -12,6 +13,7 @@ import pytest
 from support import flip, random_array
 
 from pager.formats._crc32c import crc32c_sectors
+from pager.formats.frames import encode
 from pager.formats.page import sector_tags
 from pager.formats.schema import Field
 from pager.memory import MallocResource, MmapResource
@@ -20,6 +22,8 @@ from pager.order.intervals import interval
 from pager.order.view import View
 from pager.plan.columns import Columns
 from pager.plan.layout import Layout
+from pager.plan.stored import native_pack
+from pager.store.encoded import LANE_BYTES, MARKS, NBYTES, SOURCE, STRETCH_WORDS, TO
 
 SECTOR, SECTORS, SALT = 4096, 300, 2**32 - 100
 BASE = 2**32 - 100 * SECTOR  # the data straddles 4 GiB in a sparse file
@@ -101,6 +105,18 @@ class Rig:
         )
         return target, expected
 
+    def submit_decoding(self):
+        """Queues a job that decodes 1000 sevens. Returns where they land."""
+        words, marks, _ = encode(np.full(1000, 7))
+        slot, stretch = np.zeros(3 * SECTOR // 8, np.int64), np.zeros(STRETCH_WORDS, np.int64)
+        stretch[[SOURCE, MARKS]] = words.ctypes.data, marks.ctypes.data
+        stretch[[TO, NBYTES, LANE_BYTES]] = 8000, 8000, 8
+        native = struct.pack("4q", stretch.ctypes.data, 1, 1, 2 * SECTOR)
+        fence, pack = _core.Fence(self.gpu), native_pack(None, None, SECTOR, [], native)
+        self.targets.append((words, marks, slot, stretch, fence))
+        self.pump.submit(b"", b"", pack, slot.ctypes.data + 2 * SECTOR, SECTOR, True, fence)
+        return slot[:1000]
+
     def fault(self):
         return self.pump.take(60_000)[0]
 
@@ -155,6 +171,42 @@ def test_each_fault_belongs_to_its_own_job(rig, route):
     assert faults[0] is faults[2] is faults[4] is None
     assert (faults[1][0], faults[1][3]) == (_core.FAULT_CHECKSUM, BASE + 150 * SECTOR)
     assert faults[3][0] == _core.FAULT_SHORT
+
+
+def test_nothing_is_decoded_after_a_fault_until_a_cancel(rig):
+    flip(rig.path, BASE)
+    with rig.running() as pump:
+        rig.submit([(0, 5)])
+        early = rig.submit_decoding()
+        assert (rig.fault()[0], rig.fault()[0]) == (_core.FAULT_CHECKSUM, _core.FAULT_CANCELLED)
+        late = rig.submit_decoding()
+        assert rig.fault()[0] == _core.FAULT_CANCELLED and not (early.any() or late.any())
+        pump.cancel()
+        again = rig.submit_decoding()
+        assert rig.fault() is None and (again == 7).all()
+
+
+@pytest.mark.parametrize("rig", ["host"], indirect=True)
+def test_reading_goes_on_past_a_job_that_waits_to_decode(rig, tmp_path):
+    paths, writers = [], []
+    with rig.running(readers=2):
+        for name in "ab":  # a reader waits in opening each, until it is opened for writing
+            os.mkfifo(tmp_path / name)
+            paths.append(ctypes.create_string_buffer(os.fsencode(tmp_path / name)))
+            rig.native_path = paths[-1]
+            rig.submit([(0, 1)], by_path=True)
+            rig.submit_decoding()
+        opener = threading.Thread(
+            target=lambda: writers.append(os.open(tmp_path / "b", os.O_WRONLY))
+        )
+        opener.start()
+        opener.join(20)
+        overtaken = not opener.is_alive()
+        writers.append(os.open(tmp_path / "a", os.O_WRONLY))
+        opener.join()
+    for fd in writers:
+        os.close(fd)
+    assert overtaken
 
 
 def test_the_true_errno_is_kept(rig):

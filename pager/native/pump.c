@@ -54,7 +54,9 @@ struct Pump {
     pthread_cond_t wake_reader, wake_copier, wake_verifier, wake_caller;
     bool closed, exiting;
     Ticket *oldest, *newest;
-    Ticket *claiming; /* the oldest with bytes left to claim */
+    /* The oldest with bytes left to claim: of those that decode on the host, and of all others. */
+    Ticket *decoding, *claiming;
+    bool failed;      /* one that has been taken since the last cancel */
     Ticket *checking; /* the oldest that is not done; GPU only */
     size_t busy_readers;
     bool on_disk; /* the latest slice came mostly by O_DIRECT */
@@ -117,6 +119,7 @@ static void land(Pump *pump, Ticket *ticket) {
 /* Whether all earlier jobs are done. Frames are decoded only after their sums have passed, so a
  * failure among those cancels this one. */
 static bool may_decode(const Pump *pump, Ticket *ticket) {
+    if (pump->failed) fail(ticket, (Fault){.kind = FAULT_CANCELLED});
     for (const Ticket *earlier = pump->oldest; earlier != ticket; earlier = earlier->next) {
         if (!earlier->done) return false;
         if (earlier->outcome.fault.kind) fail(ticket, (Fault){.kind = FAULT_CANCELLED});
@@ -124,9 +127,16 @@ static bool may_decode(const Pump *pump, Ticket *ticket) {
     return true;
 }
 
+/* Decoding on the host waits for earlier reads, and must not hold up later ones. */
+static Ticket **cursor_for(Pump *pump, const Ticket *ticket) {
+    return job_decoding(&ticket->job) && !pump->on_gpu ? &pump->decoding : &pump->claiming;
+}
+
 /* The slice that a reader would take next, if there is work and room for it. */
-static bool next_slice(const Pump *pump, Slice *slice) {
-    Ticket *ticket = pump->claiming;
+static bool next_slice(Pump *pump, Slice *slice) {
+    const bool decodes =
+        pump->decoding && (pump->decoding->claimed || may_decode(pump, pump->decoding));
+    Ticket *ticket = decodes ? pump->decoding : pump->claiming;
     const PumpConfig *config = &pump->config;
     if (!ticket) return false;
     bool on_disk = pump->on_disk && !ticket->job.pack;
@@ -135,10 +145,7 @@ static bool next_slice(const Pump *pump, Slice *slice) {
     size_t usual = on_disk ? config->disk_slice_bytes : config->slice_bytes;
     if (pump->on_gpu && !staged) usual = config->copy_bytes;
     if (ticket->job.pack) usual = job_packed_slice(&ticket->job, ticket->claimed, usual);
-    if (job_decoding(&ticket->job) && !pump->on_gpu) {
-        if (!ticket->claimed && !may_decode(pump, ticket)) return false;
-        usual = SECTOR_BYTES; /* of the list, for 2 MiB of frames */
-    }
+    if (decodes) usual = SECTOR_BYTES; /* of the list, for 2 MiB of frames */
     size_t left = ticket->job.nbytes - ticket->claimed;
     size_t nbytes = left < usual + usual / 2 ? left : usual; /* leave no sliver at the end */
     uint8_t *buffer = pump->on_gpu ? NULL : (uint8_t *)ticket->job.target + ticket->claimed;
@@ -162,7 +169,11 @@ static void read_slice(Pump *pump, Slice slice) {
     size_t number = pump->claimed_slices;
     ticket->claimed = slice.to;
     ticket->open_slices++;
-    if (slice.to == ticket->job.nbytes) pump->claiming = ticket->next;
+    if (slice.to == ticket->job.nbytes) {
+        Ticket **cursor = cursor_for(pump, ticket);
+        do *cursor = (*cursor)->next;
+        while (*cursor && cursor_for(pump, *cursor) != cursor);
+    }
     if (pump->on_gpu) *slice_at(pump, pump->claimed_slices++) = slice;
     if (pump->on_gpu && slice.buffer) {
         pump->ring_head = (pump->ring_head + slice.to - slice.from) % pump->config.ring_bytes;
@@ -515,8 +526,8 @@ int pump_submit(Pump *pump, const Job *job, const Fence *fence) {
         *(pump->oldest ? &pump->newest->next : &pump->oldest) = ticket;
         pump->newest = ticket;
         if (pump->on_gpu && !pump->checking) pump->checking = ticket;
-        if (!pump->claiming) {
-            pump->claiming = ticket;
+        if (!*cursor_for(pump, ticket)) {
+            *cursor_for(pump, ticket) = ticket;
             wake_a_reader(pump);
         }
     }
@@ -529,6 +540,7 @@ static Outcome remove_oldest(Pump *pump) {
     Ticket *ticket = pump->oldest;
     Outcome outcome = ticket->outcome;
     pump->oldest = ticket->next;
+    pump->failed |= outcome.fault.kind != FAULT_NONE;
     job_destroy(&ticket->job);
     free(ticket);
     return outcome;
@@ -561,6 +573,7 @@ void pump_cancel(Pump *pump) {
         else
             pthread_cond_wait(&pump->wake_caller, &pump->lock);
     }
+    pump->failed = false;
     pthread_mutex_unlock(&pump->lock);
 }
 

@@ -195,8 +195,9 @@ class Prefetcher:
         with self.lock:
             self._finalizer.detach()
             _shut_down(*self._running)
-            self._transport.chunks.clear()
+            self._transport.close()
             self._arena, self._keep, self._blocks = None, None, iter(())
+            self._blocks_from = lambda *_: iter(())  # a plan may hold its rows in memory
             self._planned.clear()
 
     def _upcoming(self) -> Iterator[Block]:

@@ -114,6 +114,10 @@ class Transport:
             self._by_row = files, routes
         return self._by_row[1]
 
+    def close(self) -> None:
+        self.chunks.clear()
+        self._by_row = None
+
     def _route(self, file: SourceFile, few: bool, register: bool) -> _Route:
         opened = file.hold() if few else None
         if self._name == "mmap" and file.mappable:
