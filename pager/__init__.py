@@ -8,6 +8,8 @@ from .formats.schema import Field
 from .loader import Loader
 from .opening import open
 from .pages import Page
+from .pitched import PitchedMatrix
+from .subtensors import tad, tad_cache
 from .values import Csr, Ragged
 from .writer import Writer, write
 
@@ -22,6 +24,7 @@ __all__ = [
     "Loader",
     "Page",
     "PagerError",
+    "PitchedMatrix",
     "Ragged",
     "SchemaError",
     "Writer",
@@ -30,5 +33,14 @@ __all__ = [
     "formats",
     "memory",
     "open",
+    "tad",
+    "tad_cache",
     "write",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """`pager.xgboost` imports XGBoost, so it waits for its first use."""
+    if name != "xgboost":
+        raise AttributeError(f"module 'pager' has no attribute {name!r}")
+    return __import__("pager.xgboost").xgboost

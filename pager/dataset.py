@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from .errors import CorruptionError, FormatError
 from .formats.manifest import MANIFEST_NAME, MAX_COUNT, MAX_DIMENSIONS
 from .formats.schema import Field
+from .order.axes import spanned_axes
 from .order.intervals import interval
 from .order.view import View
 from .pages import Pages
@@ -157,6 +158,25 @@ class Dataset:
                 raise ValueError(f"windows of {length} rows of field {name!r} are too large")
         view = self._selection.view.windows(length, min(stride, MAX_COUNT))
         return Dataset(self._selection.with_view(view))
+
+    def along(self, field: str, dims: int | Iterable[int]) -> "Dataset":
+        """Each row is one sub-tensor of a field that spans `dims`, in the order of `pager.tad`.
+
+        `dims` are axes of the whole field, whose axis 0 is the rows. Other fields repeat to match.
+        """
+        if not isinstance(field, str):
+            raise TypeError(f"field must be the name of one field, not {field!r}")
+        chosen, selection = self.select(field).fields[field], self._selection
+        if chosen.kind != "dense":
+            raise ValueError(f"along needs a dense field, and {field!r} is {chosen.kind}")
+        if 0 in (axes := spanned_axes((len(self), *chosen.shape), dims)):
+            raise ValueError(
+                f"dims={dims!r} has axis 0, which is the rows: such a sub-tensor would take a part "
+                "of every page. For runs of rows use windows(), or write the array with that axis "
+                "further in"
+            )
+        view = selection.view.sub_tensors(selection.fields, field, [axis - 1 for axis in axes])
+        return Dataset(selection.with_view(view))
 
     def pages(
         self,

@@ -6,8 +6,8 @@ import math
 import os
 import secrets
 import shutil
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,14 +32,18 @@ PathLike = str | os.PathLike[str]
 
 
 @contextlib.contextmanager
-def _whole_or_absent(target: PathLike) -> Iterator[str]:
+def _whole_or_absent(target: PathLike, replace: bool = False) -> Iterator[str]:
     """Yields a path to write to, which gets the target's name once it is complete."""
     if not (path := os.fsdecode(target)):
         raise ValueError("the path is empty")
     path = os.path.abspath(path)
 
     def check_free() -> None:
-        if os.path.lexists(path) and not (os.path.isdir(path) and not os.listdir(path)):
+        if (
+            not replace
+            and os.path.lexists(path)
+            and not (os.path.isdir(path) and not os.listdir(path))
+        ):
             raise FileExistsError(errno.EEXIST, "an export replaces nothing", path)
 
     check_free()
@@ -55,6 +59,18 @@ def _whole_or_absent(target: PathLike) -> Iterator[str]:
         with contextlib.suppress(OSError):
             os.unlink(draft)
         raise
+
+
+@contextlib.contextmanager
+def _new_file(target: PathLike, replace: bool = False) -> Iterator[IO[bytes]]:
+    with _whole_or_absent(target, replace) as draft, open(draft, "xb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _extension(path: PathLike) -> str:
+    return os.path.splitext(os.fsdecode(path).rstrip("/"))[1][1:].lower()
 
 
 def _values(ds: Dataset, advance: Callable[[int], object]) -> Iterator[Any]:
@@ -176,34 +192,39 @@ def export(
     ds: Dataset, path: PathLike, format: str | None = None, progress: bool | None = None
 ) -> None:
     """By default in the format that the extension names."""
-    format = format or os.path.splitext(os.fsdecode(path).rstrip("/"))[1][1:].lower()
+    format = format or _extension(path)
     if format not in FORMATS:
         raise ValueError(f"{os.fsdecode(path)}: end it in .{', .'.join(FORMATS)}, or give --to")
     if format == "zarr":
         return to_zarr(ds, path, progress)
     name, field = _only_field(ds, format)
-    with (
-        _whole_or_absent(path) as draft,
-        open(draft, "xb") as file,
-        progress_bar(progress, "export", ds.nbytes) as advance,
-    ):
+    with _new_file(path) as file, progress_bar(progress, "export", ds.nbytes) as advance:
         if format == "npy":
             shape = (len(ds), *field.shape)
             header = {"descr": field.dtype.str, "fortran_order": False, "shape": shape}
             np.lib.format.write_array_header_1_0(file, header)
         for values in _values(ds, advance):
-            file.write(as_bytes(values if format == "npy" else _vectors(values, format, name)).data)
-        file.flush()
-        os.fsync(file.fileno())
+            values = values if format == "npy" else _vectors(values, format, f"field {name!r}")
+            file.write(as_bytes(values).data)
 
 
-def _vectors(values: NDArray[Any], format: str, name: str) -> NDArray[Any]:
+def vecs_format(path: PathLike) -> str:
+    return _extension(path) if _extension(path) in vecs.DTYPES else "fvecs"
+
+
+def save_vectors(blocks: Iterable[NDArray[Any]], path: PathLike) -> None:
+    with _new_file(path, replace=True) as file:
+        for values in blocks:
+            file.write(as_bytes(_vectors(values, vecs_format(path), "the matrix")).data)
+
+
+def _vectors(values: NDArray[Any], format: str, source: str) -> NDArray[Any]:
     dtype = vecs.DTYPES[format]
     records = np.empty(len(values), [("dimension", "<i4"), ("values", dtype, values.shape[1:])])
     try:
         records["dimension"], records["values"] = values.shape[1], cast_exactly(values, dtype)
     except Changed as changed:
         raise FormatError(
-            f".{format} holds {dtype}, which would change {changed.args[0]} in field {name!r}"
+            f".{format} holds {dtype}, which would change {changed.args[0]} in {source}"
         ) from None
     return records

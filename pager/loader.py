@@ -155,6 +155,10 @@ class Loader:
         return dataclasses.replace(self._stats)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
+        return self._pass(None)
+
+    def _pass(self, sizes: list[int] | None) -> Iterator[dict[str, Any]]:
+        """With `sizes`, batches have those, and the state means nothing."""
         schedule, stats = self._schedule, self._stats
         with self._starting:
             if self._closed:
@@ -168,7 +172,7 @@ class Loader:
         share, row, row_bytes = this.share, this.start, self._selection.nbytes(1)
         label = f"epoch {schedule.epoch}"
         with progress_bar(self._progress, label, (share.rows - row) * row_bytes) as advance:
-            for rows in this.sizes():
+            for rows in sizes or this.sizes():
                 batch = batcher.batch(share, row, rows)
                 row += rows
                 stats.rows += rows

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 from .devices import open_device
-from .native import _core
 from .plan.budget import check_minimum
+from .plan.columns import Columns
 from .plan.pages import PagePlanner
 from .plan.selection import Selection
 from .sizes import parse_size
@@ -62,11 +62,7 @@ class Pages(Iterator[Page]):
         planner = PagePlanner(selection, routes, verify)
         note = f", and a loop needs {2 * planner.slot_bytes}, as it holds one while taking the next"
         check_minimum(limit, planner.slot_bytes, "page", note)
-        lead = {_core.KIND_DENSE: selection.view.shape}
-        self._vectors = [
-            (column.name, (*lead.get(column.kind, ()), *column.shape), column.dtype)
-            for column in planner.columns
-        ]
+        self._vectors = [(c.name, c.shape, c.dtype) for c in Columns(selection.viewed_fields)]
         ahead = selection.ahead_bytes(self._device.prefetch_bytes)
         depth = depth_for(self._device, planner.slot_bytes, planner.blocks, ahead)
         plan = Plan(planner.blocks_from, planner.slot_bytes, depth, decoded=selection.is_decoded)

@@ -114,12 +114,15 @@ class Csr:
         return f"<Csr of shape {self.shape} with {len(self.data)} entries>"
 
     def to_dense(self) -> Any:
+        return self._dense(0)
+
+    def _dense(self, fill: float) -> Any:
         data, indices = _array(self.data), _array(self.indices)
         library = _Library(data)
         rows = library.api.searchsorted(
             _array(self.indptr), library.arange(len(data)), side="right"
         )
-        dense = library.full(self.shape, 0, data.dtype)
+        dense = library.full(self.shape, fill, data.dtype)
         if library.name == "jax":
             return dense.at[rows - 1, indices].set(data)
         dense[rows - 1, indices] = library.plain(data)

@@ -115,6 +115,14 @@ def _rows(value, key):
     return _like(value, [np.append(0, (stops - starts).cumsum()), *(v[picks] for v in items)])
 
 
+def sub_tensors(array, dims):
+    """Those that span these axes, as the rows of a new array."""
+    dims = sorted({axis % array.ndim for axis in dims})
+    others = [axis for axis in range(array.ndim) if axis not in dims]
+    count = int(np.prod([array.shape[axis] for axis in others]))
+    return array.transpose(*others, *dims).reshape(count, *(array.shape[axis] for axis in dims))
+
+
 def assert_same(actual, expected):
     """Bit for bit, and with the fields in the same order."""
     assert list(actual) == list(expected)

@@ -1,8 +1,12 @@
 """A compressed dataset gives what the uncompressed one does, in the same order, for fewer bytes."""
 
+import gc
 import json
+import os
+import pathlib
 import pickle
 import struct
+import types
 
 import ml_dtypes
 import numpy as np
@@ -240,3 +244,45 @@ def test_marks_that_do_not_fit_are_refused(path, small, mark, value):
     write_manifest(path, manifest)
     with pytest.raises(pager.CorruptionError, match="marks"):
         pager.open(path)[:]
+
+
+@pytest.fixture(scope="module")
+def skewed(tmp_path_factory):
+    """Three quarters shrink to nothing, and the last one not at all."""
+    values = np.zeros((1 << 16, 256), np.uint8)
+    values[3 << 14 :] = random_array((1 << 14, 256), np.uint8)
+    path = tmp_path_factory.mktemp("skewed") / "ds"
+    return pager.write(path, values, compression="auto", page_bytes="512KiB"), {"data": values}
+
+
+def test_memory_is_sized_by_the_rows_that_are_read(skewed, device):
+    ds, data = skewed
+    part = ds.subset(slice(3 << 14, None))
+    for view, options in ((ds, {"rank": 3, "world_size": 4}), (part, {"shuffle": True})):
+        batches = loader(view, device=device, memory="1GiB", **options)
+        checked_order(batches, data)
+        first = batches.stats.bytes_read
+        checked_order(batches, data)
+        assert batches.stats.bytes_read == first
+    with pytest.raises(pager.BudgetError) as caught:
+        next(iter(loader(part, device=device, shuffle=True, memory=9)))
+    least = int(str(caught.value).split("minimum is ")[1].split()[0])
+    checked_order(batches := loader(part, device=device, shuffle=True, memory=least), data)
+    assert batches.stats.bytes_read < 1.1 * part.nbytes
+
+
+def test_a_full_shuffle_holds_its_own_rows_until_it_is_closed(skewed, device, monkeypatch):
+    def held():
+        links = (os.path.realpath(link) for link in pathlib.Path("/proc/self/fd").iterdir())
+        return sum("memfd:gpu-pager" in link for link in links)
+
+    ds, data = skewed
+    gc.collect()
+    before = held()
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            pager.plan.in_ram, "linux", types.SimpleNamespace(available_ram=lambda: 1 << 20)
+        )
+        with loader(ds.subset(slice(0, None, 99)), device=device, shuffle="full") as batches:
+            assert len(checked_order(batches, data)) == 662 and held() > before
+    assert held() == before

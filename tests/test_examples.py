@@ -1,17 +1,26 @@
-"""The programs in docs/examples learn something."""
+"""The programs in docs/examples learn something, or give the answer that NumPy does."""
 
 import re
 import subprocess
 import sys
 
-from support import ROOT
+import numpy as np
+import pytest
+import scipy.sparse
+from support import ROOT, saved, write_vecs
+
+import pager
 
 
-def losses_of(name, *arguments):
+def run(name, *arguments):
     command = [sys.executable, ROOT / "docs/examples" / name, *arguments]
     done = subprocess.run(command, capture_output=True, text=True, timeout=250)
     assert done.returncode == 0, done.stderr
-    return [float(loss) for loss in re.findall(r"loss ([0-9.]+)", done.stdout)]
+    return done.stdout
+
+
+def losses_of(name, *arguments):
+    return [float(loss) for loss in re.findall(r"loss ([0-9.]+)", run(name, *arguments))]
 
 
 def test_the_classifier_learns_and_resumes(tmp_path):
@@ -25,3 +34,53 @@ def test_the_language_model_learns(shared):
     tokens = shared / "corpus/tokens/shakespeare_char_val.bin"
     first, *_, last = losses_of("language_model.py", tokens, "--steps", "100")
     assert first > 4 and last < 3  # single letters' frequencies give 3.3
+
+
+@pytest.fixture(params=["pages", "images", "sparse"])
+def points(request, tmp_path, device):
+    """Integers in 5 blobs, and a function that runs an example on them in a part of their size."""
+    random = np.random.default_rng(0)
+    centres = random.integers(40, size=(5, 24)) * 5
+    x = centres[random.integers(5, size=70_000)] + random.integers(9, size=(70_000, 24))
+    source, memory = tmp_path / "points", "2MiB"
+    if request.param == "pages":
+        x += 1_000_000  # sums of plain squares would lose the variance
+        pager.write(source, {"y": x[:, 0], "x": x.astype(np.float32)}, page_bytes="300KiB")
+    elif request.param == "images":
+        source, memory = saved(tmp_path, x.astype(np.uint8).reshape(-1, 4, 6)), "8MiB"
+    else:
+        pager.write(source, scipy.sparse.csr_array(x), page_bytes="300KiB", compression="auto")
+
+    def results(name, *more):
+        run(name, source, "--memory", memory, "--device", device, "--out", tmp_path / "out", *more)
+        return np.load(tmp_path / "out.npz")
+
+    return x.astype(np.float64), results
+
+
+def test_moments(points):
+    x, results = points
+    got = results("moments.py")
+    np.testing.assert_allclose(got["mean"], x.mean(0), rtol=1e-12)
+    np.testing.assert_allclose(got["variance"], x.var(0), rtol=1e-9)
+
+
+def test_kmeans(points):
+    x, results = points
+    got = results("kmeans.py", "--clusters", "3", "--iterations", "4")
+    centres = x[np.arange(3) * len(x) // 3]
+    for iteration in range(5):
+        labels = np.square(x[:, None] - centres).sum(2).argmin(1)
+        centres = np.stack([x[labels == n].mean(0) for n in range(3)]) if iteration < 4 else centres
+    assert np.array_equal(got["labels"], labels)
+    np.testing.assert_allclose(got["centres"], centres, rtol=1e-5)
+
+
+def test_neighbours(points, tmp_path):
+    x, results = points
+    queries = x[-37:] + 1
+    file = write_vecs(tmp_path / "queries.fvecs", queries.astype(np.float32))
+    got = results("neighbours.py", "--queries", file, "-k", "7")
+    distances = np.stack([np.square(x - query).sum(1) for query in queries])
+    assert np.array_equal(got["rows"], distances.argsort(1, kind="stable")[:, :7])
+    assert np.array_equal(got["distances"], np.sort(distances)[:, :7])

@@ -5,7 +5,7 @@ import itertools
 import ml_dtypes
 import numpy as np
 import pytest
-from support import random_array
+from support import random_array, sub_tensors
 
 from pager.cuda.context import get_context
 from pager.cuda.kernels import native_gpu
@@ -66,11 +66,11 @@ def after_guard(lead, rows):
     return np.concatenate([guard.reshape(lead, *rows.shape[1:]), rows])
 
 
-def dense_layout(machine, source, view, edges):
+def dense_layout(machine, source, view, edges, columns=()):
     width = source[:1].nbytes
     pairs = itertools.pairwise([*edges, len(source)])
     vectors = [[0, machine.put(source[low:high]) - low * width] for low, high in pairs]
-    return Layout.of(view, np.array(edges), np.array(vectors))
+    return Layout.of(view, np.array(edges), np.array(vectors), columns)
 
 
 @pytest.mark.parametrize("width", [1, 2, 3, 8, 20, 16, 512, 4099, 40_000])
@@ -105,6 +105,22 @@ def test_windows_across_segments(machine, windows, target):
     for shuffle in (False, True):
         want = after_guard(1, values[shuffled(layout)] if shuffle else values)
         assert np.array_equal(machine.gather(layout, column, 0, view.rows, want, lead=1), want)
+
+
+@pytest.mark.parametrize(("dtype", "target"), [("u1", "u1"), ("u4", "u4"), ("u2", "f8")])
+@pytest.mark.parametrize("shape", [(3, 5, 4), (2, 6000, 3), (300, 2, 16)], ids=str)
+def test_sub_tensors(machine, shape, dtype, target):
+    source = random_array((7, *shape), dtype)
+    fields = {"": Field("dense", source.dtype, shape)}
+    windows = np.stack([source[row : row + 2] for row in range(0, 6, 2)]).astype(target)
+    for kept in ((), (1,), (2,), (3,), (0, 2), (1, 3), (2, 3), (0, 1, 3)):
+        view = View.of(*interval(0, 7)).windows(2, 2).sub_tensors(fields, "", kept)
+        values = sub_tensors(windows, [axis + 1 for axis in kept])
+        layout = dense_layout(machine, source, view, [0, 1, 4], columns := Columns(fields))
+        for shuffle in (False, True):
+            want = after_guard(1, (values[shuffled(layout)] if shuffle else values)[1:])
+            got = machine.gather(layout, columns[0], 1, view.rows - 1, want, lead=1)
+            assert np.array_equal(got, want), kept
 
 
 @pytest.mark.parametrize(("shape", "target"), [((), "uint8"), ((3,), "float32"), ((48,), "uint8")])

@@ -28,7 +28,10 @@ def deny(monkeypatch, number):
 
 
 @pytest.fixture(
-    params=["Malloc", *on_gpu("CudaMalloc", "CudaPinned", "CudaGrowOnly", "CudaGrowOnly-plain")]
+    params=[
+        "Malloc",
+        *on_gpu("CudaMalloc", "CudaPinned", "CudaManaged", "CudaGrowOnly", "CudaGrowOnly-plain"),
+    ]
 )
 def resizable(request, monkeypatch):
     name, _, plain = request.param.partition("-")
@@ -167,3 +170,52 @@ def test_a_grow_only_resource_never_moves(monkeypatch, virtual, capacity):
     if capacity:
         with pytest.raises(ValueError, match="capacity"):
             resource.resize(99_000_001)
+
+
+@pytest.mark.gpu
+def test_managed_memory_beyond_what_is_free_is_refused(monkeypatch):
+    """The limit is lowered, so that a broken guard could not hang the card."""
+    import cupy
+
+    free = memory.managed.free_bytes(pager.cuda.context.get_context())
+    assert abs(free - cupy.cuda.runtime.memGetInfo()[0]) < 1 << 30
+    monkeypatch.setattr(memory.managed, "free_bytes", lambda context: 1 << 20)
+    resource = filled(memory.CudaManagedResource)
+    for grow in (memory.CudaManagedResource, resource.resize):
+        with pytest.raises(pager.DeviceError, match=r"2\.0 MiB of managed .* has 1\.0 MiB free"):
+            grow("2MiB")
+    assert contents(resource.view(np.uint8)) == CONTENTS.tobytes()
+
+
+def test_a_vector_keeps_its_contents_and_its_views(resizable):
+    vector, views, places = memory.ReallocVector("i4", resizable()), [], set()
+    for start in range(0, 50_000, 100):
+        vector.extend(np.arange(start, start + 100, dtype=np.int32).reshape(10, 10))
+        views.append(vector.view())
+        places.add(vector._resource.nbytes)
+    assert len(places) <= 10 and (len(vector), vector.nbytes) == (50_000, 200_000)
+    vector.extend(vector.view()[:2])
+    vector.extend([7])
+    vector.extend(np.int8([]))
+    assert vector.view()[-4:].tolist() == [49_999, 0, 1, 7]
+    vector.resize(50_001)
+    vector.resize(900_000)
+    assert int(vector.view()[50_000:].max()) == 0 and int(vector.view()[49_999]) == 49_999
+    with pytest.raises(TypeError, match="cannot take int64"):
+        vector.extend(np.arange(3))
+    vector.clear()
+    vector.resize(3)
+    assert vector.view().tolist() == [0, 0, 0]
+    del vector
+    gc.collect()
+    assert all(np.array_equal(to_host(view), np.arange(len(view))) for view in views[::37])
+
+
+def test_a_vector_takes_host_memory_and_arrays_of_any_device(device):
+    vector = memory.ReallocVector(np.float64)
+    vector.extend(pager.tad((3, 2), 1).offsets_on(device).astype("f4"))
+    assert isinstance(vector.view(), np.ndarray) and vector.view().tolist() == [0, 2, 4]
+    with pytest.raises(TypeError, match="resized"):
+        memory.ReallocVector("u1", bytearray())
+    with pytest.raises(ValueError, match="size"):
+        vector.resize(-1)

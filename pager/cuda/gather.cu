@@ -47,19 +47,60 @@ SHARED i64 find_run(const Tile *tile, i64 row, i64 *within) {
     return run;
 }
 
+// The pieces, or the parts, that a tile of a dense column touches.
+typedef struct {
+    i64 units;    // of each
+    i64 first;    // among those of the launch
+    i64 skipped;  // units of the first one
+    // A unit's piece is (lead + unit) / period, in 32 bits even where pieces are huge.
+    u32 period, lead, count;
+} Pieces;
+
+SHARED Pieces pieces_of(const Tile *tile) {
+    Pieces p;
+    p.units = piece_bytes(tile->layout, tile->column) / source_bytes(tile);
+    p.first = tile->first / p.units, p.skipped = tile->first - p.first * p.units;
+    p.period = (u32)least(p.units, tile->units);
+    p.lead = p.period - (u32)least(p.units - p.skipped, p.period);
+    p.count = (p.lead + tile->units - 1) / p.period + 1;
+    return p;
+}
+
+SHARED void move_parts(const Tile *tile, i64 *addresses) {
+    const Layout *layout = tile->layout;
+    const Parts *parts = parts_of(layout, tile->column);
+    const Pieces p = pieces_of(tile);
+    EACH(at, p.count) {
+        const i64 target_row = (p.first + at) / parts->parts;
+        i64 within;
+        const i64 run = find_run(tile, target_row, &within);
+        const Origin origin = origin_of(parts, run_rows(layout)[run] + within * layout->step,
+                                        p.first + at - target_row * parts->parts);
+        const i64 segment = find(segment_rows(layout), layout->segments, origin.row);
+        addresses[at] = address_of(layout, tile->column, segment, origin.row) + origin.byte;
+    }
+    __syncthreads();
+
+    const u32 size = source_bytes(tile);
+    const u64 strand_units = (u64)parts->strand_bytes / size;
+    const i64 gap = parts->stride - parts->strand_bytes;
+    EACH(at, tile->units) {
+        const u32 part = (p.lead + at) / p.period;
+        const u64 unit = (u64)(p.skipped + at - part * p.units);
+        const i64 strand = (i64)(strand_units == 1 ? unit : unit / strand_units);
+        move_unit(tile, addresses[part] + (i64)unit * size + strand * gap, at);
+    }
+}
+
 SHARED void move_dense(const Tile *tile, i64 *addresses, i64 *straddling) {
     const Layout *layout = tile->layout;
     const Column *column = tile->column;
-    const u32 size = source_bytes(tile);
-    const i64 piece_units = layout->span * column->width / size;
-    const i64 first_piece = tile->first / piece_units;
-    const i64 skipped = tile->first - first_piece * piece_units;
-    // A unit's piece is (lead + unit) / period, in 32 bits even where pieces are huge.
-    const u32 period = (u32)least(piece_units, tile->units);
-    const u32 lead = period - (u32)least(piece_units - skipped, period);
+    const Pieces p = pieces_of(tile);
+    const u32 size = source_bytes(tile), period = p.period, lead = p.lead;
+    const i64 piece_units = p.units, skipped = p.skipped;
 
-    EACH(at, (lead + tile->units - 1) / period + 1) {
-        const i64 piece = first_piece + at;
+    EACH(at, p.count) {
+        const i64 piece = p.first + at;
         const i64 target_row = layout->pieces == 1 ? piece : piece / layout->pieces;
         i64 within;
         const i64 run = find_run(tile, target_row, &within);
@@ -153,9 +194,10 @@ KERNEL gather(const __grid_constant__ Launch launch) {
     const i64 first = (i64)(blockIdx.x - work->first_tile) * work->tile_units;
     const u32 units = (u32)least(column.nbytes / size - first, work->tile_units);
     char *target = (char *)column.target + first * (cast ? column.to.size : size);
-    const Tile tile = {&launch, &layout, &column, first, units, 0, target};
+    const Tile tile = {&launch, &layout, &column, first, units, cast ? 0 : size, target};
 
     if (column.kind == KIND_NUMBERS || column.kind == KIND_OFFSETS) write_integers(&tile);
+    else if (column.kind == KIND_DENSE && layout.repeats) move_parts(&tile, addresses);
     else if (cast) move(tile, 0, addresses, straddling);
     else if (size == 16) move(tile, 16, addresses, straddling);
     else if (size == 8) move(tile, 8, addresses, straddling);

@@ -31,13 +31,13 @@ def _with_headers(source: str) -> str:
 
 
 @functools.cache  # also keeps the module loaded
-def load_kernel(context: Context, name: str) -> Any:
+def load_kernel(context: Context, name: str, function: str | None = None) -> Any:
     """Compile a kernel, or take it from CuPy's cache on disk."""
     import cupy
 
     try:
         with context.current():
-            return cupy.RawKernel(kernel_source(name), name, OPTIONS).kernel
+            return cupy.RawKernel(kernel_source(name), function or name, OPTIONS).kernel
     except Exception as error:  # CuPy's errors have no common base
         raise DeviceError(
             f"the kernel {name!r} cannot be built for GPU {context.ordinal}: {error}. "

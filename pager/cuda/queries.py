@@ -5,6 +5,7 @@ Only `set_device` creates a context. `device=None` means the current GPU.
 
 import ctypes
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 from ..errors import DeviceError
@@ -103,6 +104,16 @@ def attribute(number: int, device: int | None = None) -> int:
     """A CUdevice_attribute; 0 if there is no GPU."""
     device = _chosen(device)
     return 0 if device is None else int(_ask("cuDeviceGetAttribute", ctypes.c_int, number, device))
+
+
+def pointer_attributes(ptr: int, numbers: Sequence[int]) -> list[int]:
+    """Each CUpointer_attribute; all 0 for memory that the driver does not know."""
+    count, answers = len(numbers), [ctypes.c_uint64() for _ in numbers]
+    places = (ctypes.c_void_p * count)(*map(ctypes.addressof, answers))
+    arguments = count, (ctypes.c_int * count)(*numbers), places, ctypes.c_uint64(ptr)
+    if _driver() is None or _driver().cuPointerGetAttributes(*arguments):
+        return [0] * count
+    return [answer.value for answer in answers]
 
 
 def total_memory(device: int | None = None) -> int:

@@ -9,7 +9,7 @@ from .base import Device
 from .cpu import CpuDevice
 from .gpu import GpuDevice
 
-__all__ = ["Device", "check_device_name", "open_device"]
+__all__ = ["Device", "check_device_name", "choose_gpu", "open_device"]
 
 
 def check_device_name(device: object) -> str:
@@ -23,13 +23,20 @@ def check_device_name(device: object) -> str:
 def _has_usable_gpu() -> bool:
     found = queries.device_count() > 0
     if problem := missing_packages() if found else queries.driver_problem():
-        warnings.warn(f"using the CPU instead of the GPU: {problem}", RuntimeWarning, stacklevel=5)
+        warnings.warn(f"using the CPU instead of the GPU: {problem}", RuntimeWarning, stacklevel=6)
     return found and not problem
 
 
-def open_device(device: object) -> Device:
+def choose_gpu(device: object) -> int | None:
+    """The ordinal of the GPU that a name stands for; None for the CPU."""
     name = check_device_name(device)
     if name == "cpu" or (name == "auto" and not _has_usable_gpu()):
-        return CpuDevice()
+        return None
     ordinal = name.partition(":")[2]
-    return GpuDevice(get_context(int(ordinal) if ordinal else None))
+    return get_context(int(ordinal) if ordinal else None).ordinal
+
+
+def open_device(device: object) -> Device:
+    return (
+        CpuDevice() if (ordinal := choose_gpu(device)) is None else GpuDevice(get_context(ordinal))
+    )

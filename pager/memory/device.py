@@ -10,24 +10,17 @@ from ..sizes import format_size, parse_size
 from .resource import Allocation, ResizableResource
 
 
+def free_bytes(context: Context) -> int:
+    context.free_retired()
+    return int(context.call("cuMemGetInfo"))
+
+
 def _out_of_memory(context: Context, nbytes: int, cause: DeviceError) -> DeviceError:
-    free = context.call("cuMemGetInfo")
     return DeviceError(
         f"cannot allocate {format_size(nbytes)} on GPU {context.ordinal}, which has "
-        f"{format_size(free)} free; drop arrays or empty the framework's cache. {cause}"
+        f"{format_size(free_bytes(context))} free; drop arrays or empty the framework's cache. "
+        f"{cause}"
     )
-
-
-def _allocate(context: Context, nbytes: int) -> Allocation:
-    if not nbytes:
-        return Allocation()
-    context.free_retired()
-    try:
-        allocation = Allocation(int(context.call("cuMemAlloc", nbytes)))
-    except DeviceError as error:
-        raise _out_of_memory(context, nbytes, error) from None
-    context.free_after(allocation, functools.partial(context.call, "cuMemFree", allocation.ptr))
-    return allocation
 
 
 class CudaMallocResource(ResizableResource):
@@ -38,8 +31,19 @@ class CudaMallocResource(ResizableResource):
         self._ordinal = self._context.ordinal
         self.resize(nbytes)
 
+    def _allocate(self, nbytes: int) -> int:
+        try:
+            return int(self._context.call("cuMemAlloc", nbytes))
+        except DeviceError as error:
+            raise _out_of_memory(self._context, nbytes, error) from None
+
     def _reallocate(self, nbytes: int, keep: int) -> Allocation:
-        allocation = _allocate(self._context, nbytes)
+        if not nbytes:
+            return Allocation()
+        context = self._context
+        context.free_retired()
+        allocation = Allocation(self._allocate(nbytes))
+        context.free_after(allocation, functools.partial(context.call, "cuMemFree", allocation.ptr))
         if keep:  # the contents may be written on any stream before, and read on any after
             self._context.call("cuCtxSynchronize")
             self._context.call("cuMemcpyDtoD", allocation.ptr, self.ptr, keep)

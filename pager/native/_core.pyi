@@ -47,6 +47,10 @@ FAMILY_SMALL_FNUZ: int
 FAMILY_POWER: int
 INLINE_WORDS: int
 PLACE_BITS: int
+REGISTERS: int
+REGISTER_BYTE: int
+REGISTER_PART: int
+REGISTER_ROW: int
 FRAME_ENTRY_BYTES: int  # in the list of a decoding job
 DRIVER_FUNCTIONS: tuple[tuple[str, int], ...]  # name and CUDA version, in the order of `Gpu`
 

@@ -60,6 +60,52 @@ static void put_dense(Output *out, i64 position, i64 from, i64 to) {
     walk(&walker, start, stop, put_rows, out);
 }
 
+/* Whole strands of a few bytes, which are not worth a span each. */
+SHARED void copy_strands(uint8_t *target, const uint8_t *source, i64 count, size_t size,
+                         i64 stride) {
+    for (; count; count--, target += size, source += stride) memcpy(target, source, size);
+}
+
+static void put_strands(Output *out, const Parts *parts, i64 segment, i64 address, i64 first) {
+    const i64 size = parts->strand_bytes, stride = parts->stride;
+    if (size <= 8 && !out->skip && !out->mover.stored && !out->mover.cast) {
+        const i64 count = least(parts->strands - first, out->left / size);
+        const uint8_t *source = (const uint8_t *)address + first * stride;
+        if (size == 4) copy_strands(out->target, source, count, 4, stride);
+        else if (size == 8) copy_strands(out->target, source, count, 8, stride);
+        else copy_strands(out->target, source, count, (size_t)size, stride);
+        first += count, out->left -= count * size, out->target += count * size;
+    }
+    for (; first < parts->strands && out->left; first++)
+        put(out, segment, address + first * stride, size);
+}
+
+static void put_parts(Output *out, i64 position, i64 from, i64 to) {
+    const Layout *l = out->layout;
+    const Parts *parts = parts_of(l, out->column);
+    const i64 row_bytes = column_bytes(l, out->column, position, 1);
+    i64 start = position + from / row_bytes, part = from % row_bytes / piece_bytes(l, out->column);
+    i64 strand = from / parts->strand_bytes % parts->strands, segment = 0;
+    const i64 stop = position + (to - 1) / row_bytes + 1, *edges = segment_rows(l);
+    Walker walker;
+    walker_start(&walker, l, stop - start);
+    out->skip = from % parts->strand_bytes;
+    for (; start < stop; start += GROUP) {
+        const int count = (int)least(GROUP, stop - start);
+        i64 runs[GROUP], within[GROUP];
+        find_runs(&walker, start, runs, within, count);
+        for (int at = 0; at < count; at++, part = 0)
+            for (; part < parts->parts && out->left; part++, strand = 0) {
+                const i64 number = run_rows(l)[runs[at]] + within[at] * l->step;
+                const Origin origin = origin_of(parts, number, part);
+                if (origin.row < edges[segment] || origin.row >= edges[segment + 1])
+                    segment = find(edges, l->segments, origin.row);
+                const i64 address = address_of(l, out->column, segment, origin.row) + origin.byte;
+                put_strands(out, parts, segment, address, strand);
+            }
+    }
+}
+
 static void put_items(Output *out, i64 position, i64 from) {
     const Layout *l = out->layout;
     const i64 *before = items_before(l, out->column->field), *place = places(l, out->column->field);
@@ -97,7 +143,8 @@ static void put_integers(const Layout *l, const Column *column, i64 position, i6
 }
 
 i64 column_bytes(const Layout *l, const Column *column, i64 position, i64 rows) {
-    if (column->kind == KIND_DENSE) return rows * l->pieces * l->span * column->width;
+    if (column->kind == KIND_DENSE)
+        return rows * (l->repeats ? parts_of(l, column)->parts : l->pieces) * piece_bytes(l, column);
     if (column->kind != KIND_ITEMS) return 8 * (rows + (column->kind == KIND_OFFSETS));
     const i64 *before = items_before(l, column->field) + position;
     return (before[rows] - before[0]) * column->width;
@@ -117,7 +164,9 @@ Outcome gather_on_host(const Layout *layout, const Stored *stored, const Column 
     Output out;
     out.layout = layout, out.column = column, out.left = to - from, out.target = target;
     mover_start(&out.mover, stored, is_cast(column) ? column : NULL);
-    if (column->kind == KIND_DENSE)
+    if (column->kind == KIND_DENSE && layout->repeats)
+        put_parts(&out, position, from, to);
+    else if (column->kind == KIND_DENSE)
         put_dense(&out, position, from, to);
     else
         put_items(&out, position, from);

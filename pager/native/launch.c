@@ -6,18 +6,20 @@
 #define MAX_TILE_UNITS 4096
 
 /* Payloads start on multiples of 256, so a source is as well aligned as its rows or items are. */
-static u32 unit_bytes(const Column *column) {
+static u32 unit_bytes(const Layout *layout, const Column *column) {
     if (column->kind == KIND_NUMBERS || column->kind == KIND_OFFSETS || is_cast(column))
         return column->from.size;
-    const i64 sizes = column->width | column->target | 16;
+    i64 sizes = column->width | column->target | 16;
+    if (column->kind == KIND_DENSE && layout->repeats)
+        sizes |= parts_of(layout, column)->strand_bytes; /* which divides all its strides */
     return (u32)(sizes & -sizes);
 }
 
 static Work plan_work(const Layout *layout, const Column *column, u32 first_tile) {
-    const u32 size = unit_bytes(column);
+    const u32 size = unit_bytes(layout, column);
     i64 units = least(TILE_BYTES / size, MAX_TILE_UNITS);
     if (column->kind == KIND_DENSE)
-        units = least(units, TILE_PIECES * least(layout->span * column->width / size, units));
+        units = least(units, TILE_PIECES * least(piece_bytes(layout, column) / size, units));
     else
         units = column->kind == KIND_ITEMS ? 4 * KERNEL_THREADS : KERNEL_THREADS;
     return (Work){*column, first_tile, (u32)units, size};

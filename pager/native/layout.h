@@ -4,7 +4,10 @@
  * address
  *
  * A run is a stretch of positions whose source rows are `step` apart. A segment is a stretch of
- * source rows whose every vector is contiguous. pager/plan/layout.py builds both structs. */
+ * source rows whose every vector is contiguous. pager/plan/layout.py builds both structs.
+ *
+ * After `along`, runs count the numbers of sub-tensors, which lead to source rows by the terms of
+ * each dense column's parts. pager/order/along.py explains those. */
 #ifndef PAGER_LAYOUT_H
 #define PAGER_LAYOUT_H
 
@@ -31,11 +34,14 @@ typedef struct {
     i64 step, span;
     i64 runs, pieces, segments;
     i64 vectors; /* per segment */
+    i64 repeats; /* after `along`, how many rows each row of a ragged field makes; else 0 */
+    i64 part_words;
     i64 marked;  /* the positions that `marks` covers, plus one */
     i64 base;    /* is added to the addresses of each segment whose vector 0 is -1 rather than 0 */
     /* End to end: each run's first position, and the end; each run's first source row; each run's
      * first row number; each piece's distance from the first source row; each segment's first row,
-     * ascending, and INT64_MAX; each segment's addresses, of source row 0 or of item 0. */
+     * ascending, and INT64_MAX; each segment's addresses, of source row 0 or of item 0; after
+     * `along`, where each vector's `Parts` are from here on, and those. */
     const i64 *tables;
     /* For each ragged field: the count of items before each position, then each one's place. */
     i64 *marks;
@@ -52,6 +58,23 @@ typedef struct {
     i64 items;  /* that come before the first row in the target */
 } Column;
 
+enum { REGISTER_BYTE, REGISTER_PART, REGISTER_ROW, REGISTERS = 16 };
+
+typedef struct {
+    i64 source, divisor, size, target, stride;
+} Term;
+
+/* Its terms follow it. */
+typedef struct {
+    i64 parts, strands, strand_bytes, stride;
+    i64 top; /* the register of a row's number */
+    i64 terms;
+} Parts;
+
+typedef struct {
+    i64 row, byte;
+} Origin;
+
 SHARED const i64 *run_rows(const Layout *l) { return l->tables + l->runs + 1; }
 SHARED const i64 *run_numbers(const Layout *l) { return run_rows(l) + l->runs; }
 SHARED const i64 *piece_rows(const Layout *l) { return run_numbers(l) + l->runs; }
@@ -61,7 +84,37 @@ SHARED const i64 *segment_vectors(const Layout *l, i64 segment) {
     return segment_rows(l) + l->segments + 1 + segment * l->vectors;
 }
 
-SHARED i64 table_words(const Layout *l) { return segment_vectors(l, l->segments) - l->tables; }
+SHARED i64 table_words(const Layout *l) {
+    return segment_vectors(l, l->segments) + l->part_words - l->tables;
+}
+
+SHARED const Parts *parts_of(const Layout *l, const Column *column) {
+    const i64 *table = segment_vectors(l, l->segments);
+    return (const Parts *)(table + table[column->vector]);
+}
+
+/* Where a part of the row with this number starts in the source. */
+SHARED Origin origin_of(const Parts *parts, i64 number, i64 part) {
+    u64 registers[REGISTERS];
+    for (i64 at = 0; at < parts->top; at++) registers[at] = 0;
+    registers[REGISTER_PART] = (u64)part, registers[parts->top] = (u64)number;
+    const Term *term = (const Term *)(parts + 1);
+    for (i64 left = parts->terms; left; left--, term++) {
+        u64 digit = registers[term->source];
+        if (term->divisor > 1) digit /= (u64)term->divisor;
+        if (digit >= (u64)term->size) digit %= (u64)term->size;
+        registers[term->target] += digit * (u64)term->stride;
+    }
+    const Origin origin = {(i64)registers[REGISTER_ROW], (i64)registers[REGISTER_BYTE]};
+    return origin;
+}
+
+/* A row of a dense column is made of pieces or parts of this size. */
+SHARED i64 piece_bytes(const Layout *l, const Column *column) {
+    if (!l->repeats) return l->span * column->width;
+    return parts_of(l, column)->strands * parts_of(l, column)->strand_bytes;
+}
+
 SHARED i64 *items_before(const Layout *l, i64 field) { return l->marks + 2 * field * l->marked; }
 SHARED i64 *places(const Layout *l, i64 field) { return items_before(l, field) + l->marked; }
 

@@ -138,7 +138,8 @@ PyMODINIT_FUNC PyInit__core(void) {
 #define FORMAT(name, version, parameters) "(si)"
 #define VALUES(name, version, parameters) , #name, version
     if (module ROUTES(CONSTANT) FAULTS(CONSTANT) KINDS(CONSTANT) FAMILIES(CONSTANT)
-            FORMS(CONSTANT) CONSTANT(INLINE_WORDS) CONSTANT(PLACE_BITS) &&
+            FORMS(CONSTANT) CONSTANT(INLINE_WORDS) CONSTANT(PLACE_BITS) CONSTANT(REGISTERS)
+                CONSTANT(REGISTER_BYTE) CONSTANT(REGISTER_PART) CONSTANT(REGISTER_ROW) &&
         PyModule_AddIntConstant(module, "FRAME_ENTRY_BYTES", sizeof(Frame)) == 0 &&
         add(module, "DRIVER_FUNCTIONS",
             Py_BuildValue("(" DRIVER_FUNCTIONS(FORMAT) ")" DRIVER_FUNCTIONS(VALUES))) &&

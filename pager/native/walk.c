@@ -78,5 +78,6 @@ void find_rows(const Walker *walker, i64 position, i64 *restrict rows, i64 *rest
     i64 runs[GROUP];
     find_runs(walker, position, runs, rows, count);
     for (int at = 0; at < count; at++) rows[at] = run_rows(&l)[runs[at]] + rows[at] * l.step;
+    for (int at = 0; l.repeats && at < count; at++) rows[at] /= l.repeats;
     find_group(&walker->segments, rows, segments, count);
 }

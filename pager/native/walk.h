@@ -27,12 +27,13 @@ void walker_start(Walker *walker, const Layout *layout, i64 lookups);
 /* For a group of positions: each one's run, and how far into that run it is. */
 void find_runs(const Walker *walker, i64 position, i64 *runs, i64 *within, int count);
 
-/* Likewise: each one's first source row, and the segment of that row. */
+/* Likewise: each one's first source row, and the segment of that row. After `along`, this and
+ * `walk` are for ragged fields only. */
 void find_rows(const Walker *walker, i64 position, i64 *rows, i64 *segments, int count);
 
 /* Whether each run is one stretch of source rows, which needs no look-ups. */
 SHARED bool is_sequential(const Layout *l) {
-    return !l->shuffled && l->pieces == 1 && l->step == l->span;
+    return !l->shuffled && !l->repeats && l->pieces == 1 && l->step == l->span;
 }
 
 /* Takes consecutive source rows of one segment. */

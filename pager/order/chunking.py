@@ -21,7 +21,8 @@ class Chunking:
     def band_rows(self) -> int:
         """About how many of the view's rows the tallest band has."""
         view, height = self.view, int(self.heights.max())
-        spanned = int(view.firsts.max() - view.firsts[0]) + view.step * int(np.diff(view.edges)[-1])
+        first, last = view.source_starts(np.array([0, view.rows - 1])).tolist()
+        spanned = last - first + (1 if view.along else view.step)
         return max(min(height * view.rows // max(spanned, 1), view.rows), 1)
 
     def edges(self, block_rows: int) -> Int64s:
@@ -33,13 +34,7 @@ class Chunking:
     def _find_edges(self, block_rows: int) -> Int64s:
         view = self.view
         shortest = self.band_rows * int(self.heights.min()) // int(self.heights.max())
-        wished = np.arange(0, view.rows, max(block_rows, shortest // 2))
-        runs = view.edges.searchsorted(wished, "right") - 1
-        rows = view.firsts[runs] + (wished - view.edges[runs]) * view.step
+        rows = view.source_starts(np.arange(0, view.rows, max(block_rows, shortest // 2)))
         shards = self.shard_edges.searchsorted(rows, "right") - 1
         rows -= (rows - self.shard_edges[shards]) % self.heights[shards]
-        # The first of the view's rows that starts in each of those bands.
-        lasts = np.maximum.accumulate(view.firsts + (np.diff(view.edges) - 1) * view.step)
-        runs = lasts.searchsorted(rows)
-        skipped = (-((view.firsts[runs] - rows) // view.step)).clip(0)
-        return np.unique(np.append(view.edges[runs] + skipped, [0, view.rows]))
+        return np.unique(np.append(view.first_rows_from(rows), [0, view.rows]))

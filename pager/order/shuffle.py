@@ -16,7 +16,7 @@ from ..sizes import KiB
 from .chunking import Chunking
 from .intervals import Intervals, cut, edges_of, even_part, interval, stretch, union
 
-_BLOCKS = 512  # per window: sorted data needs that many, and disks want them large
+BLOCKS = 512  # per window: sorted data needs that many, and disks want them large
 _FEWEST_BLOCKS = 32
 # A block costs each vector about one sector more than its rows. So it has at least this much for
 # each, unless that would leave a window fewer than the fewest blocks.
@@ -57,7 +57,7 @@ class Shuffle:
         window = min(max(shuffle_bytes * rows // nbytes, batch_size), max(-(-rows // ranks), 1))
         block_bytes = _VECTOR_BYTES * max(vectors, _FEWEST_VECTORS)
         small = min(block_bytes * rows // nbytes, window // _FEWEST_BLOCKS)
-        return cls(rows, seed, epoch, ranks, window, max(window // _BLOCKS, small, 1), chunking)
+        return cls(rows, seed, epoch, ranks, window, max(window // BLOCKS, small, 1), chunking)
 
     @property
     def mean_block_rows(self) -> int:

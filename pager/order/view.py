@@ -2,21 +2,35 @@
 
 import dataclasses
 import functools
-from typing import Any, Self
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..formats.index import Int64s
 from ..formats.manifest import MAX_COUNT
+from ..formats.schema import Schema
+from .along import MAX_LEVELS, Along, Level, Parts, parts_of
 from .intervals import Intervals, cut, edges_of, interval, union
+
+
+class Footprint(NamedTuple):
+    """How a view's rows, in their order, move through the source."""
+
+    source_rows: int  # that it advances over so many `rows`
+    rows: int
+    jumps: int
+    overhang: int  # the source rows that a stretch of rows reaches beyond its advance
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class View:
     """Rows come in runs. Within one, their numbers count up and they start `step` apart.
 
-    A row is `span` consecutive source rows at each distance in `pieces` from its start.
+    A row is `span` consecutive source rows at each distance in `pieces` from its start. After
+    `along`, that counts the numbers of sub-tensors in place of source rows.
     """
 
     edges: Int64s  # the first row of each run, and the count of all rows
@@ -25,7 +39,8 @@ class View:
     step: int = 1
     span: int = 1
     pieces: Int64s = dataclasses.field(default_factory=lambda: np.zeros(1, np.int64))
-    shape: tuple[int, ...] = ()  # of the source rows within a row
+    axes: tuple[tuple[int, int], ...] = ()  # the length and the stride of each `windows`
+    along: Along | None = None
 
     @classmethod
     def of(cls, starts: Int64s, stops: Int64s) -> Self:
@@ -44,7 +59,16 @@ class View:
     @property
     def is_plain(self) -> bool:
         """Whether a run is a stretch of source rows, one to a row."""
-        return self.step == self.reach == 1
+        return self.step == self.reach == 1 and not self.along
+
+    def row_shape(self, name: str, stored: tuple[Any, ...]) -> tuple[Any, ...]:
+        if self.along and name in self.along.tensors:
+            stored = tuple(axis.size for axis in self.along.tensors[name].axes)
+        return (*(length for length, _ in self.axes), *stored)
+
+    def parts(self, name: str) -> Parts:
+        assert self.along
+        return parts_of(self.along, name, self.axes)
 
     def take(self, starts: Int64s, stops: Int64s) -> Self:
         """These intervals of rows, in the order given."""
@@ -80,13 +104,72 @@ class View:
             span = self.span
             pieces = (np.arange(length if edges[-1] else 1)[:, None] * self.step + pieces).ravel()
         step = min(self.step * stride, MAX_COUNT)  # beyond that, every run has one row
-        shape = (length, *self.shape)
-        return type(self)(edges, self.firsts[counts > 0], edges[:-1], step, span, pieces, shape)
+        firsts, axes = self.firsts[counts > 0], ((length, self.step), *self.axes)
+        return type(self)(edges, firsts, edges[:-1], step, span, pieces, axes, self.along)
+
+    def sub_tensors(self, fields: Schema, name: str, kept: Sequence[int]) -> Self:
+        """Those of a field that span these axes of its rows."""
+        along, counts = self.along or Along.of(fields), np.diff(self.edges)
+        shape = self.row_shape(name, fields[name].shape)
+        fan = math.prod(size for axis, size in enumerate(shape) if axis not in kept)
+        step = self.step if counts.max(initial=0) > 1 else 1
+        period = int(self._lasts.max(initial=0)) // step + 2  # so that no two phases touch
+        if len(along.levels) == MAX_LEVELS:
+            raise ValueError(f"along can be applied at most {MAX_LEVELS} times")
+        if max(step * period, self.rows) * fan > MAX_COUNT:
+            raise ValueError(f"field {name!r} has too many such sub-tensors")
+        level = Level(max(fan, 1), step, self.reach, period)
+        edges, firsts = self.edges * fan, level.first(self.firsts)
+        edges, firsts = (edges, firsts) if fan else (edges[:1], firsts[:0])
+        return type(self)(
+            edges, firsts, edges[:-1], along=along.split(name, kept, self.axes, level)
+        )
 
     def in_storage_order(self) -> Self:
         order = self.firsts.argsort(kind="stable")
+        if self.along:
+            order = order[self._in_source(self.firsts[order]).argsort(kind="stable")]
         return self.take(self.edges[order], self.edges[order + 1])
 
     def source_rows(self) -> Intervals:
         """All that lie under the runs, ascending."""
-        return union(self.firsts, self.firsts + (np.diff(self.edges) - 1) * self.step + self.reach)
+        return union(self._in_source(self.firsts), self._source_stops)
+
+    def source_starts(self, rows: Any) -> Any:
+        """The source row at which each of these rows starts."""
+        runs = self.edges.searchsorted(rows, "right") - 1
+        return self._in_source(self.firsts[runs] + (rows - self.edges[runs]) * self.step)
+
+    def first_rows_from(self, source_rows: Int64s) -> Int64s:
+        """For a view in storage order: its first row that starts at each of these, or later."""
+        runs = np.maximum.accumulate(self._in_source(self._lasts)).searchsorted(source_rows)
+        firsts, low, high = self.firsts[runs], 0 * runs, np.diff(self.edges)[runs] - 1
+        while (low < high).any():
+            middle = (low + high) // 2
+            early = self._in_source(firsts + middle * self.step) < source_rows
+            low, high = np.where(early, middle + 1, low), np.where(early, high, middle)
+        return np.asarray(self.edges[runs] + low)
+
+    @functools.cached_property
+    def footprint(self) -> Footprint:
+        if not self.along:
+            jumps = max(len(self.firsts) - 1, 0)
+            return Footprint(self.step, 1, jumps, max(self.reach - self.step, 0))
+        starts, lasts = self._in_source(self.firsts), self._in_source(self._lasts)
+        follows = (lasts[:-1] <= starts[1:]) & (starts[1:] <= self._source_stops[:-1])
+        advance = int((lasts + 1 - starts).sum() + (starts[1:] - lasts[:-1] - 1)[follows].sum())
+        overhang = self.along.source_reach(self.reach) - 1
+        return Footprint(max(advance, 1), max(self.rows, 1), int((~follows).sum()), overhang)
+
+    @property
+    def _lasts(self) -> Any:
+        """Where the last row of each run starts."""
+        return self.firsts + (np.diff(self.edges) - 1) * self.step
+
+    @property
+    def _source_stops(self) -> Any:
+        stops = self._lasts + self.reach
+        return self.along.source_stops(stops) if self.along else stops
+
+    def _in_source(self, starts: Any) -> Any:
+        return self.along.source_starts(starts) if self.along else starts

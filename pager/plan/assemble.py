@@ -118,7 +118,7 @@ class Assembler:
         segments = join_segments(held)
         decoder, nbytes = self._fetcher.decode(segments, nbytes)
         parts += [decoder] if decoder else []
-        layout = Layout.of(view, segments.starts, segments.vectors)
+        layout = Layout.of(view, segments.starts, segments.vectors, self.columns)
         if positions:
             layout.first, layout.shuffled, layout.key = positions.start, view.rows, positions.key
             layout.rows = positions.stop - positions.start

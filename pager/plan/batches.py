@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
+import numpy as np
+
 from ..devices import Device
 from ..order.shares import Share
 from ..stats import Stats
@@ -14,7 +16,7 @@ from .assemble import Assembler, Assembly
 from .budget import Estimates, check_minimum, keep_all, share_out
 from .fetch import Packer, SectorFetcher
 from .in_order import InOrder
-from .in_ram import check_ram, decoded_in_ram, in_ram
+from .in_ram import check_ram, in_ram
 from .selection import Selection
 from .shuffled import SingleRows, Windows
 
@@ -44,10 +46,11 @@ class BatchPlanner:
         shuffles = filter(None, (share.shuffle, fresh.shuffle))
         shuffle = max(shuffles, key=lambda each: each.largest_window, default=None)
         selection = selection.in_storage_order() if shuffle else selection
-        source, reach = (
-            selection.source,
-            selection.view.rows if shuffle else max(share.rows, fresh.rows),
-        )
+        source, reached = selection.source, selection
+        if not shuffle:
+            positions = np.array(max(fresh, share, key=lambda each: each.rows).positions, np.int64)
+            reached = selection.with_view(selection.view.take(*positions.reshape(-1, 2).T))
+        reach = reached.view.rows
         self.transport = Transport(
             transport, device, source.history, fresh.rows, selection.nbytes(reach)
         )
@@ -59,16 +62,16 @@ class BatchPlanner:
             return depth_for(device, estimates.block_bytes, blocks, ahead)
 
         estimates = Estimates(selection, index is not None, shuffle, full and selection.is_encoded)
-        budget = keep_all(memory, estimates, 2 if shuffle else depth(estimates), reach)
+        budget = keep_all(memory, estimates, 2 if shuffle else depth(estimates), reached)
         by_row = full and not budget  # if the device keeps all rows, they are one window
         if by_row:
             starts, stops = selection.view.source_rows()
             check_ram(selection.source_bytes(int((stops - starts).sum())))
             if not source.is_mappable(list(selection.fields)):
-                selection = (decoded_in_ram if selection.is_encoded else in_ram)(selection)
+                selection = in_ram(selection)
             estimates = Estimates(selection, index is not None, None, packed=True)
         windows = shuffle is not None and not by_row
-        budget = budget or share_out(memory, estimates, 2 if windows else depth(estimates), reach)
+        budget = budget or share_out(memory, estimates, 2 if windows else depth(estimates), reached)
         if by_row and budget.keep_bytes < selection.nbytes() * SingleRows.WORTH_KEEPING:
             budget = budget._replace(keep_bytes=0)
         check_minimum(memory, budget.slot_bytes, "window" if windows else "page")

@@ -17,7 +17,8 @@ from .selection import Selection
 class Estimates:
     """For blocks of a view's rows: the windows of a shuffle, or else about a page.
 
-    Rows are packed if whole sectors would bring along more than a quarter of their size.
+    Rows are packed if whole sectors would bring along more than a quarter of their size. The host
+    is slow to pack strided sub-tensors, so those may bring along three times their size.
     """
 
     def __init__(
@@ -29,16 +30,25 @@ class Estimates:
         self._page_bytes = source.max_page_bytes(list(selection.fields))
         self._padding = (len(self._columns) + 1) * VECTOR_ALIGNMENT + SECTOR_BYTES
         in_pages = not (shuffle or packed) and view.is_plain and len(view.firsts) == 1
-        page_rows = source.max_page_rows // (view.span * len(view.pieces))
-        if not in_pages:  # the pages with the most rows may have the shortest ones
-            page_rows = min(page_rows, self._page_bytes // max(selection.nbytes(1), 1))
-        self.block_rows = rows = max(
-            shuffle.largest_window if shuffle else min(page_rows, view.rows), 1
-        )
+        self._footprint = view.footprint
+        rows = shuffle.largest_window if shuffle else self._page_rows(in_pages, packed)
+        self.block_rows = rows = max(min(rows, view.rows), 1)
         brought = self._covered(rows) + self._runs(rows) * self._run_waste(SECTOR_BYTES)
-        self.packed = packed or not (
-            in_pages or brought <= 1.25 * selection.nbytes(rows) + 64 * KiB
-        )
+        allowed = (4 if selection.is_strided else 1.25) * selection.nbytes(rows) + 64 * KiB
+        self.packed = packed or not (in_pages or brought <= allowed)
+
+    def _page_rows(self, in_pages: bool, packed: bool) -> int:
+        selection, view, footprint = self._selection, self._selection.view, self._footprint
+        rows = selection.source.max_page_rows
+        if in_pages:
+            return rows
+        # The pages with the most rows may have the shortest ones.
+        fitting = self._page_bytes // max(selection.nbytes(1), 1)
+        if not view.along:
+            return min(rows // (view.span * len(view.pieces)), fitting)
+        rows = min(rows, self._page_bytes // max(selection.source_bytes(1), 1))
+        of_one = 0 if packed else -(-footprint.rows // footprint.source_rows)
+        return max(min(rows * footprint.rows // footprint.source_rows, fitting), of_one)
 
     @property
     def _plain_bytes(self) -> int:
@@ -96,18 +106,25 @@ class Estimates:
         words = (
             segments * (self._columns.vectors + 5) + (1 if self.packed else len(view.pieces)) + 2
         )
+        if view.along and not self.packed:
+            terms = sum(
+                len(view.parts(c.name).terms) for c in self._columns if c.kind == _core.KIND_DENSE
+            )
+            runs = rows * len(view.firsts) // max(view.rows, 1)
+            words += self._columns.vectors * 7 + 5 * terms + 4 * runs
         if self._selection.is_dense and words <= _core.INLINE_WORDS:
             return 0
         marks = 16 * (rows + 1) * len(self._columns.offsets)
         return align_up(align_up(8 * words, VECTOR_ALIGNMENT) + marks, SECTOR_BYTES)
 
-    def reach_bytes(self, rows: int) -> int:
-        """For keeping so many rows, which arrive a block at a time."""
+    def reach_bytes(self, reach: Selection) -> int:
+        """For keeping these rows, which arrive a block at a time."""
+        rows = reach.view.rows
         each = self._padding if self.packed else self._run_waste(2 * SECTOR_BYTES)
         in_pages = not (self._shuffle or self.packed) and self._selection.view.is_plain
         nbytes = self._data_bytes(rows)
         if self._decodes:
-            nbytes = self._stored_bytes(rows, self._selection.stored_share() * 33 / 32)
+            nbytes = self._stored_bytes(rows, reach.stored_share() * 33 / 32)
             each += len(self._columns) * FRAME_BYTES
         return nbytes + (1 if in_pages else rows // self.block_rows) * each
 
@@ -121,14 +138,20 @@ class Estimates:
         runs = self._runs(rows) * self._run_waste(2 * SECTOR_BYTES)
         return self._covered(rows) + runs + self._pages(rows) * page_waste
 
+    def _advance(self, rows: int) -> int:
+        """The source rows from the start of so many rows to that of the next."""
+        footprint, shuffle = self._footprint, self._shuffle
+        advance = -(-rows * footprint.source_rows // footprint.rows)
+        if shuffle and self._selection.view.along:  # windows end within source rows; blocks may too
+            advance += 2 if shuffle.chunking else self._blocks(rows)
+        return advance
+
     def _covered(self, rows: int) -> int:
-        """The bytes from the start of so many rows to that of the next."""
         selection = self._selection
-        return selection.source_bytes(min(rows * selection.view.step, selection.source.rows))
+        return selection.source_bytes(min(self._advance(rows), selection.source.rows))
 
     def _run_waste(self, per_vector: int) -> int:
-        view = self._selection.view
-        overhang = self._selection.source_bytes(max(view.reach - view.step, 0))
+        overhang = self._selection.source_bytes(self._footprint.overhang)
         return len(self._columns) * per_vector + overhang
 
     def _blocks(self, rows: int) -> int:
@@ -142,16 +165,14 @@ class Estimates:
 
     def _runs(self, rows: int) -> int:
         """And the stretches of the source that they are likely to lie in."""
-        view = self._selection.view
-        return self._blocks(rows) + rows * max(len(view.firsts) - 1, 0) // max(view.rows, 1)
+        jumps = rows * self._footprint.jumps // max(self._selection.view.rows, 1)
+        return self._blocks(rows) + jumps
 
     def _pages(self, rows: int) -> int:
         """The ends of pages that are likely to fall among them."""
-        view, source = self._selection.view, self._selection.source
-        overhang = self._runs(rows) * max(view.reach - view.step, 0)
-        return (
-            source.pages * min(rows * view.step + overhang, source.rows) // max(source.rows, 1) + 1
-        )
+        source = self._selection.source
+        spanned = self._advance(rows) + self._runs(rows) * self._footprint.overhang
+        return source.pages * min(spanned, source.rows) // max(source.rows, 1) + 1
 
 
 class Budget(NamedTuple):
@@ -173,17 +194,17 @@ def check_minimum(memory: int | None, slot_bytes: int, unit: str, note: str = ""
 
 
 def keep_all(
-    memory: int | None, estimates: Estimates, depth: int, reach_rows: int
+    memory: int | None, estimates: Estimates, depth: int, reached: Selection
 ) -> Budget | None:
     """If all that a rank can reach fits beside two slots, which then need no room for a fetch."""
-    slot_bytes, reach = estimates.kept_block_bytes, estimates.reach_bytes(reach_rows)
+    slot_bytes, reach = estimates.kept_block_bytes, estimates.reach_bytes(reached)
     if memory is None or memory < reach + 2 * slot_bytes:
         return None
     return Budget(slot_bytes, depth, reach)
 
 
-def share_out(memory: int | None, estimates: Estimates, depth: int, reach_rows: int) -> Budget:
-    block_bytes, reach = estimates.block_bytes, estimates.reach_bytes(reach_rows)
+def share_out(memory: int | None, estimates: Estimates, depth: int, reached: Selection) -> Budget:
+    block_bytes, reach = estimates.block_bytes, estimates.reach_bytes(reached)
     if memory is None:
         return Budget(block_bytes, depth)
     if 8 * memory > reach:  # keeping a fair part saves more than reading far ahead does

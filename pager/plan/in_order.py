@@ -1,5 +1,6 @@
 """Blocks of a view's rows in their own order."""
 
+import bisect
 import functools
 from collections.abc import Iterator
 
@@ -21,6 +22,7 @@ class InOrder:
         """A block has at most so many rows and bytes."""
         self._selection, self._assembler, self._sizes = selection, assembler, (rows, nbytes)
         self._follows_pages = selection.view.is_plain and not packed
+        self._follows_rows = bool(selection.view.along) and not packed
 
     def blocks(self, share: Share, start: int, stop: int, keep: Keep | None) -> Iterator[Assembly]:
         selection = self._selection
@@ -40,13 +42,19 @@ class InOrder:
             )
             page_stop = int(table.stops[table.stops.searchsorted(row, "right")])
             stop = min(stop, int(view.edges[run + 1]), start + page_stop - row)
+        elif self._follows_rows and stop < view.rows:  # so that no source row travels twice
+            row = view.source_starts(stop)
+            before = bisect.bisect(
+                range(start, stop), False, key=lambda n: view.source_starts(n) == row
+            )
+            stop = start + before if before else stop
         return self._assembler.assemble(interval(start, stop), keep, limit=limit)
 
     def _pages(self, start: int, stop: int) -> Iterator[Assembly]:
         """What `_block` gives for plain dense rows, for less of the loop's time."""
         view, columns = self._selection.view.between(start, stop), self._assembler.columns
         widths = np.array([column.width for column in columns.stored])
-        counts = (1, 1, 1, 1, 1, columns.vectors)
+        counts = (1, 1, 1, 1, 1, columns.vectors, 0, 0)
         runs = zip(
             view.firsts.tolist(), view.numbers.tolist(), np.diff(view.edges).tolist(), strict=True
         )

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from .. import linux
 from ..errors import BudgetError
 from ..formats.index import Int64s
-from ..formats.outside.arrays import Array, InFile, Stamp
+from ..formats.manifest import Total
+from ..formats.outside.arrays import InFile, Stamp
 from ..formats.page import SECTOR_BYTES
 from ..formats.schema import row_bytes
 from ..formats.streams import align_up
@@ -21,11 +22,10 @@ from ..native import _core
 from ..order.intervals import cut, edges_of
 from ..order.view import View
 from ..sizes import format_size
-from ..store.in_place import InPlace
-from ..store.snapshot import Snapshot
+from ..store.source import Source
 from ..store.table import PageTable
 from ..transfer.faults import fault_error
-from ..transfer.files import OpenFile
+from ..transfer.files import History, OpenFile
 from ..transfer.forms import ArrayFile
 from ..transfer.transport import buffered
 from .selection import Selection
@@ -46,51 +46,67 @@ class _MemoryFile:
         weakref.finalize(self, self._file.close)
         self.bytes = np.memmap(self._file, np.uint8, "w+", shape=nbytes + 1)
 
-    def array(self, dtype: np.dtype[Any], shape: tuple[int, ...], offset: int) -> Array:
-        """Once all of the file is written. It is there for as long as this object is."""
-        path = f"/proc/self/fd/{self._file.fileno()}"
-        return InFile.packed(path, dtype, shape, Stamp.of(self._file), offset)
+    def file(self, name: str) -> ArrayFile:
+        """Once all of it is written. It is there for as long as this object is."""
+        opened, stamp = OpenFile(f"/proc/self/fd/{self._file.fileno()}"), Stamp.of(self._file)
+        array = InFile.packed(opened.path, self.bytes.dtype, self.bytes.shape, stamp, 0)
+        file = ArrayFile(array, lambda path: opened)
+        file.path = name
+        return file
+
+
+class _InMemory(Source):
+    """Stands for a source, of which it has some rows and fields in one table."""
+
+    def __init__(self, source: Source, memory: _MemoryFile, *pages: Int64s) -> None:
+        """`pages` are the starts, stops, payloads and sizes of the table."""
+        self.path, self.fields, self.attrs = source.path, source.fields, source.attrs
+        self.rows, self.pages, self.max_page_rows = source.rows, source.pages, source.max_page_rows
+        self._source, self.history, self.owner = source, History(), memory
+        starts, stops, payloads, sizes = pages
+        bodies = np.zeros((len(starts), 5), np.int64)
+        self._table = PageTable([memory.file(source.path)], starts, stops, bodies, payloads, sizes)
+
+    def table(self, starts: Int64s, stops: Int64s, names: Sequence[str]) -> PageTable:
+        return self._table
+
+    def totals(self, name: str) -> list[Total]:
+        return self._source.totals(name)
+
+    def max_page_bytes(self, names: Sequence[str]) -> int:
+        return self._source.max_page_bytes(names)
+
+    def verify(self, progress: bool | None) -> None:
+        self._source.verify(progress)
+
+    def storage(self) -> dict[str, Any]:
+        return self._source.storage()
 
 
 def in_ram(selection: Selection) -> Selection:
-    """The same dense rows from memory, which holds only the source rows under them."""
-    view, fields = selection.view, selection.fields
-    starts, stops = view.source_rows()
+    """The same rows from memory."""
+    load = _dense_rows if selection.is_dense else _decoded_pages
+    return dataclasses.replace(selection, source=load(selection))
+
+
+def _dense_rows(selection: Selection) -> Source:
+    """Only those under the view."""
+    starts, stops = selection.view.source_rows()
     edges = edges_of(stops - starts)
-    rows = int(edges[-1])
-    sizes = np.array([align_up(rows * row_bytes(field), SECTOR_BYTES) for field in fields.values()])
-    *offsets, nbytes = edges_of(sizes).tolist()
-    memory, unused = _MemoryFile(nbytes), iter(offsets)
+    widths = np.array([row_bytes(field) for field in selection.fields.values()])
+    offsets = edges_of(align_up(edges[-1] * widths, SECTOR_BYTES))
+    memory, unused = _MemoryFile(int(offsets[-1])), iter(offsets.tolist())
 
     def place(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
         return np.ndarray(shape, dtype, memory.bytes, next(unused))
 
     read_batch(selection.with_view(View.of(starts, stops)), place)
-    shard = {
-        name: memory.array(field.dtype, (rows, *field.shape), offset)
-        for (name, field), offset in zip(fields.items(), offsets, strict=True)
-    }
-    source = InPlace(selection.source.path, fields, {}, [shard])
-    source.owner = memory
-    cells = starts.searchsorted(view.firsts, "right") - 1
-    view = dataclasses.replace(view, firsts=view.firsts - starts[cells] + edges[cells])
-    return Selection(source, fields, view)
+    payloads, sizes = offsets[:-1] + edges[:-1, None] * widths, np.diff(edges)[:, None] * widths
+    return _InMemory(selection.source, memory, starts, stops, payloads, sizes)
 
 
-class _Decoded(Snapshot):
-    """It has one table, of the pages and fields that were decoded."""
-
-    def __init__(self, source: Snapshot, table: PageTable, memory: _MemoryFile) -> None:
-        vars(self).update(vars(source), _encoded=set())
-        self._table, self.owner = table, memory
-
-    def table(self, starts: Int64s, stops: Int64s, names: Sequence[str]) -> PageTable:
-        return self._table
-
-
-def decoded_in_ram(selection: Selection) -> Selection:
-    """The same rows of any kind from memory, which holds the pages that they lie in."""
-    assert isinstance(selection.source, Snapshot)
+def _decoded_pages(selection: Selection) -> Source:
+    """Those that the rows lie in. Only a compressed dataset has ragged rows and no mapping."""
     table = selection.table(selection.view)
     pages = np.unique(cut(*selection.view.source_rows(), table.starts)[2])
     payloads, sizes = table.payloads[pages], table.sizes[pages]
@@ -100,10 +116,5 @@ def decoded_in_ram(selection: Selection) -> Selection:
     job = routes.table, extents, b"", address(memory.bytes), nbytes, True
     if fault := _core.read(*job, linux.decoding_threads())[0]:
         raise fault_error(fault, table.files)
-    array = memory.array(np.dtype(np.uint8), (nbytes,), 0)
-    opened = OpenFile(array.path)
-    file = ArrayFile(array, lambda path: opened)
-    file.path = selection.source.path
-    bodies = np.zeros((len(pages), 5), np.int64)
-    plain = PageTable([file], table.starts[pages], table.stops[pages], bodies, places, sizes)
-    return dataclasses.replace(selection, source=_Decoded(selection.source, plain, memory))
+    rows = table.starts[pages], table.stops[pages]
+    return _InMemory(selection.source, memory, *rows, places, sizes)

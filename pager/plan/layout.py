@@ -1,6 +1,7 @@
 """Layouts: where the row at each position of a block lies. layout.h explains them."""
 
 import dataclasses
+import itertools
 import os
 import struct
 from collections.abc import Callable, Sequence
@@ -16,11 +17,12 @@ from ..native import _core
 from ..order.view import View
 from ..transfer.faults import fault_error
 from ..transfer.files import SourceFile
-from .columns import Columns
+from .columns import Column, Columns
 
 END = np.iinfo(np.int64).max  # follows the last segment's first row
-_LAYOUT = struct.Struct("2qQ10q")
+_LAYOUT = struct.Struct("2qQ12q")
 NO_LAYOUT = bytes(_LAYOUT.size)
+_NO_PARTS = np.empty(0, np.int64)
 _MAX_SEGMENTS = 1 << (64 - _core.PLACE_BITS)
 
 
@@ -28,11 +30,22 @@ def _empty(shape: tuple[int, ...]) -> Int64s:
     return np.empty(shape, np.int64)
 
 
+def _parts_table(view: View, columns: Sequence[Column], vectors: int) -> Int64s:
+    assert view.along
+    words = [0] * vectors
+    for column in columns:
+        if column.kind == _core.KIND_DENSE:
+            *sizes, terms = view.parts(column.name)
+            words[column.vector] = len(words)
+            words += [*sizes, view.along.top, len(terms), *itertools.chain(*terms)]
+    return np.array(words, np.int64)
+
+
 @dataclasses.dataclass(slots=True)
 class Layout:
     rows: int  # the positions
     tables: Int64s
-    counts: tuple[int, ...]  # step, span, runs, pieces, segments, vectors
+    counts: tuple[int, ...]  # step, span, runs, pieces, segments, vectors, repeats, part_words
     first: int = 0
     shuffled: int = 0
     key: int = 0
@@ -40,11 +53,17 @@ class Layout:
     copies: tuple[int, int] | None = None  # where a slot has the tables and the marks
 
     @classmethod
-    def of(cls, view: View, segment_rows: Int64s, vectors: Int64s) -> Self:
-        runs = (view.edges, view.firsts, view.numbers, view.pieces)
-        tables = np.concatenate([*runs, segment_rows, [END], vectors.ravel()])
+    def of(
+        cls, view: View, segment_rows: Int64s, vectors: Int64s, columns: Sequence[Column] = ()
+    ) -> Self:
+        """`columns` matter only after `along`."""
+        runs, repeats = (view.edges, view.firsts, view.numbers, view.pieces), 0
+        parts = _NO_PARTS
+        if view.along:
+            parts, repeats = _parts_table(view, columns, vectors.shape[1]), view.along.repeats
+        tables = np.concatenate([*runs, segment_rows, [END], vectors.ravel(), parts])
         counts = view.step, view.span, len(view.firsts), len(view.pieces), *vectors.shape
-        return cls(view.rows, tables, counts)
+        return cls(view.rows, tables, (*counts, repeats, len(parts)))
 
     @property
     def fits_a_launch(self) -> bool:

@@ -27,7 +27,7 @@ class PagePlanner:
         self._selection, self._transport, self._verify = selection, transport, verify
         self.columns = Columns(selection.fields)
         view, source = selection.view, selection.source
-        estimates = Estimates(selection, False, None)
+        estimates = Estimates(selection, False, None, packed=bool(view.along))
         self._rows = estimates.block_rows
         self._follows_pages = view.is_plain and not estimates.packed
         self.slot_bytes = source.max_page_bytes(list(selection.fields))
@@ -102,8 +102,6 @@ class PagePlanner:
             if part.nbytes > self.slot_bytes and rows > 1:
                 rows = rows * 2 // 3
                 continue
-            entries = [
-                rows if c.kind == _core.KIND_DENSE else stored.entries(c) for c in self.columns
-            ]
+            entries = list(map(stored.entries, self.columns))
             yield Block(None, start, rows, [part], part.nbytes, (places.tolist(), entries), start)
             start, rows = start + rows, self._rows

@@ -3,10 +3,16 @@
 import dataclasses
 import functools
 import hashlib
+import json
+from typing import Any
+
+import numpy as np
 
 from ..formats.manifest import Total
-from ..formats.schema import Field, field_vectors
+from ..formats.schema import Field, field_vectors, row_bytes
+from ..order.intervals import cut, interval
 from ..order.view import View
+from ..store.encoded import EncodedTable
 from ..store.source import Source
 from ..store.table import PageTable
 
@@ -24,13 +30,25 @@ class Selection:
     @functools.cached_property
     def viewed_fields(self) -> dict[str, Field]:
         return {
-            name: dataclasses.replace(field, shape=self.view.shape + field.shape)
+            name: dataclasses.replace(field, shape=self.view.row_shape(name, field.shape))
             for name, field in self.fields.items()
         }
 
     @functools.cached_property
     def is_dense(self) -> bool:
         return all(field.kind == "dense" for field in self.fields.values())
+
+    @functools.cached_property
+    def is_strided(self) -> bool:
+        """Whether `along` picks scattered elements out of a source row."""
+        dense = (name for name, field in self.fields.items() if field.kind == "dense")
+        return bool(self.view.along) and any(self.view.parts(n).strands > 1 for n in dense)
+
+    @functools.cached_property
+    def added_bytes(self) -> int:
+        """What a row of the view has more than a source row, or less."""
+        pairs = zip(self.viewed_fields.values(), self.fields.values(), strict=True)
+        return sum(row_bytes(new) - row_bytes(old) for new, old in pairs if new.kind == "dense")
 
     @functools.cached_property
     def is_decoded(self) -> bool:
@@ -44,11 +62,25 @@ class Selection:
     def _totals(self) -> list[Total]:
         return [total for name in self.fields for total in self.source.totals(name)]
 
+    @functools.cached_property
+    def _stored(self) -> tuple[Any, Any]:
+        """The plain and the stored bytes of each vector, in proportion to those under the view."""
+        starts, stops = self.view.source_rows() if self.is_encoded else interval(0, 0)
+        if 0 < (stops - starts).sum() < self.source.rows and self.source.are_few(starts, stops):
+            table = self.source.table(starts, stops, list(self.fields))
+            assert isinstance(table, EncodedTable)
+            starts, stops, pages = cut(starts, stops, table.starts)
+            rows = np.bincount(pages, stops - starts, len(table.starts))
+            weights = rows / (table.stops - table.starts)
+            return weights @ table.sizes, weights @ table.stored.sizes
+        plain, saved = np.array([(total.nbytes, total.saved) for total in self._totals], float).T
+        return plain, (plain - saved).clip(0)
+
     def stored_share(self, encoded_only: bool = False) -> float:
-        """The stored bytes for each plain one, over the whole source."""
-        counted = [total for total in self._totals if total.kinds or not encoded_only]
-        stored = sum(max(total.nbytes - total.saved, 0) for total in counted)
-        return stored / max(sum(total.nbytes for total in self._totals), 1)
+        """The stored bytes for each plain one."""
+        plain, stored = self._stored
+        counted = [bool(total.kinds) or not encoded_only for total in self._totals]
+        return float(stored[counted].sum() / max(plain.sum(), 1))
 
     def ahead_bytes(self, usual: int) -> int:
         """The slots that full speed needs, where raw rows need the `usual`."""
@@ -60,9 +92,8 @@ class Selection:
     def has_known_size(self) -> bool:
         """Whether `nbytes` is exact without a look at ragged offsets."""
         view = self.view
-        return (
-            self.is_dense or not view.rows or (len(view.firsts), view.rows) == (1, self.source.rows)
-        )
+        whole = 1, self.source.rows * (view.along.repeats if view.along else 1)
+        return self.is_dense or not view.rows or (len(view.firsts), view.rows) == whole
 
     @functools.cached_property
     def _average(self) -> tuple[int, int]:
@@ -86,10 +117,8 @@ class Selection:
 
     def nbytes(self, rows: int | None = None) -> int:
         """Likewise, of so many of the view's rows; by default all."""
-        view = self.view
-        return self.source_bytes(
-            (view.rows if rows is None else rows) * view.span * len(view.pieces)
-        )
+        rows = self.view.rows if rows is None else rows
+        return self.source_bytes(rows) + rows * self.added_bytes if self.source.rows else 0
 
     def in_storage_order(self) -> "Selection":
         return dataclasses.replace(self, view=self.view.in_storage_order())
@@ -104,7 +133,12 @@ class Selection:
         for name in sorted(self.fields):
             field, values = self.fields[name], self.source.signature(name)
             digest.update(ascii((name, field.kind, field.dtype.name, field.shape, values)).encode())
-        digest.update(repr((view.step, view.span, view.shape, len(view.firsts))).encode())
+            if view.along:
+                digest.update(
+                    json.dumps([view.along.levels, view.along.tensors.get(name)]).encode()
+                )
+        lengths = tuple(length for length, _ in view.axes)
+        digest.update(repr((view.step, view.span, lengths, len(view.firsts))).encode())
         for array in (view.edges, view.firsts, view.pieces):
             digest.update(array.tobytes())
         return digest.hexdigest()

@@ -11,6 +11,7 @@ import numpy as np
 from .. import linux
 from ..formats.index import Int64s
 from ..formats.page import SECTOR_BYTES, VECTOR_ALIGNMENT
+from ..formats.schema import row_bytes
 from ..formats.streams import align_up
 from ..memory.views import address
 from ..native import _core
@@ -42,8 +43,8 @@ class StoredRows:
         self.files, self._bodies, self._columns = table.files, table.bodies, columns
         self._table, self._rows = table, view.source_rows() if selection.is_decoded else None
         self._segments = table.starts, vectors
-        self.layout = Layout.of(view, *self._segments)
-        self._source_rows = view.span * len(view.pieces)
+        self._fields = selection.viewed_fields
+        self.layout = Layout.of(view, *self._segments, columns)
 
     def shuffled(self, key: int, start: int, stop: int) -> Self:
         """Those at these positions of a permutation of all."""
@@ -54,7 +55,7 @@ class StoredRows:
     def some(self, view: View) -> Self:
         """Those of a view that has no others. The files and their pages stay the same."""
         other = copy.copy(self)
-        other.layout = Layout.of(view, *self._segments)
+        other.layout = Layout.of(view, *self._segments, self._columns)
         return other
 
     def measure(self, routes: Routes, verify: bool) -> int:
@@ -65,15 +66,19 @@ class StoredRows:
         rows = self.layout.rows
         if column.kind == _core.KIND_ITEMS:
             return self.layout.items(0, rows)[column.ragged]
-        if column.kind == _core.KIND_DENSE:
-            return rows * self._source_rows
         return rows + (column.kind == _core.KIND_OFFSETS)
+
+    def nbytes(self, column: Column) -> int:
+        dense = column.kind == _core.KIND_DENSE
+        return self.entries(column) * (
+            row_bytes(self._fields[column.name]) if dense else column.width
+        )
 
     def pack(self, columns: list[Column]) -> tuple[Part, Int64s]:
         """A job that lays these columns one after another, and the offset of each."""
         offsets, natives, end = [], [], 0
         for column in columns:
-            nbytes = self.entries(column) * column.width
+            nbytes = self.nbytes(column)
             offsets.append(end)
             natives.append(column.native(target=end, nbytes=nbytes))
             end += align_up(nbytes, VECTOR_ALIGNMENT)
@@ -111,12 +116,9 @@ def read_batch(selection: Selection, empty: Callable[..., Any] = np.zeros) -> di
     view, columns = selection.view, Columns(selection.fields)
     stored, routes = _measured(selection, columns, view) if view.rows else (None, buffered(()))
     vectors: dict[str, list[Any]] = {name: [] for name in selection.fields}
-    for column in columns:
-        if column.kind == _core.KIND_DENSE:
-            shape = (view.rows, *view.shape)
-        else:
-            shape = (stored.entries(column) if stored else int(column.kind == _core.KIND_OFFSETS),)
-        array = empty((*shape, *column.shape), column.dtype)
+    for column, viewed in zip(columns, Columns(selection.viewed_fields), strict=True):
+        entries = stored.entries(column) if stored else int(column.kind == _core.KIND_OFFSETS)
+        array = empty((entries, *viewed.shape), column.dtype)
         vectors[column.name].append(array)
         if stored:
             part, _ = stored.pack([column])  # which writes no padding
@@ -133,12 +135,13 @@ def exact_nbytes(selection: Selection) -> int:
     if selection.has_known_size:
         return selection.nbytes()
     view, columns = selection.view.in_storage_order(), Columns(selection.fields)
-    nbytes = view.rows * sum(c.width for c in columns if c.kind != _core.KIND_ITEMS)
+    fixed = sum(c.width for c in columns if c.kind != _core.KIND_ITEMS)
+    nbytes = view.rows * (fixed + selection.added_bytes)
     for start in range(0, view.rows, _MEASURED_ROWS):
         stored, _ = _measured(
             selection, columns, view.between(start, min(start + _MEASURED_ROWS, view.rows))
         )
-        nbytes += sum(stored.entries(c) * c.width for c in columns if c.kind == _core.KIND_ITEMS)
+        nbytes += sum(stored.nbytes(c) for c in columns if c.kind == _core.KIND_ITEMS)
     return nbytes
 
 
@@ -153,5 +156,5 @@ def sized(selection: Selection) -> Selection:
     if sample.rows > _MEASURED_ROWS:
         starts = np.arange(1024) * (sample.rows // 1024)
         sample = sample.take(starts, starts + 64)
-    average = exact_nbytes(selection.with_view(sample)), sample.rows
-    return dataclasses.replace(selection, average=average)
+    nbytes = exact_nbytes(selection.with_view(sample)) - sample.rows * selection.added_bytes
+    return dataclasses.replace(selection, average=(nbytes, sample.rows))

@@ -50,10 +50,16 @@ class _Relabelling:
         return capsule
 
 
+def gpu_of(array: Any) -> int | None:
+    kind, ordinal = array.__dlpack_device__() if hasattr(array, "__dlpack_device__") else (0, 0)
+    return int(ordinal) if kind in _ON_GPU else None
+
+
 def from_dlpack(array: Any) -> Any:
+    if hasattr(array, "resolve_conj"):  # torch would refuse it, or leave out a lazy negation
+        array = array.detach().resolve_conj().resolve_neg()
     export = _Relabelling(array)
-    kind, ordinal = array.__dlpack_device__()
-    if kind in _ON_GPU:
+    if (ordinal := gpu_of(array)) is not None:
         get_context(ordinal)  # says what to install
         import cupy
 

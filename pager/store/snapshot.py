@@ -143,6 +143,9 @@ class Snapshot(Source):
     def is_mappable(self, names: Sequence[str]) -> bool:
         return not self.is_encoded(names)
 
+    def are_few(self, starts: Int64s, stops: Int64s) -> bool:
+        return len(np.unique(cut(starts, stops, self.file_edges)[2])) <= _INDEXES // 8
+
     def max_encoded_bytes(self, names: Sequence[str]) -> int:
         stored = max((entry.max_page_bytes for entry in self.manifest.files), default=0)
         return min(stored, self.max_page_bytes([name for name in names if name in self._encoded]))

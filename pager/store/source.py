@@ -62,6 +62,10 @@ class Source(abc.ABC):
         """Whether any of their vectors is. Then `table` gives an `EncodedTable`."""
         return False
 
+    def are_few(self, starts: Int64s, stops: Int64s) -> bool:
+        """Whether a table of these rows is quick to make."""
+        return True
+
     def max_encoded_bytes(self, names: Sequence[str]) -> int:
         """The most that those of one page can take."""
         return 0
