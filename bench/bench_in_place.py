@@ -3,6 +3,7 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
+import numcodecs
 import numpy as np
 import pytest
 import zarr
@@ -11,6 +12,7 @@ from measure import timed
 from readers import consume, passes, synchronize
 
 import pager
+from pager.linux import usable_cores
 from pager.sizes import GiB, MiB, format_size
 
 ZARR_BYTES = 4 * GiB  # at most
@@ -71,10 +73,14 @@ def test_npy(benchmark, results, corpus, on_gpu, pair, kind):
         check(corpus, pager.open(npy), corpus.split(corpus.raw_on_device)["x"])
 
 
-@pytest.fixture(scope="module", params=[(None, 4), ("zstd", 4), ("zstd", 32)], ids=str)
+@pytest.fixture(
+    scope="module",
+    params=[(None, 4, 24), ("zstd", 4, 24), ("zstd", 4, 10), ("zstd", 32, 10)],
+    ids=str,
+)
 def store(request, corpus):
-    """Values with 10 bits, so that zstd has work to do: it takes them to about half."""
-    codec, mebibytes = request.param
+    """zstd saves a tenth of floats with 24 bits. Those with 10 it halves, and decodes slowly."""
+    codec, mebibytes, bits = request.param
     rows = mebibytes * MiB // (4 * WIDTH)
     source = corpus.arrays["x"][: ZARR_BYTES // (4 * WIDTH)]
     values, path = np.empty_like(source), corpus.folder / "a.zarr"
@@ -85,11 +91,11 @@ def store(request, corpus):
 
     def write(start):
         part = slice(start, start + rows)
-        array[part] = values[part] = np.floor(source[part] * 1024) / 1024
+        array[part] = values[part] = np.floor(source[part] * 2**bits) / 2**bits
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(write, range(0, len(values), rows)))
-    yield f"{codec or 'raw'} {mebibytes} MiB", make_cached(path), values
+    yield f"{codec or 'raw'} {mebibytes} MiB, {bits} bits", make_cached(path), values
     shutil.rmtree(path)
 
 
@@ -130,6 +136,25 @@ def test_zarr(benchmark, results, corpus, on_gpu, store):
         target=2.0 if on_gpu else None,
     )
     check(corpus, pager.open(path), array_module(on_gpu).asarray(values))
+
+
+def test_zstd_alone(results, store):
+    """What no reader that decodes on the host can exceed."""
+    name, path, values = store
+    if "zstd" not in name:
+        pytest.skip("nothing is decoded")
+    chunks, cores = [file.read_bytes() for file in path.glob("c/*/*")], usable_cores()
+    outs = [np.ones(zarr.open_array(path).chunks, np.float32) for _ in range(cores)]
+
+    def decode(number):
+        for chunk in chunks[number::cores]:
+            numcodecs.Zstd().decode(chunk, outs[number])
+
+    with ThreadPoolExecutor(cores) as pool:
+        seconds = timed(lambda: list(pool.map(decode, range(cores))))
+    results.note(
+        f"{name}: {cores} cores that only decode give {values.nbytes / seconds / 1e9:.2f} GB/s"
+    )
 
 
 def test_zarr_shuffled(benchmark, results, on_gpu, store):

@@ -75,6 +75,16 @@ def test_rows_come_in_the_order_of_tad(path):
     assert np.array_equal(rows[:, 0, 0], values.ravel()[described.offsets])
 
 
+@pytest.mark.parametrize("dims", [(1,), (2,), (1, 3)], ids=str)
+@pytest.mark.parametrize("shape", [(3, 37, 700, 11), (900, 5, 3, 2), (2, 140_000, 2, 3)], ids=str)
+def test_the_host_cuts_rows_anywhere(path, shape, dims):
+    values = random_array(shape, np.uint16)
+    view = pager.write(path, values, page_bytes="1MiB").along("data", dims)
+    mask = np.random.default_rng(0).random(len(view)) < 0.99
+    assert_same(view[mask], {"data": sub_tensors(values, dims)[mask]})
+    assert_same(joined(view.pages(device="cpu")), {"data": sub_tensors(values, dims)})
+
+
 def sources(folder, values):
     yield saved(folder, values)
     yield saved(folder, np.asfortranarray(values), "fortran.npy")

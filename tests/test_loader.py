@@ -40,9 +40,9 @@ def test_reading_is_bounded_and_runs_on_into_the_next_epoch(ds, device, monkeypa
     monkeypatch.setattr(BatchPlanner, "_blocks_from", record)
     loader = pager.Loader(ds, 100, device=device, memory="150KiB")
     list(loader)
-    assert planned == [*range(11), 0, 1]
+    assert planned == [*range(11), 0, 1, 2]  # the last has no slot yet
     list(loader)
-    assert planned == [*range(11), *range(11), 0, 1]
+    assert planned == [*range(11), *range(11), 0, 1, 2]
 
 
 def test_nothing_starts_before_the_first_batch_or_runs_after_close(ds):

@@ -1,5 +1,6 @@
 #include "gather.h"
 
+#include "strands.h"
 #include "walk.h"
 
 typedef struct {
@@ -60,23 +61,19 @@ static void put_dense(Output *out, i64 position, i64 from, i64 to) {
     walk(&walker, start, stop, put_rows, out);
 }
 
-/* Whole strands of a few bytes, which are not worth a span each. */
-SHARED void copy_strands(uint8_t *target, const uint8_t *source, i64 count, size_t size,
-                         i64 stride) {
-    for (; count; count--, target += size, source += stride) memcpy(target, source, size);
-}
-
-static void put_strands(Output *out, const Parts *parts, i64 segment, i64 address, i64 first) {
+/* Of one part, from the strand `first` on. */
+static void put_strands(Output *out, Stripes *stripes, i64 segment, i64 address, i64 first) {
+    const Parts *parts = stripes->parts;
     const i64 size = parts->strand_bytes, stride = parts->stride;
-    if (size <= 8 && !out->skip && !out->mover.stored && !out->mover.cast) {
-        const i64 count = least(parts->strands - first, out->left / size);
-        const uint8_t *source = (const uint8_t *)address + first * stride;
-        if (size == 4) copy_strands(out->target, source, count, 4, stride);
-        else if (size == 8) copy_strands(out->target, source, count, 8, stride);
-        else copy_strands(out->target, source, count, (size_t)size, stride);
-        first += count, out->left -= count * size, out->target += count * size;
-    }
-    for (; first < parts->strands && out->left; first++)
+    i64 whole = out->skip || out->mover.cast ? 0 : least(parts->strands - first, out->left / size);
+    if (stripes->buffer && whole == parts->strands)
+        stripes_add(stripes, segment, address, out->target);
+    else if (size <= 64 && !out->mover.stored)
+        copy_strands(out->target, (const uint8_t *)address + first * stride, whole, size, stride);
+    else
+        whole = 0;
+    out->left -= whole * size, out->target += whole * size;
+    for (first += whole; first < parts->strands && out->left; first++)
         put(out, segment, address + first * stride, size);
 }
 
@@ -89,6 +86,8 @@ static void put_parts(Output *out, i64 position, i64 from, i64 to) {
     const i64 stop = position + (to - 1) / row_bytes + 1, *edges = segment_rows(l);
     Walker walker;
     walker_start(&walker, l, stop - start);
+    Stripes stripes;
+    stripes_start(&stripes, l, parts, &out->mover);
     out->skip = from % parts->strand_bytes;
     for (; start < stop; start += GROUP) {
         const int count = (int)least(GROUP, stop - start);
@@ -101,9 +100,10 @@ static void put_parts(Output *out, i64 position, i64 from, i64 to) {
                 if (origin.row < edges[segment] || origin.row >= edges[segment + 1])
                     segment = find(edges, l->segments, origin.row);
                 const i64 address = address_of(l, out->column, segment, origin.row) + origin.byte;
-                put_strands(out, parts, segment, address, strand);
+                put_strands(out, &stripes, segment, address, strand);
             }
     }
+    stripes_finish(&stripes);
 }
 
 static void put_items(Output *out, i64 position, i64 from) {

@@ -283,11 +283,15 @@ class Prefetcher:
         with contextlib.suppress(PagerError, OSError, MemoryError):
             while len(self._queue) < self._depth and self._submit():
                 pass
+            self._plan_next()  # so that a slot need not wait for that once it is free
+
+    def _plan_next(self) -> None:
+        if not self._planned:
+            self._planned.extend(itertools.islice(self._blocks, 1))
 
     def _submit(self) -> bool:
         arena = self._open_arena()
-        if not self._planned:
-            self._planned.extend(itertools.islice(self._blocks, 1))
+        self._plan_next()
         if not self._planned or (block := self._planned[0]).nbytes > arena.slot_bytes:
             return False
         if (lease := arena.lease()) is None:
