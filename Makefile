@@ -8,13 +8,16 @@ CUDA_MAJOR := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA [A-Za-z ]*Versio
 CUDA := $(if $(CUDA_MAJOR),$(shell [ $(CUDA_MAJOR) -ge 13 ] && echo cuda13 || { [ $(CUDA_MAJOR) -eq 12 ] && echo cuda12; }))
 NATIVE := $(wildcard formats/*.[ch] pager/native/*.[ch])
 
-.PHONY: demo test lint sanitize test-gpu bench clean
+.PHONY: demo test test-long lint sanitize test-gpu bench clean
 
 demo: .venv/installed
 	$(BIN)/pager demo
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest
+
+test-long: .venv/installed-dev
+	$(BIN)/python -m pytest tests/test_fuzz*.py tests/test_crashes.py tests/test_corruption.py --long --timeout 0
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

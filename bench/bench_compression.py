@@ -3,6 +3,7 @@
 Each is a pool of rows, repeated in random order. Frames gain nothing from that; zstd does.
 """
 
+import contextlib
 import os
 import pathlib
 import shutil
@@ -85,12 +86,12 @@ class Case:
     def loader(self, path, **options):
         return pager.Loader(pager.open(path), self.batch_size, shuffle=True, **options)
 
-    def check(self):
+    def check(self, transport):
         """Every delivered row against the pool, on the device."""
         xp, dense = array_module(self.on_gpu), isinstance(self.pool, np.ndarray)
         pool = xp.asarray((self.pool if dense else self.pool.toarray()).view(np.int32))
         picks, seen, wrong = xp.asarray(self.picks), xp.zeros(len(self.picks), bool), 0
-        for batch in self.loader(self.path, index="i"):
+        for batch in self.loader(self.path, index="i", transport=transport):
             rows = batch["data"] if dense else batch["data"].to_dense()
             wrong += (rows.view(np.int32) != pool[picks[batch["i"]]]).any()
             seen[batch["i"]] = True
@@ -126,27 +127,33 @@ def test_size_and_codec(results, case):
     )
 
 
-def test_cached(benchmark, results, link, on_gpu, case):
-    ceiling = link
-    if case.name == "counts":
-        case.write(case.folder / "raw", None)
-        raw = case.loader(make_cached(case.folder / "raw")).__iter__
-        ceiling = (
-            "uncompressed",
-            lambda: (consume(raw, on_gpu), case.nbytes / timed(consume, raw, on_gpu))[1],
-        )
-    with case.loader(make_cached(case.path)) as loader:
+@pytest.mark.parametrize("transport", ["auto", "mmap"])
+def test_cached(benchmark, results, link, on_gpu, case, transport):
+    """Where staging limits "auto", "mmap" shows what the link and the decoder can do."""
+    ceiling, name = link, f"{case.name}, {transport}"
+    with contextlib.ExitStack() as loaders:
+        if case.name == "counts":
+            if not (path := case.folder / "raw").exists():
+                case.write(path, None)
+            raw = loaders.enter_context(
+                case.loader(make_cached(path), transport=transport)
+            ).__iter__
+            ceiling = (
+                "uncompressed",
+                lambda: (consume(raw, on_gpu), case.nbytes / timed(consume, raw, on_gpu))[1],
+            )
+        loader = loaders.enter_context(case.loader(make_cached(case.path), transport=transport))
         results.run(
             benchmark,
-            f"{case.name}, compressed",
+            name,
             case.nbytes,
             lambda: consume(loader.__iter__, on_gpu),
             rounds=5,
             ceiling=ceiling,
             target=TARGETS[case.name][1] if on_gpu else None,
         )
-        results.note(f"{case.name}: limited by the {loader.stats.limit}")
-    case.check()
+        results.note(f"{name}: limited by the {loader.stats.limit}")
+    case.check(transport)
 
 
 def test_cold(benchmark, results, on_gpu, case):

@@ -18,7 +18,7 @@ from .schema import KINDS, Field, schema_row_bytes, stored_vectors
 FORMAT = "gpu-pager"
 VERSION = 1
 MANIFEST_NAME = "manifest.pager"
-DATA_NAME = re.compile(r"[0-9a-f]{32}-[0-9]{6,12}\.pages")
+DATA_NAME = re.compile(r"[0-9a-f]{32}-[0-9]{6,32}\.pages")
 MAX_BYTES = 256 << 20
 MAX_DIMENSIONS = 31
 MAX_COUNT = 1 << 60  # sums of a few counts or offsets stay within int64

@@ -107,13 +107,16 @@ def test_a_view_keeps_the_resource_alive_and_nothing_else_does(resizable):
     assert alive() is None
 
 
-def test_sizes_that_cannot_be_had(resizable):
+def test_sizes_that_cannot_be_had(resizable, monkeypatch):
     assert resizable(0).view(np.float32).size == 0
     with pytest.raises(ValueError, match="nbytes"):
         resizable(-1)
-    resource = filled(resizable)
+    resource, nbytes = filled(resizable), 1 << 58
+    if resizable is memory.CudaManagedResource:  # were its guard broken, that could hang the card
+        monkeypatch.setattr(memory.managed, "free_bytes", lambda context: 1 << 20)
+        nbytes = 2 << 20
     with pytest.raises((MemoryError, pager.DeviceError), match="cannot"):
-        resource.resize(1 << 58)
+        resource.resize(nbytes)
     assert contents(resource.view(np.uint8)) == CONTENTS.tobytes()
 
 
@@ -180,11 +183,8 @@ def test_managed_memory_beyond_what_is_free_is_refused(monkeypatch):
     free = memory.managed.free_bytes(pager.cuda.context.get_context())
     assert abs(free - cupy.cuda.runtime.memGetInfo()[0]) < 1 << 30
     monkeypatch.setattr(memory.managed, "free_bytes", lambda context: 1 << 20)
-    resource = filled(memory.CudaManagedResource)
-    for grow in (memory.CudaManagedResource, resource.resize):
-        with pytest.raises(pager.DeviceError, match=r"2\.0 MiB of managed .* has 1\.0 MiB free"):
-            grow("2MiB")
-    assert contents(resource.view(np.uint8)) == CONTENTS.tobytes()
+    with pytest.raises(pager.DeviceError, match=r"2\.0 MiB of managed .* has 1\.0 MiB free"):
+        memory.CudaManagedResource("2MiB")
 
 
 def test_a_vector_keeps_its_contents_and_its_views(resizable):

@@ -46,20 +46,26 @@ def distances(x: Any, queries: pager.PitchedMatrix) -> Any:
     return out
 
 
+def merged(xp: Any, candidates: list[tuple[Any, Any]], k: int) -> tuple[Any, Any]:
+    found, best = map(xp.concatenate, zip(*candidates, strict=True))
+    order = xp.argsort(best, 0, kind="stable")[:k]
+    return xp.take_along_axis(found, order, 0), xp.take_along_axis(best, order, 0)
+
+
 def neighbours(blocks: Blocks, queries: pager.PitchedMatrix, k: int) -> tuple[Any, Any]:
     """For each query, the numbers and distances of its `k` nearest rows; -1 if there are fewer."""
     xp, shape, start = module_of(queries.array), (k, queries.shape[1]), 0
-    found, best = xp.full(shape, -1), xp.full(shape, np.inf, np.float32)
+    candidates = [(xp.full(shape, -1), xp.full(shape, np.inf, np.float32))]
     for x in blocks():
         for part in (x[at : at + 65_536] for at in range(0, len(x), 65_536)):
             new = distances(part, queries)
-            close = xp.flatnonzero((new < best[-1]).any(1))  # soon there are few
-            if len(close):
-                found = xp.concatenate([found, (close[:, None] + start).repeat(shape[1], 1)])
-                best = xp.concatenate([best, new[close]])
-                order = xp.argsort(best, 0, kind="stable")[:k]
-                found, best = (xp.take_along_axis(each, order, 0) for each in (found, best))
+            if len(close := xp.flatnonzero((new < candidates[0][1][-1]).any(1))):
+                numbers = xp.broadcast_to(close[:, None] + start, (len(close), shape[1]))
+                candidates.append((numbers, new[close]))
+            if len(close) > 256 or len(candidates) > 32:  # soon that is rare
+                candidates = [merged(xp, candidates, k)]
             start += len(part)
+    found, best = merged(xp, candidates, k)
     return found.T, best.T
 
 

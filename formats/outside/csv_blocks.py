@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import threading
 from collections.abc import Iterable
 from typing import Any
 
@@ -30,7 +31,7 @@ class _Rows:
     """The text of rows, with cells between quotes kept whole."""
 
     def __init__(self, layout: Layout) -> None:
-        self._layout = layout
+        self._layout, self._local = layout, threading.local()
         sep = self._sep = re.escape(layout.sep.encode())
         bounds = sep + rb"\r\n" + b" " * layout.padded_quotes + b"\t" * (layout.sep == " ")
         self._quoted = rb"(?<![^%b])%b" % (bounds, _QUOTED)
@@ -40,11 +41,18 @@ class _Rows:
 
     def open_quote(self, text: bytes, stop: int) -> int | None:
         """The offset of a quote that is not closed before `stop`."""
-        quotes = np.frombuffer(text, np.uint8, stop) == ord('"')  # count would hold the GIL
-        if not self._layout.quoting or np.count_nonzero(quotes) % 2 == 0:
+        if not self._layout.quoting or self._count_quotes(text, stop) % 2 == 0:
             return None
         match = self._closed.match(text, 0, stop)
         return match.end() if match and match.end() < stop else None
+
+    def _count_quotes(self, text: bytes, stop: int) -> int:
+        """`bytes.count` would hold the GIL, and new memory for each block doubles the time."""
+        flags = vars(self._local).get("flags", ())
+        if len(flags) <= stop:
+            flags = self._local.flags = np.empty(stop + stop // 8 + 1, bool)
+        quotes = np.equal(np.frombuffer(text, np.uint8, stop), ord('"'), out=flags[:stop])
+        return int(np.count_nonzero(quotes))
 
     def last_end(self, text: bytes) -> int:
         end = last_line_end(text)

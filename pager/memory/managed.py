@@ -18,7 +18,7 @@ class CudaManagedResource(CudaMallocResource):
         context = self._context
         if nbytes > (free := free_bytes(context)):
             raise DeviceError(
-                f"{format_size(nbytes)} of managed memory is refused: GPU {context.ordinal} has "
-                f"{format_size(free)} free. Stream such data with pages() or a Loader"
+                f"cannot allocate {format_size(nbytes)} of managed memory: GPU {context.ordinal} "
+                f"has {format_size(free)} free. Stream such data with pages() or a Loader"
             )
         return int(context.call("cuMemAllocManaged", nbytes, _ATTACH_GLOBAL))

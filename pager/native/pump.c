@@ -277,10 +277,11 @@ static void count_copy(Pump *pump, const Copy *copy, size_t link_ns) {
     Outcome *outcome = &first->ticket->outcome;
     outcome->link_ns += link_ns;
     outcome->starved_ns += pump->starved_ns;
-    bool staged = first->buffer && !first->ticket->job.pack && !outcome->fault.kind;
+    const Job *job = &first->ticket->job;
+    bool staged = first->buffer && !job->pack && !outcome->fault.kind;
     if (staged && !outcome->disk_bytes && !outcome->behind_fence)
         pace_count(&pump->pace, last->to - first->from, link_ns, pump->starved_ns);
-    else
+    else if (job->file_count && !job_decoding(job)) /* tables are too small to spoil a trial */
         pace_discard(&pump->pace);
     pump->starved_ns = 0;
 }
