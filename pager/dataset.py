@@ -1,7 +1,6 @@
 """Datasets."""
 
 import copy
-import errno
 import functools
 import math
 import os
@@ -11,8 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .errors import CorruptionError, FormatError
-from .formats.manifest import MANIFEST_NAME, MAX_COUNT, MAX_DIMENSIONS
+from .formats.manifest import MAX_COUNT, MAX_DIMENSIONS
 from .formats.schema import Field
 from .order.axes import spanned_axes
 from .order.intervals import interval
@@ -21,8 +19,6 @@ from .pages import Pages
 from .plan.selection import Selection
 from .plan.stored import exact_nbytes, read_batch
 from .sizes import format_size, parse_count
-from .store.folder import Folder
-from .store.snapshot import Snapshot
 from .store.source import Source
 from .values import Csr, Ragged
 
@@ -211,20 +207,3 @@ def _on_host(key: Any) -> NDArray[Any]:
 
 def dataset_of(source: Source) -> Dataset:
     return Dataset(Selection(source, source.fields, View.of(*interval(0, source.rows))))
-
-
-def read_snapshot(path: str | os.PathLike[str]) -> Snapshot:
-    """A dataset's folder at its last commit. Only the manifest is read."""
-    folder = Folder(path)
-    if (manifest := folder.read_manifest()) is None:
-        raise _not_a_dataset(folder)
-    return Snapshot(folder, manifest)
-
-
-def _not_a_dataset(folder: Folder) -> Exception:
-    path = folder.path
-    if not os.path.exists(path):
-        return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
-    if folder.has_orphans():
-        return CorruptionError(f"{path}: there are data files, but {MANIFEST_NAME} is missing")
-    return FormatError(f"{path}: no dataset has been committed here: there is no {MANIFEST_NAME}")

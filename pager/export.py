@@ -19,6 +19,7 @@ from .formats.outside import vecs
 from .formats.outside.tree import OWN, RESERVED_ATTRS
 from .formats.schema import Field, field_vectors
 from .progress import progress_bar
+from .remote.urls import Url, parse_place
 from .sizes import MiB
 from .sources.casts import Changed, cast_exactly
 from .store.folder import make_folders
@@ -36,7 +37,9 @@ def _whole_or_absent(target: PathLike, replace: bool = False) -> Iterator[str]:
     """Yields a path to write to, which gets the target's name once it is complete."""
     if not (path := os.fsdecode(target)):
         raise ValueError("the path is empty")
-    path = os.path.abspath(path)
+    if isinstance(place := parse_place(path, None), Url):
+        raise ValueError(f"{place}: an export goes to a local path")
+    path = os.path.abspath(place)
 
     def check_free() -> None:
         if (

@@ -5,12 +5,16 @@ import os
 from typing import Any
 
 from .conversion import convert_items
-from .dataset import Dataset, dataset_of, read_snapshot
+from .dataset import Dataset, dataset_of
+from .remote.disk_cache import DiskCache
+from .remote.urls import Url, parse_place
+from .sizes import parse_size
 from .sources.cache import cached, find_cached
 from .sources.datasets import is_dataset
 from .sources.in_place import open_in_place
 from .sources.options import Options
 from .sources.paths import expand, listed
+from .store.places import home_of, read_snapshot
 from .store.snapshot import Snapshot
 
 
@@ -20,28 +24,47 @@ def _as_it_is(item: Any, options: Options) -> Snapshot | None:
     stacks = len(names) < len(options.fields or {})
     if options.format or options.own or stacks or not is_dataset(item):
         return None
-    snapshot = read_snapshot(item)
+    snapshot = read_snapshot(home_of(item))
     if names:
         dataset_of(snapshot).select(set(names.values()))
-        snapshot = Snapshot(snapshot.folder, snapshot.manifest, names)
+        snapshot = Snapshot(snapshot.home, snapshot.manifest, names)
     like = options.like or {}
     is_like = all(like.get(name, field) == field for name, field in snapshot.fields.items())
     return snapshot if is_like else None
 
 
+def _cache_folder(cache: str | os.PathLike[str] | None) -> str | None:
+    place = None if cache is None else parse_place(os.fsdecode(cache), None)
+    if isinstance(place, Url):
+        raise ValueError(f"cache= must be a local folder, not {place}")
+    if place == "":
+        raise ValueError("the path of the cache is empty")
+    return place and os.path.abspath(place)
+
+
 def open(
-    source: Any, *, cache: str | os.PathLike[str] | None = None, **source_options: Any
+    source: Any,
+    *,
+    cache: str | os.PathLike[str] | None = None,
+    cache_bytes: int | str | None = None,
+    storage_options: dict[str, Any] | None = None,
+    **source_options: Any,
 ) -> Dataset:
     """Open a dataset at its last commit, or files of another format.
 
-    `source` is a path, a pattern, an open Zarr array or group, or a list of those. Arrays are read
-    where they lie. What must be converted goes into the folder `cache`, once for each state of the
-    source and its options. docs/your-data.md has the formats and their options.
+    `source` is a path, a URL, a pattern, an open Zarr array or group, or a list of those. Arrays
+    are read where they lie. What must be converted goes into the folder `cache`, once for each
+    state of the source and its options. So do up to `cache_bytes` of what is read from URLs.
+    docs/your-data.md has the formats and their options.
     """
-    options, items = Options.of(source_options), listed(source)
-    files, folder = expand(items), None if cache is None else os.fsdecode(cache)
-    if folder == "":
-        raise ValueError("the path of the cache is empty")
+    options, items = Options.of(source_options), listed(source, storage_options)
+    folder, files = _cache_folder(cache), expand(items)
+    limit = None if cache_bytes is None else parse_size(cache_bytes, "cache_bytes")
+    if folder:
+        on_disk = DiskCache(os.path.join(folder, "objects"), limit)
+        files = [item.with_cache(on_disk) if isinstance(item, Url) else item for item in files]
+    elif limit is not None:
+        raise ValueError("cache_bytes= limits a cache, so it needs cache=")
     found = (
         (_as_it_is(files[0], options) if len(files) == 1 else None)
         or (find_cached(folder, items, options) if folder else None)

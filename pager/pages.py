@@ -65,7 +65,9 @@ class Pages(Iterator[Page]):
         self._vectors = [(c.name, c.shape, c.dtype) for c in Columns(selection.viewed_fields)]
         ahead = selection.ahead_bytes(self._device.prefetch_bytes)
         depth = depth_for(self._device, planner.slot_bytes, planner.blocks, ahead)
-        plan = Plan(planner.blocks_from, planner.slot_bytes, depth, decoded=selection.is_decoded)
+        plan = Plan(
+            planner.blocks_from, planner.slot_bytes, depth, callers=selection.calling_threads
+        )
         self._prefetcher = Prefetcher(
             plan, self._device, routes, self._stats, memory=limit, verify=verify
         )

@@ -10,15 +10,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from .dataset import Dataset, dataset_of, read_snapshot
+from .dataset import Dataset, dataset_of
 from .errors import PagerError
 from .formats.schema import Field, check_fits
 from .sizes import parse_size
 from .store.datafiles import DataFiles
 from .store.filler import PageFiller
-from .store.folder import Folder
 from .store.intake import is_batch, take_batch
-from .store.transaction import MODES, Transaction
+from .store.places import begin_writing, home_of, read_snapshot
+from .store.transaction import MODES
 
 _DROPPED = "the rows since the last commit were dropped"
 _UNCERTAIN = "the last commit took effect either whole or not at all: check the row count"
@@ -69,6 +69,7 @@ class Writer:
         page_bytes: int | str = "32MiB",
         compression: str | None = None,
         attrs: Mapping[str, Any] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         if mode not in MODES:
             raise ValueError(f"mode must be one of {', '.join(MODES)}, not {mode!r}")
@@ -76,10 +77,10 @@ class Writer:
             raise ValueError(f'compression must be None or "auto", not {compression!r}')
         self._page_bytes = parse_size(page_bytes, "page_bytes", 1)
         self._attrs = _checked_attrs(attrs)
-        self._folder = Folder(path)
-        self._transaction = Transaction(self._folder, mode)
+        self._home, self._compress = home_of(path, storage_options), bool(compression)
+        self._transaction = begin_writing(self._home, mode)
         self._fields = self._transaction.inherited_fields()
-        self._files = DataFiles(self._folder, self._transaction.writer_id, bool(compression))
+        self._files = DataFiles(self._home, f"{self._transaction.writer_id}-", self._compress)
         self._filler: PageFiller | None = None
         self._failure: str | None = None
         self._lock, self._pid = threading.RLock(), os.getpid()
@@ -91,11 +92,12 @@ class Writer:
         with self._usable():
             taken = take_batch(batch)
             if self._fields:
-                check_fits(taken.fields, self._fields, "the batch", self._folder.path)
+                check_fits(taken.fields, self._fields, "the batch", self._home.path)
             if self._filler is None:
                 self._filler = PageFiller(taken.fields, self._page_bytes, self._files)
                 self._fields = self._fields or taken.fields
             with self._all_or_nothing(_DROPPED):
+                self._transaction.show_life()
                 self._filler.add(taken)
 
     def commit(self, attrs: Mapping[str, Any] | None = None) -> None:
@@ -111,6 +113,7 @@ class Writer:
 
     def _commit(self, attrs: dict[str, Any]) -> None:
         with self._all_or_nothing(_DROPPED):
+            self._transaction.show_life()
             if self._filler is not None:
                 self._filler.flush()
             files, totals = self._files.finish()
@@ -140,7 +143,7 @@ class Writer:
 
     def __del__(self) -> None:
         if self._open and self._pid == os.getpid():
-            message = f"the Writer of {self._folder.path} was not closed; uncommitted rows are lost"
+            message = f"the Writer of {self._home.path} was not closed; uncommitted rows are lost"
             warnings.warn(message, RuntimeWarning, stacklevel=1)
 
     @contextlib.contextmanager
@@ -171,7 +174,7 @@ class Writer:
         try:
             yield
         except BaseException as error:
-            self._failure = f"{self._folder.path}: after {error!r}, {consequence}"
+            self._failure = f"{self._home.path}: after {error!r}, {consequence}"
             self._finish()
             raise
 
@@ -197,4 +200,4 @@ def write(path: str | os.PathLike[str], data: Any, **writer_options: Any) -> Dat
     with Writer(path, **writer_options) as writer:
         for batch in [data] if is_batch(data) else data:
             writer.write(batch)
-    return dataset_of(read_snapshot(writer._folder.path))
+    return dataset_of(read_snapshot(writer._home))

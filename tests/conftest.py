@@ -7,6 +7,7 @@ import subprocess
 
 import hypothesis
 import pytest
+import s3_server
 from support import HAS_GPU, ROOT, mixed_sample, rows_of, sample
 
 import pager
@@ -100,6 +101,21 @@ def driver(tmp_path_factory):
     return driver
 
 
+@pytest.fixture(scope="session")
+def s3_process():
+    with s3_server.running() as server:
+        yield server
+
+
+@pytest.fixture
+def s3(s3_process, monkeypatch):
+    """A server on loopback with a new bucket and no faults. Nothing else can be reached."""
+    for name, value in s3_process.environment().items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(pager.remote.retries, "FIRST_PAUSE_SECONDS", 0.002)
+    return s3_process.afresh()
+
+
 @pytest.fixture
 def shared():
     """Files written by other programs, which are kept beside the checkout."""
@@ -114,7 +130,7 @@ def shared():
 @pytest.fixture
 def convert(tmp_path, monkeypatch):
     """`pager.convert` into a new folder each time, in batches so small that there are many."""
-    monkeypatch.setattr(pager.conversion, "_BATCH_BYTES", 2000)
+    monkeypatch.setattr(pager.sources.stream, "_BATCH_BYTES", 2000)
     numbers = itertools.count()
     return lambda source, **options: pager.convert(
         source, tmp_path / f"converted-{next(numbers)}", **options

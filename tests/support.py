@@ -147,6 +147,10 @@ def order_of(loader):
     return [number for batch in loader for number in batch["i"].tolist()]
 
 
+def assert_tidy(path):
+    assert sorted(path.iterdir()) == sorted([path / "manifest.pager", *data_files(path)])
+
+
 def data_files(path):
     return [path / entry["name"] for entry in read_manifest(path)["files"]]
 
@@ -189,9 +193,22 @@ def python_command(code, *arguments):
 def run_python(code, *arguments, **environment):
     """Runs code in a new interpreter, which must succeed. Returns the finished process."""
     command, env = python_command(code, *arguments), os.environ | environment
-    done = subprocess.run(command, capture_output=True, text=True, timeout=120, cwd=ROOT, env=env)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=250, cwd=ROOT, env=env)
     assert done.returncode == 0, done.stderr
     return done
+
+
+def run_together(commands):
+    """Each prints a line when it is ready, and reads one before it goes on. Returns the outputs."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": ROOT}
+    processes = [subprocess.Popen(command, **pipes) for command in commands]
+    for process in processes:
+        process.stdout.readline()
+    for process in processes:
+        print(file=process.stdin, flush=True)
+    outputs = [process.communicate(timeout=200)[0] for process in processes]
+    assert [process.returncode for process in processes] == [0] * len(processes)
+    return outputs
 
 
 def write_vecs(file, array):

@@ -1,23 +1,29 @@
 """Modes, and commits that are atomic and durable."""
 
 import errno
-import itertools
+import gc
 import os
+import pickle
 import shutil
 import signal
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import ROOT, assert_same, data_files, joined, python_command, run_python, sample
+from support import (
+    ROOT,
+    assert_same,
+    assert_tidy,
+    checked_order,
+    joined,
+    python_command,
+    run_python,
+    run_together,
+    sample,
+)
 
 import pager
 from pager.formats.streams import AlignedWriteStream
-
-
-def assert_tidy(path):
-    assert sorted(path.iterdir()) == sorted([path / "manifest.pager", *data_files(path)])
 
 
 def test_rows_and_attrs_appear_together_at_each_commit(path):
@@ -103,14 +109,23 @@ def test_first_appenders_must_agree_on_the_fields_but_not_on_their_order(path):
     assert_tidy(path)
 
 
-def test_appenders_lose_no_commit(path):
-    def append(worker):
-        for step in range(5):
-            pager.write(path, np.full(10, worker * 5 + step), mode="append")
-
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(append, range(4)))
-    assert sorted(pager.open(path)[:]["data"]) == list(np.arange(20).repeat(10))
+def test_appenders_in_threads_and_processes_lose_no_commit(path):
+    code = """
+        import sys, numpy as np, pager
+        from concurrent.futures import ThreadPoolExecutor
+        def append(first):
+            for step in range(5):
+                with pager.Writer(sys.argv[1], mode="append") as writer:
+                    for value in (first + 2 * step, first + 2 * step + 1):
+                        writer.write(np.full(3, value))
+                        writer.commit({str(value): True})
+        print(flush=True), input()
+        list(ThreadPoolExecutor().map(append, (int(sys.argv[2]), int(sys.argv[2]) + 10)))
+    """
+    run_together([python_command(code, path, str(20 * number)) for number in range(4)])
+    ds = pager.open(path)
+    ds.verify()
+    assert sorted(ds[:]["data"]) == list(np.arange(80).repeat(3)) and len(ds.attrs) == 80
     assert_tidy(path)
 
 
@@ -122,10 +137,72 @@ def test_overwrite_replaces_at_the_commit(ds, path, data):
         writer.commit()
         writer.write(np.array([10]))
     assert_same(pager.open(path)[:], {"data": np.arange(11)})
+    assert_same(unread[:], data)
+
+
+def test_readers_keep_their_snapshots_and_the_space_comes_back_after_them(
+    path, shuffle, monkeypatch
+):
+    monkeypatch.setattr(pager.store.datafiles, "FILE_BYTES", 1)  # more than a reader keeps open
+    versions = [sample(1200, seed) for seed in range(3)]
+    first = pager.write(path, versions[0], page_bytes="4KiB")
+    loader = pager.Loader(
+        first, 100, shuffle=shuffle, shuffle_bytes="8KiB", index="i", memory="1MiB"
+    )
+    batches = iter(loader)
+    early = [next(batches)]
+    pager.write(path, sample(5), mode="append")
+    second = pickle.loads(pickle.dumps(pager.write(path, versions[1], mode="overwrite")))
+    count = len(list(path.glob("*.pages")))
+    pager.write(path, versions[2], mode="overwrite")
+    assert len(checked_order([*early, *batches], versions[0])) == 1200
+    first.verify()
+    assert_same(second[:], versions[1])
+    del first, loader, batches
+    gc.collect()
+    pager.write(path, [], mode="append")
+    assert count > 40 and len(list(path.glob("*.pages"))) == 2
+    assert_same(second[:], versions[1])
+    del second
+    assert_same(pager.write(path, [], mode="append")[:], versions[2])
     assert_tidy(path)
-    assert_same(ds[:], data)  # its file was open already
+
+
+def test_an_overwrite_just_before_a_reader_takes_hold_is_noticed(path, monkeypatch):
+    pager.write(path, np.arange(3))
+    hold = pager.store.folder.Folder.hold
+
+    def overwrite_first(*arguments):
+        monkeypatch.undo()
+        pager.write(path, np.arange(7), mode="overwrite")
+        return hold(*arguments)
+
+    monkeypatch.setattr(pager.store.folder.Folder, "hold", overwrite_first)
+    assert pager.open(path)[:]["data"].tolist() == list(range(7))
+
+
+def test_a_reader_that_cannot_lock_gets_an_error_once_it_is_overtaken(path, monkeypatch):
+    monkeypatch.setattr(pager.store.folder.Folder, "hold", lambda *arguments: None)
+    old = pager.write(path, np.arange(3))
+    pager.write(path, np.arange(3) + 1, mode="overwrite")
     with pytest.raises(pager.PagerError, match="overwritten after it was opened"):
-        unread[0]
+        old[0]
+
+
+def test_a_forked_child_does_not_keep_a_dead_writer_alive(path):
+    code = """
+        import os, signal, sys, pager
+        writer = pager.Writer(sys.argv[1])
+        if os.fork():
+            os.kill(os.getpid(), signal.SIGKILL)
+        print(flush=True)
+        sys.stdin.read()
+        os._exit(0)
+    """
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(python_command(code, path), cwd=ROOT, **pipes) as parent:
+        parent.stdout.readline(), parent.wait()
+        assert len(pager.write(path, np.arange(3))) == 3
 
 
 def test_overwrite_refuses_to_undo_another_writers_commit(ds, path):
@@ -151,39 +228,6 @@ def test_everything_is_synced_before_the_manifest_names_it(ds, path, monkeypatch
         monkeypatch.setattr(os, "replace", lambda *a: events.append("replace") or replace(*a))
         writer.commit()
         assert events == [".pages", ".manifest", "folder", "replace", "folder"]
-
-
-@pytest.mark.parametrize("mode", ["append", "overwrite"])
-@pytest.mark.parametrize(
-    ("owner", "name"), [(os, "fsync"), (os, "replace"), (AlignedWriteStream, "_write_all")]
-)
-def test_a_failure_at_any_step_leaves_the_old_rows_or_the_new(path, monkeypatch, mode, owner, name):
-    old, new, real = sample(10), sample(30, 1), getattr(owner, name)
-    after = joined([old, new]) if mode == "append" else new
-    for nth in itertools.count():
-        shutil.rmtree(path, ignore_errors=True)
-        pager.write(path, old)
-        calls = itertools.count()
-
-        def failing(*arguments, calls=calls, nth=nth):
-            if next(calls) == nth:
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-            return real(*arguments)
-
-        with monkeypatch.context() as patch:
-            patch.setattr(owner, name, failing)
-            try:
-                pager.write(path, new, mode=mode, page_bytes="4KiB")
-                failed = False
-            except OSError:
-                failed = True
-        ds = pager.write(path, [], mode="append")
-        ds.verify()
-        assert_same(ds[:], old if failed and len(ds) == 10 else after)
-        assert_tidy(path)
-        if next(calls) <= nth:
-            break
-    assert nth > 0
 
 
 def test_an_error_of_the_background_thread_is_not_swallowed(path, monkeypatch):

@@ -6,26 +6,103 @@ import re
 
 import numpy as np
 import pytest
-from support import assert_same, data_files, flip, joined, read_manifest, sample
+from support import (
+    assert_same,
+    checked_order,
+    data_files,
+    flip,
+    joined,
+    ragged_sample,
+    read_manifest,
+    rows_of,
+    sample,
+    sparse_sample,
+)
 
 import pager
 
+READERS = [
+    lambda ds, device: ds[:],
+    lambda ds, device: joined(ds.pages(device=device)),
+    lambda ds, device: joined(ds.pages(device=device, transport="mmap")),
+    lambda ds, device: in_order(ds, device=device, shuffle=True),
+    lambda ds, device: in_order(ds, device=device, shuffle="full"),
+    lambda ds, device: in_order(ds, device=device, transport="direct"),
+]
 
-def test_a_flip_anywhere_fails_verify_and_yields_no_wrong_value(path):
-    data = sample(100)
-    pager.write(path, data, page_bytes="6KiB").verify()
+
+def in_order(ds, **options):
+    got = joined(pager.Loader(ds, 64, index="i", **options))
+    return rows_of(got, got.pop("i").argsort())
+
+
+def assert_found(path, file, data, readers, device="cpu"):
+    with pytest.raises(pager.CorruptionError, match=re.escape(file.name)):
+        pager.open(path).verify()
+    for read in readers:
+        with contextlib.suppress(pager.CorruptionError):
+            assert_same(read(pager.open(path), device), data)
+
+
+@pytest.fixture
+def small(path):
+    """Two files of two pages, the second encoded, with every kind of field."""
+    tokens = ragged_sample(200, longest=9)
+    data = {"y": np.arange(200), "flat": np.ones((200, 3)), "sparse": sparse_sample(200, columns=9)}
+    data["tokens"] = pager.Ragged(tokens.values % 5, tokens.offsets)
+    for rows, compression in ((slice(100), None), (slice(100, None), "auto")):
+        options = {"mode": "append", "page_bytes": 3500, "compression": compression}
+        ds = pager.write(path, rows_of(data, rows), **options)
+    assert ds._source.pages == 4 and ds._selection.is_encoded
+    for read in READERS:
+        assert_same(read(ds, "cpu"), data)
+    return data
+
+
+def test_a_flip_anywhere_fails_verify_and_yields_no_wrong_value(path, small, device, long):
     for file in sorted(path.iterdir()):
         size = file.stat().st_size
-        step = 1 if size < 4096 else 127
-        for offset in {*range(0, size, step), *range(0, size, 256), size - 1}:
+        step = 1 if long else (7 if size < 4096 else 211) * (1 if device == "cpu" else 9)
+        for number, offset in enumerate({*range(0, size, step), *range(0, size, 4096), size - 1}):
             flip(file, offset)
-            with pytest.raises(pager.CorruptionError, match=re.escape(file.name)):
-                pager.open(path).verify()
-            with contextlib.suppress(pager.CorruptionError):
-                assert_same(pager.open(path)[:], data)
-            with contextlib.suppress(pager.CorruptionError):
-                assert_same(joined(pager.open(path).pages(device="cpu")), data)
+            assert_found(path, file, small, [READERS[number % len(READERS)]], device)
             flip(file, offset)
+
+
+def test_any_cut_removal_or_swap_does_too(path, small, long):
+    files = sorted(path.iterdir())
+    whole = {file: file.read_bytes() for file in files}
+    for file, raw in whole.items():
+        for size in {*range(0, len(raw), 61 if long else 2048), 1, len(raw) - 1}:
+            file.write_bytes(raw[:size])
+            assert_found(path, file, small, READERS)
+        file.unlink()
+        assert_found(path, file, small, READERS)
+        file.write_bytes(raw)
+    for number, file in enumerate(data_files(path)):
+        raw, source = whole[file], pager.open(path)._source.file(number)
+        middle, end = source.index.page_offsets[1], source.entry.index_offset
+        file.write_bytes(raw[middle:end] + raw[:middle] + raw[end:])
+        assert_found(path, file, small, READERS)
+        file.write_bytes(raw)
+    first, second = data_files(path)
+    first.write_bytes(whole[second]), second.write_bytes(whole[first])
+    assert_found(path, first, small, READERS)
+
+
+@pytest.mark.parametrize("compression", [None, "auto"])
+def test_a_file_cut_short_under_a_running_loader(path, device, shuffle, transport, compression):
+    data = {"x": np.arange(1 << 20).reshape(-1, 64)}
+    ds = pager.write(path, data, page_bytes="64KiB", compression=compression)
+    options = {"shuffle": shuffle, "shuffle_bytes": "256KiB", "transport": transport}
+    batches = iter(pager.Loader(ds, 100, index="i", device=device, **options))
+    got = [next(batches)]
+    os.truncate(data_files(path)[0], 100_000)
+    with contextlib.ExitStack() as expecting:
+        if not (shuffle == "full" and compression):  # which has all rows in RAM by now
+            expecting.enter_context(pytest.raises(pager.CorruptionError, match="cut short"))
+        got.extend(batches)
+    assert len(checked_order(got, data)) >= 100
 
 
 def test_the_error_names_the_sector_and_the_rows(ds, path):

@@ -30,6 +30,7 @@ BASE = 2**32 - 100 * SECTOR  # the data straddles 4 GiB in a sparse file
 SUMS = BASE + SECTORS * SECTOR
 DATA = random_array((SECTORS, SECTOR), np.uint8)
 ROUTES = [value for name, value in vars(_core).items() if name.startswith("ROUTE_")]
+ROUTES.remove(_core.ROUTE_CALLED)  # test_s3.py has that
 
 
 class Rig:

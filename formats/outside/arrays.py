@@ -165,6 +165,10 @@ class Chunked(Array):
     chunks: tuple[int, ...]
 
     @property
+    def is_remote(self) -> bool:
+        return False
+
+    @property
     def band_bytes(self) -> int:
         return min(self.chunks[0], self.shape[0]) * self.row_bytes
 

@@ -50,6 +50,11 @@ class _AnyArray(Chunked):
     arrays: dict[int, Any]  # by process, which must not share a zip file's position with another
     witness: Witness | None
 
+    @property
+    def is_remote(self) -> bool:
+        kind = type(next(iter(self.arrays.values())).store).__name__
+        return kind not in ("LocalStore", "ZipStore", "MemoryStore")
+
     def check(self) -> None:
         if self.witness:
             self.witness.check()
@@ -174,7 +179,7 @@ def zarr_name(item: Any) -> str:
 
 
 def open_zarr(source: Any) -> Contents:
-    """From a path, or an open array or group."""
+    """From a path, a store, or an open array or group."""
     import zarr
 
     from .zarr_dtypes import register_dtypes
@@ -185,6 +190,8 @@ def open_zarr(source: Any) -> Contents:
         warnings.filterwarnings("ignore", category=zarr.errors.ZarrFutureWarning)
         if is_zarr_object(source):
             root: Node | None = _node(zarr_name(source), source, 0)
+        elif isinstance(source, zarr.abc.store.Store):
+            root = _open_node(str(source), source, "", 0)
         elif os.path.isdir(source):
             root = _open_node(source, zarr.storage.LocalStore(source, read_only=True), "", 0)
         else:

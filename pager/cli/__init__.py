@@ -31,7 +31,7 @@ def _parser() -> argparse.ArgumentParser:
 def _in_flags(message: str) -> str:
     """Messages name options as Python has them."""
     message = re.sub(r"fill=\{'(.*?)': \.\.\.\}", r"--fill '\1=...'", message)
-    names = "|".join(("cache", *option_names()))
+    names = "|".join(("cache", "cache_bytes", *option_names()))
     message = re.sub(
         rf"\b({names})=(True|False)",
         lambda found: f"--{'no-' * (found[2] == 'False')}{found[1].replace('_', '-')}",

@@ -1,8 +1,16 @@
 """convert files of any supported format into a dataset"""
 
 import argparse
+import contextlib
+import multiprocessing
+import os
+import signal
+import threading
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 
 from ..conversion import convert
+from ..errors import PagerError
+from ..sizes import parse_count
 from ..store.transaction import MODES
 from .output import printable, rows_and_size
 from .source import add_source_arguments, source_options
@@ -10,22 +18,45 @@ from .source import add_source_arguments, source_options
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("sources", nargs="+", metavar="SRC", help="files, or quoted patterns")
-    parser.add_argument("path", metavar="DST", help="the dataset's folder")
+    parser.add_argument("path", metavar="DST", help="the dataset's folder or URL")
     parser.add_argument("--mode", choices=MODES, default="create", help="default: %(default)s")
     parser.add_argument(
         "--page-bytes", default="32MiB", metavar="SIZE", help="default: %(default)s"
     )
     parser.add_argument("--compression", choices=["auto"], help="encode what shrinks, losslessly")
+    parser.add_argument("--jobs", type=int, default=1, metavar="N", help="files at a time")
     add_source_arguments(parser)
 
 
+def _end_with_the_parent() -> None:
+    """A pool's workers would wait for ever if it were killed."""
+
+    def watch() -> None:
+        assert parent
+        parent.join()
+        os._exit(1)
+
+    parent = multiprocessing.parent_process()
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    threading.Thread(target=watch, daemon=True).start()
+
+
 def run(arguments: argparse.Namespace) -> None:
-    dataset = convert(
-        arguments.sources,
-        arguments.path,
-        mode=arguments.mode,
-        page_bytes=arguments.page_bytes,
-        compression=arguments.compression,
-        **source_options(arguments),
-    )
+    jobs, spawn = parse_count(arguments.jobs, "--jobs", 1), multiprocessing.get_context("spawn")
+    pool = ProcessPoolExecutor(jobs, spawn, _end_with_the_parent) if jobs > 1 else None
+    try:
+        with pool or contextlib.nullcontext():
+            dataset = convert(
+                arguments.sources,
+                arguments.path,
+                executor=pool,
+                mode=arguments.mode,
+                page_bytes=arguments.page_bytes,
+                compression=arguments.compression,
+                **source_options(arguments),
+            )
+    except BrokenExecutor:
+        raise PagerError(
+            "a worker was killed, perhaps for want of memory; nothing was committed"
+        ) from None
     print(f"{printable(arguments.path)}: {rows_and_size(dataset)}")

@@ -1,6 +1,7 @@
 """The options of a source, which every command that reads one takes."""
 
 import argparse
+import json
 from typing import Any
 
 from ..dataset import Dataset
@@ -39,6 +40,7 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     add("--like", metavar="DATASET", help="reuse its kinds, dtypes and category codes")
     add("--max-categories", type=int, metavar="N", help="leave out text with more; default: 10000")
     add("--fill", action="append", metavar="[COLUMN=]NUMBER", help="for missing numbers")
+    add("--storage-options", type=json.loads, metavar="JSON", help="for URLs, as fsspec takes them")
     add = group("raw binary")
     add("--dtype", help="such as uint16 or '>f4'")
     add("--shape", type=_shape, metavar="N[,N...]", help="of one row")
@@ -76,11 +78,12 @@ def _fields(specs: list[str]) -> dict[str, str | list[str]]:
 
 
 def source_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    options = {name: value for name, value in vars(arguments).items() if name in option_names()}
+    known = {*option_names(), "storage_options"}
+    options = {name: value for name, value in vars(arguments).items() if name in known}
     if "fields" in options:
         options["fields"] = _fields(options["fields"])
     if "like" in options:
-        options["like"] = open(options["like"])
+        options["like"] = open(options["like"], storage_options=options.get("storage_options"))
     if "fill" in options:
         pairs = (spec.rpartition("=") for spec in options["fill"])
         options["fill"] = {name or None: _number(value) for name, _, value in pairs}
@@ -89,12 +92,14 @@ def source_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def add_path_arguments(parser: argparse.ArgumentParser, metavar: str = "PATH") -> None:
     parser.add_argument("paths", nargs="+", metavar=metavar, help="a dataset, files or patterns")
-    parser.add_argument("--cache", metavar="DIR", help="where to convert what needs it")
+    parser.add_argument("--cache", metavar="DIR", help="for what is converted or fetched")
+    parser.add_argument("--cache-bytes", metavar="SIZE", help="the most to keep of what is fetched")
     add_source_arguments(parser)
 
 
 def open_paths(arguments: argparse.Namespace) -> tuple[Dataset, str]:
     """Also gives what to call it."""
     first, *others = arguments.paths
-    dataset = open(arguments.paths, cache=arguments.cache, **source_options(arguments))
+    cache = {"cache": arguments.cache, "cache_bytes": arguments.cache_bytes}
+    dataset = open(arguments.paths, **cache, **source_options(arguments))
     return dataset, printable(first) + f" and {len(others)} more" * bool(others)

@@ -132,8 +132,14 @@ static Fault read_direct(const File *file, const Extent *extent, uint8_t *buffer
     return fault;
 }
 
+Fault file_call(const File *file, const Extent *extent, uint8_t *buffer) {
+    const bool filled = !extent->nbytes || call_filler(file->filler, extent, buffer);
+    return (Fault){.kind = filled ? FAULT_NONE : FAULT_RAISED, .offset = extent->offset};
+}
+
 Fault file_read_bytes(const File *file, const Extent *extent, uint8_t *buffer, bool hurry,
                       size_t *direct_bytes) {
+    if (file->route == ROUTE_CALLED) return file_call(file, extent, buffer);
     if (!buffer) return file_check_length(file, extent->offset + extent->nbytes);
     bool mapped = file->route == ROUTE_MAPPED || file->route == ROUTE_REGISTERED;
     bool probing = file->route == ROUTE_DIRECT_IF_COLD;
@@ -151,7 +157,10 @@ Fault file_read_bytes(const File *file, const Extent *extent, uint8_t *buffer, b
 
 static Fault read_crcs(const File *file, const Extent *extent, uint32_t *crcs) {
     int64_t count = extent->nbytes / SECTOR_BYTES;
-    Fault fault = read_fully(file->fd, (uint8_t *)crcs, 4 * count, extent->sums_offset);
+    const Extent sums = {.offset = extent->sums_offset, .nbytes = 4 * count};
+    Fault fault = file->route == ROUTE_CALLED
+                      ? file_call(file, &sums, (uint8_t *)crcs)
+                      : read_fully(file->fd, (uint8_t *)crcs, sums.nbytes, sums.offset);
     for (int64_t at = 0; !fault.kind && at < count; at++)
         crcs[at] ^= (uint32_t)extent->tag + (uint32_t)at;
     return fault;
@@ -161,7 +170,8 @@ void file_read(const File *given, const Extent *extent, uint8_t *buffer, bool hu
                const Extent *summed, uint32_t *crcs, Outcome *outcome) {
     File file = *given;
     const int64_t kind = file.form ? file.form->kind : FORM_PLAIN;
-    const bool own_fd = file.fd < 0 && kind != FORM_CHUNKS && kind != FORM_CALLED;
+    const bool own_fd =
+        file.fd < 0 && kind != FORM_CHUNKS && kind != FORM_CALLED && file.route != ROUTE_CALLED;
     if (own_fd) file.fd = open((const char *)file.path, O_RDONLY | O_CLOEXEC);
     Fault fault;
     if (own_fd && file.fd < 0) {

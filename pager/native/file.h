@@ -12,7 +12,8 @@
     X(ROUTE_DIRECT)         /* read with O_DIRECT, or through the cache if that is refused */      \
     X(ROUTE_DIRECT_IF_COLD) /* the cache for what it holds, O_DIRECT for the rest */               \
     X(ROUTE_MAPPED)         /* the CPU copies from a mapping */                                    \
-    X(ROUTE_REGISTERED)     /* the GPU copies from a registered mapping */
+    X(ROUTE_REGISTERED)     /* the GPU copies from a registered mapping */                         \
+    X(ROUTE_CALLED)         /* the file's `filler` fetches the bytes from elsewhere */
 
 #define FAULTS(X)                                                                                  \
     X(FAULT_NONE)                                                                                  \
@@ -89,7 +90,10 @@ Extent extent_within(const Extent *extent, int64_t offset, int64_t nbytes);
 void file_read(const File *file, const Extent *extent, uint8_t *buffer, bool hurry,
                const Extent *summed, uint32_t *crcs, Outcome *outcome);
 
-/* The file's own bytes, by its route. It must have a descriptor. */
+/* By way of its filler. */
+Fault file_call(const File *file, const Extent *extent, uint8_t *buffer);
+
+/* The file's own bytes, by its route. Unless that is called, it must have a descriptor. */
 Fault file_read_bytes(const File *file, const Extent *extent, uint8_t *buffer, bool hurry,
                       size_t *direct_bytes);
 

@@ -151,8 +151,7 @@ Fault form_read(const File *file, const Extent *extent, uint8_t *buffer, bool hu
     const Reading reading = {file, hurry, direct_bytes};
     Fault fault;
     if (form->kind == FORM_CALLED) {
-        const bool filled = call_filler(file->filler, extent, buffer);
-        fault = (Fault){.kind = filled ? FAULT_NONE : FAULT_RAISED, .offset = extent->offset};
+        fault = file_call(file, extent, buffer);
     } else if (form->kind == FORM_CHUNKS) {
         fault = read_chunks(&reading, extent, buffer);
     } else {

@@ -122,6 +122,22 @@ Extent job_part(const Job *job, size_t from, size_t to) {
                          least((i64)job->starts[at] + extent->nbytes, (i64)to) - (i64)from);
 }
 
+/* A share of the job for each of the ranges that it has, but at most `most`. */
+static size_t even_share(const Job *job, size_t most) {
+    const Layout *layout = job->pack ? &job->pack->layout : NULL;
+    const i64 ranges = !layout            ? (i64)job->extent_count
+                       : layout->shuffled ? layout->marked
+                                          : layout->runs * (i64)job->column_count;
+    const i64 shares = ranges < 1 ? 1 : least(ranges, 2 * CALLED_THREADS);
+    return (size_t)least(whole_sectors((i64)job->nbytes / shares + 1), (i64)most);
+}
+
+size_t job_called_slice(const Job *job, size_t from, size_t most) {
+    if (job->pack) return even_share(job, (size_t)least((i64)most, 2 * TASK_BYTES));
+    const size_t rest = (size_t)job_part(job, from, job->nbytes).nbytes;
+    return rest < most + most / 2 ? rest : most;
+}
+
 Outcome job_fill(Job *job, size_t from, size_t to, uint8_t *buffer, bool on_host, bool hurry) {
     const Decoding *decoding = job_decoding(job);
     if (decoding)
@@ -159,17 +175,21 @@ Fault job_compare(const Job *job) {
     return fault;
 }
 
+static size_t task_bytes(const Job *job) {
+    return job_is_called(job) ? even_share(job, (job->pack ? 2 : 16) * TASK_BYTES) : TASK_BYTES;
+}
+
 static Outcome fill_task(void *argument, size_t number) {
     Job *job = argument;
-    const size_t from = number * TASK_BYTES,
-                 to = (size_t)least((i64)from + TASK_BYTES, (i64)job->nbytes);
+    const size_t from = number * task_bytes(job),
+                 to = (size_t)least((i64)(from + task_bytes(job)), (i64)job->nbytes);
     return job_fill(job, from, to, (uint8_t *)job->target + from, true, false);
 }
 
 Outcome job_run(Job *job, size_t threads) {
-    const size_t tasks = (job->nbytes + TASK_BYTES - 1) / TASK_BYTES;
-    Outcome outcome =
-        in_parallel((size_t)least((i64)threads, (i64)tasks / 2), tasks, fill_task, job);
+    const size_t tasks = (job->nbytes + task_bytes(job) - 1) / task_bytes(job);
+    threads = job_is_called(job) ? CALLED_THREADS : (size_t)least((i64)threads, (i64)tasks / 2);
+    Outcome outcome = in_parallel(threads, tasks, fill_task, job);
     if (!outcome.fault.kind) outcome.fault = job_compare(job);
     return outcome;
 }

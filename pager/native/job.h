@@ -53,6 +53,14 @@ static inline const Decoding *job_decoding(const Job *job) {
     return job->pack && job->pack->decoding.frames ? &job->pack->decoding : NULL;
 }
 
+/* Whether its bytes come by requests, each of which is a long wait. */
+static inline bool job_is_called(const Job *job) {
+    return job->file_count && job->files->route == ROUTE_CALLED && !job_decoding(job);
+}
+
+/* For such a job: so much from `from` on that many requests can be on their way, and few are made. */
+size_t job_called_slice(const Job *job, size_t from, size_t most);
+
 /* The longest stretch of one extent that starts at the job's byte `from` and does not pass `to`.
  * The next one starts after whole sectors. */
 Extent job_part(const Job *job, size_t from, size_t to);

@@ -130,12 +130,15 @@ Outcome gather_marks(const Layout *layout, const Stored *stored, const Column *o
     survey.task_rows = is_sequential(layout) && layout->runs == 1 ? 1 << 17
                        : stored                                   ? 1 << 12
                                                                   : 1 << 15;
+    const bool called = stored && stored->files->route == ROUTE_CALLED;
+    if (called && layout->runs > 1) survey.task_rows = MARK_ROWS;
     const size_t tasks = (size_t)((rows + survey.task_rows - 1) / survey.task_rows);
     if (!(survey.totals = malloc(tasks * sizeof(i64) + 1)))
         return (Outcome){.fault = {.kind = FAULT_OS, .code = ENOMEM}};
     walker_start(&survey.walker, layout, rows);
     items_before(layout, offsets->field)[0] = places(layout, offsets->field)[rows] = 0;
-    const Outcome outcome = in_parallel(threads, tasks, mark_rows, &survey);
+    const Outcome outcome =
+        in_parallel(called ? CALLED_THREADS : threads, tasks, mark_rows, &survey);
     if (!outcome.fault.kind) {
         for (i64 at = 0, sum = 0; at < (i64)tasks; at++) {
             const i64 own = survey.totals[at];

@@ -145,6 +145,9 @@ static bool next_slice(Pump *pump, Slice *slice) {
     size_t usual = on_disk ? config->disk_slice_bytes : config->slice_bytes;
     if (pump->on_gpu && !staged) usual = config->copy_bytes;
     if (ticket->job.pack) usual = job_packed_slice(&ticket->job, ticket->claimed, usual);
+    if (job_is_called(&ticket->job))
+        usual = job_called_slice(&ticket->job, ticket->claimed,
+                                 smaller(4 * config->slice_bytes, config->disk_slice_bytes));
     if (decodes) usual = SECTOR_BYTES; /* of the list, for 2 MiB of frames */
     size_t left = ticket->job.nbytes - ticket->claimed;
     size_t nbytes = left < usual + usual / 2 ? left : usual; /* leave no sliver at the end */
@@ -188,7 +191,7 @@ static void read_slice(Pump *pump, Slice slice) {
         size_t fetched = disk_bytes();
         Outcome outcome =
             job_fill(&ticket->job, slice.from, slice.to, slice.buffer, !pump->on_gpu, hurry);
-        fetched = disk_bytes() - fetched;
+        fetched = job_is_called(&ticket->job) ? outcome.read_bytes : disk_bytes() - fetched;
         pthread_mutex_lock(&pump->lock);
         ticket->outcome.read_bytes += outcome.read_bytes;
         ticket->outcome.direct_bytes += outcome.direct_bytes;

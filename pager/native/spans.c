@@ -10,6 +10,7 @@
 #define READ_SPANS 8192        /* sorted at a time, so that neighbours share a read */
 #define READ_BYTES (1 << 20)   /* the longest read */
 #define GAP_BYTES SECTOR_BYTES /* a read passes over this much rather than start anew */
+#define CALLED_GAP_BYTES (1 << 18) /* and a request over this much */
 #define GROUP_BYTES (16 * SECTOR_BYTES) /* of a mapping are verified together */
 
 /* ---- Memory ---- */
@@ -163,13 +164,14 @@ static void move_by_reading(Mover *mover) {
     while (sorted < end && compare_spans(sorted - 1, sorted) <= 0) sorted++;
     if (sorted < end) qsort(span, mover->count, sizeof *span, compare_spans);
     const i64 grain = mover->stored->files->form ? 1 : SECTOR_BYTES;
+    const i64 gap = mover->stored->files->route == ROUTE_CALLED ? CALLED_GAP_BYTES : GAP_BYTES;
     while (span < end) {
         const i64 from = span->address & -grain, limit = from + READ_BYTES;
         i64 to = least(span->address + span->nbytes, limit);
         Span *next = span + 1;
         for (; to < limit && next < end && next->segment == span->segment; next++) {
             const i64 stop = next->address + next->nbytes;
-            if (next->address < from || next->address > to + GAP_BYTES || stop > limit) break;
+            if (next->address < from || next->address > to + gap || stop > limit) break;
             if (stop > to) to = stop;
         }
         read_sectors(mover, span->segment, from, (to + grain - 1) & -grain);

@@ -4,6 +4,8 @@
 #include "file.h"
 #include "layout.h"
 
+#define CALLED_THREADS 32 /* that wait for requests; REQUESTS in pager/remote */
+
 typedef struct {
     i64 segment;
     i64 address; /* in memory, or in the segment's file */

@@ -87,7 +87,7 @@ class BatchPlanner:
             Assembler(fetcher, uploads, stats),
             (estimates.block_rows, estimates.block_bytes),
         )
-        self._decoded = selection.is_decoded
+        self._callers = selection.calling_threads
         self._budget, self._vectors = budget, fetcher.columns.vectors
         self._strategy: Strategy = InOrder(selection, assembler, estimates.packed, *sizes)
         if shuffle:
@@ -97,7 +97,7 @@ class BatchPlanner:
     def plan(self) -> Plan:
         slot_bytes, depth, keep_bytes = self._budget
         keep = Keep(self._device, keep_bytes, self._vectors) if keep_bytes else None
-        return Plan(self._blocks_from, slot_bytes, depth, keep, self._decoded)
+        return Plan(self._blocks_from, slot_bytes, depth, keep, self._callers)
 
     def _blocks_from(self, share: Share, row: int, keep: Keep | None) -> Iterator[Block]:
         while share.positions:
@@ -110,6 +110,6 @@ class BatchPlanner:
                     rows, first_row = made.layout.rows, None if share.shuffle else position
                     yield Block(share, row, rows, made.parts, made.nbytes, made, first_row)
                     row, position = row + rows, position + rows
-            if self._decoded:  # too costly to spend on an epoch that may not come
+            if self._callers:  # too costly to spend on an epoch that may not come
                 return
             share, row = self._following(share), 0

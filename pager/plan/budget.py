@@ -13,6 +13,8 @@ from .columns import Columns
 from .decode import decoding_bytes
 from .selection import Selection
 
+_MANY_FILES = 64
+
 
 class Estimates:
     """For blocks of a view's rows: the windows of a shuffle, or else about a page.
@@ -44,6 +46,10 @@ class Estimates:
             return rows
         # The pages with the most rows may have the shortest ones.
         fitting = self._page_bytes // max(selection.nbytes(1), 1)
+        if packed and (files := selection.source.storage()["files"]) > _MANY_FILES:
+            # Such a block may draw on all files, and each of those costs it time.
+            nbytes = max(self._page_bytes, min(files * SECTOR_BYTES, 32 * MiB))
+            return nbytes // max(selection.nbytes(1), 1)
         if not view.along:
             return min(rows // (view.span * len(view.pieces)), fitting)
         rows = min(rows, self._page_bytes // max(selection.source_bytes(1), 1))

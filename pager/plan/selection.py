@@ -12,6 +12,7 @@ from ..formats.manifest import Total
 from ..formats.schema import Field, field_vectors, row_bytes
 from ..order.intervals import cut, interval
 from ..order.view import View
+from ..sizes import MiB
 from ..store.encoded import EncodedTable
 from ..store.source import Source
 from ..store.table import PageTable
@@ -55,6 +56,10 @@ class Selection:
         return self.source.is_decoded(list(self.fields))
 
     @functools.cached_property
+    def calling_threads(self) -> int:
+        return self.source.calling_threads(list(self.fields))
+
+    @functools.cached_property
     def is_encoded(self) -> bool:
         return self.source.is_encoded(list(self.fields))
 
@@ -86,6 +91,7 @@ class Selection:
         """The slots that full speed needs, where raw rows need the `usual`."""
         if self.is_decoded:
             return self.source.decode_ahead_bytes(list(self.fields))
+        usual = max(usual, self.calling_threads * 8 * MiB)  # a request for each
         return int(usual / max(self.stored_share(), 1 / 3))
 
     @property

@@ -17,6 +17,7 @@ import numpy as np
 from ..errors import CorruptionError, FormatError, PagerError, naming
 from ..formats.manifest import MANIFEST_NAME, VERSION
 from ..formats.outside.zarr_store import is_zarr_object, local_path
+from ..remote.urls import Url
 from ..store.folder import Folder, make_folders
 from ..store.snapshot import Snapshot
 from .options import Options
@@ -42,7 +43,12 @@ def _path(item: Any) -> str:
 
 
 def _states(items: list[Any]) -> Iterator[Any]:
-    for top in map(_path, expand(items)):
+    for item in expand(items):
+        if isinstance(item, Url):
+            info = item.known_info or (item / MANIFEST_NAME).info()
+            yield str(item), info or sorted(item.all_files().items())
+            continue
+        top = _path(item)
         if os.path.exists(manifest := os.path.join(top, MANIFEST_NAME)):
             paths: Any = [manifest]
         else:
@@ -70,8 +76,22 @@ def _spelled(options: Options) -> Iterator[Any]:
         yield name, field.kind, field.dtype.name, field.shape, field.categories, field.attrs
 
 
+def _name(item: Any) -> str:
+    if isinstance(item, Url):
+        return str(item)
+    return absolute(item) if isinstance(item, str) else f"{_path(item)}/{item.path}"
+
+
+def _remove_unless_read(path: str) -> None:
+    snapshot = _finished(path)
+    folder, files = Folder(path), snapshot.manifest.files[:1] if snapshot else ()
+    del snapshot  # which is a reader itself
+    if not any(map(folder.has_readers, files)):
+        shutil.rmtree(path, ignore_errors=True)
+
+
 def _home(cache: str, items: list[Any], options: Options) -> str:
-    names = [absolute(i) if isinstance(i, str) else f"{_path(i)}/{i.path}" for i in items]
+    names = list(map(_name, items))
     label = re.sub(r"[^\w.-]+", "_", os.path.basename(names[0].rstrip("/")), flags=re.ASCII)
     return os.path.join(cache, f"{label[:40].lstrip('.')}-{_digest([names, *_spelled(options)])}")
 
@@ -112,11 +132,12 @@ def cached(
                 return snapshot
             shutil.rmtree(path, ignore_errors=True)
             convert(path)
+            items = [item.afresh() if isinstance(item, Url) else item for item in items]
             if _digest(_states(items)) != state or not (snapshot := _finished(path)):
                 shutil.rmtree(path, ignore_errors=True)
                 raise PagerError(f"{items[0]}: it changed while it was converted; open it again")
             for name in filter(_STATE.fullmatch, set(os.listdir(home)) - {state}):
-                shutil.rmtree(os.path.join(home, name), ignore_errors=True)
+                _remove_unless_read(os.path.join(home, name))
             return snapshot
         finally:
             fcntl.flock(lock, fcntl.LOCK_UN)  # closing would not, if we forked meanwhile

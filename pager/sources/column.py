@@ -50,7 +50,7 @@ class Column:
         self._known, self._frozen = known, frozen and known is not None
         self._widens = frozen  # what the files have need not agree, as each is cast
         self._type: _Type | None = None
-        self._first_path, self._member = "", Member()
+        self._first_path, self._last_path, self._member = "", "", Member()
         self._lengths: set[int] = set()  # two are enough to tell that they differ
         self._missing = self._absent = False
         self.inferred = self.misread = False  # text was taken for numbers, in this pass
@@ -81,6 +81,7 @@ class Column:
             self._first_path, self.inferred = path, inferred
             self._member = Member(attrs=member.attrs, ragged=member.ragged, single=member.single)
         self.inferred &= inferred
+        self._last_path = path
         for key in (*MEANINGS, TIME_DTYPE, COLUMN_CATEGORIES):
             if member.attrs.get(key) != self._member.attrs.get(key):
                 raise SchemaError(
@@ -109,6 +110,19 @@ class Column:
         if cells.labels is not None and not self._frozen:
             self._learn(cells.labels)
         return self.recoded(cells)
+
+    def absorb(self, other: "Column") -> None:
+        """What a copy has learnt from a later file."""
+        assert self._type and other._type
+        self.inferred &= other.inferred
+        self._type = self._joined(self._type, other._type, other._last_path)
+        self._missing, self._absent = self._missing | other._missing, self._absent | other._absent
+        self._lengths |= other._lengths if len(self._lengths) < 2 else set()
+        self.misread |= other.misread
+        self._learn(list(other._codes))
+
+    def has_the_codes_of(self, other: "Column") -> bool:
+        return all(self._codes.get(label) == code for label, code in other._codes.items())
 
     def _joined(self, old: _Type, new: _Type, path: str) -> _Type:
         if old == new:

@@ -1,27 +1,74 @@
 """Opens any one source: a dataset is one too, so that `convert` can copy, join and reshape them."""
 
+import contextlib
 import dataclasses
+import functools
 import os
 from typing import Any
 
-from ..dataset import Dataset, dataset_of, read_snapshot
+from ..dataset import Dataset, dataset_of
+from ..errors import FormatError
 from ..formats.manifest import MANIFEST_NAME
 from ..formats.outside import open_outside
 from ..formats.outside.arrays import Reader
 from ..formats.outside.contents import Cells, Contents, Member
 from ..formats.outside.members import coded_cells
-from ..formats.outside.zarr_store import is_zarr_folder
+from ..formats.outside.zarr_store import METADATA, is_zarr_folder
+from ..remote.objects import downloaded
+from ..remote.urls import Url
+from ..store.bucket import Bucket
 from ..store.folder import Folder
+from ..store.places import home_of, read_snapshot
 from ..values import Csr, Ragged
 from .options import Options
 
 
+@functools.lru_cache(8)
+def _remote_kind(url: Url) -> str:
+    """A web server may answer for a folder with a page, so only a name with a suffix is a file."""
+    if url.known_info and "." in str(url).rpartition("/")[2].removesuffix(".zarr"):
+        return "file"
+    if (url / MANIFEST_NAME).info():
+        return "dataset"
+    if any((url / name).info() for name in METADATA):
+        return "zarr"
+    if url.known_info:
+        return "file"
+    if Bucket(url).may_be_a_dataset():
+        return "dataset"
+    raise FormatError(f"{url}: this is a folder; name its files, as in {url}/**/*.parquet")
+
+
 def is_dataset(item: Any) -> bool:
     """Also if it is damaged or has had no commit, for the error that says so."""
+    if isinstance(item, Url):
+        return _remote_kind(item) == "dataset"
     if not isinstance(item, str) or not os.path.isdir(item) or is_zarr_folder(item):
         return False
     folder = Folder(item)
     return os.path.lexists(folder.join(MANIFEST_NAME)) or folder.may_be_a_dataset()
+
+
+def must_be_downloaded(item: Any) -> bool:
+    return isinstance(item, Url) and _remote_kind(item) == "file"
+
+
+def _open_remote(url: Url, options: Options) -> Contents:
+    if not must_be_downloaded(url):
+        from ..remote.zarr_store import UrlStore
+
+        return open_outside(UrlStore(url), options.format or "zarr", options.own)
+    with contextlib.ExitStack() as resources:
+        path = resources.enter_context(downloaded(url))
+        contents = open_outside(path, options.format, options.own)
+        resources.enter_context(contents.resources)
+
+        @resources.callback
+        def name_the_url() -> None:
+            contents.doubts[:] = [doubt.replace(path, str(url)) for doubt in contents.doubts]
+
+        contents.path, contents.resources = str(url), resources.pop_all()
+        return contents
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -47,7 +94,9 @@ class _FieldMember(Member):
 
 def open_source(item: Any, options: Options) -> Contents:
     if options.format is None and is_dataset(item):
-        item = dataset_of(read_snapshot(item))
+        item = dataset_of(read_snapshot(home_of(item)))
+    if isinstance(item, Url):
+        return _open_remote(item, options)
     if not isinstance(item, Dataset):
         return open_outside(item, options.format, options.own)
     if options.own:

@@ -13,7 +13,7 @@ from ..formats.schema import Field
 from ..store.in_place import InPlace
 from ..transfer.forms import HostReader
 from .column import TIME_DTYPE
-from .datasets import open_source
+from .datasets import must_be_downloaded, open_source
 from .options import Options
 from .recipe import Output, Recipe
 
@@ -64,6 +64,10 @@ def open_in_place(items: list[Any], options: Options, may_convert: bool) -> InPl
     """None if they must be converted, and may be."""
     recipe, reader, files = Recipe(options), HostReader(), []
     for item in items:
+        if must_be_downloaded(item):
+            if may_convert:
+                return None
+            raise needs_converting(str(item), "a file of this kind under a URL")
         contents = open_source(item, options)
         if not contents.in_place:
             contents.resources.close()

@@ -4,18 +4,18 @@ import errno
 import glob
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..dataset import Dataset
-from ..errors import FormatError
 from ..formats.outside.zarr_store import is_zarr_object
+from ..remote.urls import Url, parse_place
 
 _SPARKS = re.compile(r"_(SUCCESS$|(common_)?metadata$|committed_|started_)")  # beside its shards
 
 
-def listed(source: Any) -> list[Any]:
-    """Paths and patterns as strings; datasets and Zarr objects as they are."""
+def listed(source: Any, storage_options: Mapping[str, Any] | None) -> list[Any]:
+    """Paths and patterns as strings or URLs; datasets and Zarr objects as they are."""
     if _is_open(source) or isinstance(source, str | bytes | os.PathLike):
         source = [source]
     if not isinstance(source, Iterable) or hasattr(source, "shape") or hasattr(source, "keys"):
@@ -23,7 +23,10 @@ def listed(source: Any) -> list[Any]:
             "a source is a path, a pattern, an open Zarr array or group, or a list of those, not "
             f"a {type(source).__name__}; arrays in memory go to pager.write"
         )
-    items = [item if _is_open(item) else os.fsdecode(item) for item in source]
+    items = [
+        item if _is_open(item) else parse_place(os.fsdecode(item), storage_options)
+        for item in source
+    ]
     if not items:
         raise ValueError("there are no files to read")
     if any(isinstance(item, str) and not item for item in items):
@@ -52,16 +55,24 @@ def _matches(pattern: str) -> list[str]:
         found = glob.glob(glob.escape(folder) + spelling, recursive=True)
         if matches := [path for path in found if not _SPARKS.match(os.path.basename(path))]:
             return sorted(matches, key=_natural_key)
-    if re.match(r"[a-z][a-z0-9+]*://", pattern):
-        raise FormatError(f"{pattern}: URLs cannot be read; for Zarr, pass what zarr.open gives")
     raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), pattern)
+
+
+def _remote_matches(pattern: Url) -> list[Url]:
+    found = [url for url in pattern.matches() if not _SPARKS.match(str(url).rpartition("/")[2])]
+    if not found:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(pattern))
+    return sorted(found, key=lambda url: _natural_key(str(url)))
 
 
 def expand(items: list[Any]) -> list[Any]:
     """In the order given. A pattern's matches come in natural order: 2 before 10."""
     found: list[Any] = []
     for item in items:
-        found += map(absolute, _matches(item)) if isinstance(item, str) else [item]
+        if isinstance(item, str):
+            found += map(absolute, _matches(item))
+        else:
+            found += _remote_matches(item) if isinstance(item, Url) else [item]
     return found
 
 

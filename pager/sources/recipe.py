@@ -212,7 +212,10 @@ class Recipe:
     def leave_out(self, output: Output, member: str, reason: str, path: str) -> None:
         if self._options.fields is not None or output.name in self._inherited:
             raise FormatError(f"{path}: {member!r} cannot be a field: {reason}")
-        self._left_out[member] = f"{path}: {member!r} is left out: {reason}"
+        self._drop(output, member, f"{path}: {member!r} is left out: {reason}")
+
+    def _drop(self, output: Output, member: str, message: str) -> None:
+        self._left_out[member] = message
         del self.outputs[output.name]
         if not self.outputs:
             raise FormatError(
@@ -237,6 +240,27 @@ class Recipe:
             else:
                 observed[name] = found
         return observed
+
+    def absorb(self, other: "Recipe") -> None:
+        """What a copy has learnt from a later file."""
+        self.doubts |= other.doubts
+        for name, output in list(self.outputs.items()):
+            if name not in other.outputs:
+                self._drop(output, output.columns[0].name, other._left_out[output.columns[0].name])
+                continue
+            try:
+                for column, theirs in zip(output.columns, other.outputs[name].columns, strict=True):
+                    column.absorb(theirs)
+                    column.field()
+            except Unusable as unusable:
+                self.leave_out(output, column.name, unusable.args[0], theirs._last_path)
+
+    def has_the_codes_of(self, other: "Recipe") -> bool:
+        return all(
+            column.has_the_codes_of(theirs)
+            for name, output in self.outputs.items()
+            for column, theirs in zip(output.columns, other.outputs[name].columns, strict=True)
+        )
 
     def layout(self) -> dict[str, Field]:
         return {name: output.layout() for name, output in self.outputs.items()}

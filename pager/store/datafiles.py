@@ -1,8 +1,6 @@
 """Writes pages into data files, starting a new file when one is full."""
 
 import contextlib
-import io
-import os
 import secrets
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import linux
-from ..errors import naming
 from ..formats._crc32c import crc32c
 from ..formats.dtypes import as_bytes
 from ..formats.frames import Encoded, encode_shrinking
@@ -21,21 +18,18 @@ from ..formats.manifest import FileEntry, Total, join_totals
 from ..formats.page import encode_page, lay_out
 from ..formats.streams import AlignedWriteStream
 from ..sizes import GiB, MiB
-from .folder import Folder
+from .home import Home
 
 FILE_BYTES = 8 * GiB  # a file ends with the page that reaches this size once decoded,
 FILE_VECTORS = 1 << 18  # or that gives its index this many vectors
-_WRITEBACK_BYTES = 8 * MiB
 _THREADED_BYTES = 2 * MiB
 
 
 class _DataFile:
-    def __init__(self, folder: Folder, name: str) -> None:
-        self.name, self.path = name, folder.join(name)
-        self.file = io.FileIO(self.path, "xb")  # unbuffered, so a forked child has nothing to flush
+    def __init__(self, home: Home, name: str) -> None:
+        self.name, self.file = name, home.new_file(name)
         self.stream = AlignedWriteStream(self.file, alignment=1)
         self.salt = secrets.randbits(32)
-        self.written_back = 0
         self.pages: list[PageRecord] = []
         self.vectors: list[VectorRecord] = []
         self.marks: list[NDArray[np.uint32]] = []
@@ -52,9 +46,8 @@ class _DataFile:
         start, pairs = self.nbytes, list(zip(vectors, encodings, strict=True))
         stored = [vector if encoded is None else encoded.words for vector, encoded in pairs]
         page = encode_page(stored, start, self.salt)
-        with naming(self.path):
-            for piece in page.pieces:
-                self.stream.write(piece)
+        for piece in page.pieces:
+            self.stream.write(piece)
         self.pages.append((start, rows, page.body_bytes, page.trailer_crc))
         for offset, payload, vector in zip(page.payload_offsets, stored, vectors, strict=True):
             encoding = RAW if payload is vector else FRAMES
@@ -62,16 +55,11 @@ class _DataFile:
         self.marks += [encoded.marks for encoded in encodings if encoded]
         self.plain_bodies.append(int(lay_out(np.array([v.nbytes for v in vectors]))[1]))
         self.saved += self.plain_bodies[-1] - page.body_bytes
-        # Keep the disk busy from the start, so that the commit has little left to wait for.
-        if (fresh := self.nbytes - self.written_back) >= _WRITEBACK_BYTES:
-            linux.start_writeback(self.file.fileno(), self.written_back, fresh)
-            self.written_back = self.nbytes
 
     def seal(self) -> FileEntry:
         index = encode_index(self.pages, self.vectors, self.marks)
-        with naming(self.path), self.file:
-            self.stream.write(index)
-            os.fsync(self.file.fileno())
+        self.stream.write(index)
+        self.file.seal()
         _, rows, body_bytes, _ = zip(*self.pages, strict=True)
         return FileEntry(
             name=self.name,
@@ -98,10 +86,11 @@ def _total(role: str, vector: NDArray[Any], encoded: Encoded | None) -> Total:
 class DataFiles:
     """One writer's data files. Not thread-safe."""
 
-    def __init__(self, folder: Folder, writer_id: str, compress: bool) -> None:
+    def __init__(self, home: Home, stem: str, compress: bool) -> None:
+        """`stem` starts their names: the writer's id, a dash, and perhaps digits."""
         self._compress = compress
         self._encoders = ThreadPoolExecutor(linux.helper_threads(), "pager-encode")
-        self._folder, self._writer_id = folder, writer_id
+        self._home, self._stem = home, stem
         self._started = 0
         self._open: _DataFile | None = None
         self._sealed: list[FileEntry] = []
@@ -111,11 +100,12 @@ class DataFiles:
         encodings = self._encode(vectors) if self._compress else [None] * len(vectors)
         self._totals = join_totals(self._totals, list(map(_total, roles, vectors, encodings)))
         if self._open is None:
-            self._open = _DataFile(self._folder, f"{self._writer_id}-{self._started:06d}.pages")
+            self._open = _DataFile(self._home, f"{self._stem}{self._started:06d}.pages")
             self._started += 1
         self._open.add_page(vectors, encodings, rows)
         plain_bytes = self._open.nbytes + self._open.saved
-        if plain_bytes >= FILE_BYTES or len(self._open.vectors) >= FILE_VECTORS:
+        most = min(self._home.file_bytes or FILE_BYTES, FILE_BYTES)
+        if plain_bytes >= most or len(self._open.vectors) >= FILE_VECTORS:
             self._seal()
 
     def _encode(self, vectors: Sequence[NDArray[Any]]) -> list[Encoded | None]:
@@ -136,8 +126,13 @@ class DataFiles:
         self._sealed, self._totals = [], ()
         return finished
 
+    def adopt(self, files: list[FileEntry], totals: tuple[Total, ...]) -> None:
+        """Those that were written elsewhere under this writer's id. No page may be open."""
+        self._sealed += files
+        self._totals = join_totals(self._totals, totals)
+
     def abandon(self) -> None:
         self._encoders.shutdown(cancel_futures=True)
         if self._open is not None:
-            self._open.file.close()
+            self._open.file.abandon()
             self._open = None

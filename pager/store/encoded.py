@@ -15,6 +15,7 @@ from ..formats.frames import FRAME_BYTES, WORD_BYTES, frame_count
 from ..formats.index import Index, Int64s
 from ..memory.views import address
 from ..native import _core
+from ..transfer.chunks import ChunkCache
 from ..transfer.files import SourceFile, native_form
 from .table import PageTable
 
@@ -38,7 +39,8 @@ class Image(SourceFile):
     mappable = False
 
     def __init__(self, file: SourceFile, index: Index, bodies: Int64s, lanes: Int64s) -> None:
-        super().__init__(file.path, file.nbytes, file.open)
+        super().__init__(file.path, file.nbytes, file._open)
+        self._file, self.is_called = file, file.is_called
         self.stretches = whole_stretches(index, lanes)
         self._owned = index, bodies
         places = map(address, (index.plain_offsets, self.stretches))
@@ -47,6 +49,12 @@ class Image(SourceFile):
         )
         self._form = native_form(_core.FORM_IMAGE, image=ctypes.addressof(self._image))
         self.form = ctypes.addressof(self._form)
+
+    def filler(self, chunks: ChunkCache) -> object:
+        return self._file.filler(chunks)
+
+    def explain(self, fault: "_core.Fault") -> BaseException | None:
+        return self._file.explain(fault)
 
 
 def load(addresses: Int64s, nbytes: int) -> Int64s:

@@ -1,46 +1,33 @@
-"""A dataset's folder: its manifest, its lock, and the removal of what dead writers left.
+"""A dataset's folder on a file system with locks.
 
-Each writer has a random id that starts the name of every file it makes, and holds a lock on its
-marker file while it lives. A file is debris if no manifest lists it and its writer is dead.
+A writer holds a lock on its marker while it lives, and a reader one on the first data file.
 """
 
 import contextlib
+import errno
 import fcntl
+import io
 import os
-import re
+import weakref
 from collections.abc import Iterator
+from typing import Any
 
-from ..errors import naming
-from ..formats.manifest import (
-    MANIFEST_NAME,
-    MAX_BYTES,
-    Manifest,
-    decode_manifest,
-    encode_manifest,
-)
+from .. import linux
+from ..formats.manifest import MANIFEST_NAME, MAX_BYTES, FileEntry, Manifest, encode_manifest
+from ..formats.streams import AlignedWriteStream
+from ..sizes import MiB
+from . import disk
+from .home import Home, marker_name
 
 _LOCK_NAME = "commit.lock"
-_WRITERS_FILE = re.compile(r"([0-9a-f]{32})(\.writing|\.manifest|-[0-9]+\.pages)")
+_WRITEBACK_BYTES = 8 * MiB
 
 
-def marker_name(writer: str) -> str:
-    return f"{writer}.writing"
-
-
-def _is_named(fd: int, path: str) -> bool:
+def _is_named(file: io.FileIO) -> bool:
     try:
-        return os.path.samestat(os.fstat(fd), os.stat(path))
+        return os.path.samestat(os.fstat(file.fileno()), os.stat(file.name))
     except FileNotFoundError:
         return False
-
-
-def sync_folder(path: str) -> None:
-    fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        with naming(path):
-            os.fsync(fd)
-    finally:
-        os.close(fd)
 
 
 def make_folders(path: str) -> bool:
@@ -49,121 +36,168 @@ def make_folders(path: str) -> bool:
     if not os.path.lexists(parent):
         make_folders(parent)
     try:
-        os.mkdir(path)
+        disk.make_folder(path)
     except FileExistsError:
         return False
-    sync_folder(parent)
+    disk.sync_folder(parent)
     return True
 
 
-class Folder:
+_locks: "weakref.WeakSet[io.FileIO]" = weakref.WeakSet()
+
+
+def _open_lock(path: str, mode: str) -> io.FileIO:
+    _locks.add(file := disk.open_file(path, mode))
+    return file
+
+
+def _drop_inherited_locks() -> None:
+    """Or a forked worker that outlives a writer would keep it alive."""
+    for file in list(_locks):
+        file.close()
+
+
+os.register_at_fork(after_in_child=_drop_inherited_locks)
+
+
+class _NewFile:
+    def __init__(self, path: str, mode: str = "xb") -> None:
+        self._file, self._nbytes, self._written_back = disk.open_file(path, mode), 0, 0
+
+    def write(self, data: Any) -> int:
+        self._nbytes += (count := disk.write(self._file, data))
+        # Keep the disk busy from the start, so that the commit has little left to wait for.
+        if (fresh := (self._nbytes - self._written_back) & -MiB) >= _WRITEBACK_BYTES:
+            linux.start_writeback(self._file.fileno(), self._written_back, fresh)
+            self._written_back += fresh
+        return count
+
+    def seal(self) -> None:
+        with self._file:
+            disk.sync(self._file)
+
+    def abandon(self) -> None:
+        self._file.close()
+
+
+class _Hold:
+    def __init__(self, path: str) -> None:
+        fd = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, fd).atexit = False
+        fcntl.flock(fd, fcntl.LOCK_SH)
+
+
+class Folder(Home):
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if not (name := os.fsdecode(path)):
             raise ValueError("the path is empty")
-        self.path = os.path.realpath(name)  # unaffected by a later change of folder or of a link
+        # It is unaffected by a later change of folder or of a link.
+        self.path = self.scratch = os.path.realpath(name)
 
     def join(self, name: str) -> str:
         return os.path.join(self.path, name)
 
-    def read_manifest(self) -> Manifest | None:
-        path = self.join(MANIFEST_NAME)
+    def names(self) -> list[str]:
+        return sorted(name for name in disk.names(self.path) if name != _LOCK_NAME)
+
+    def size_of(self, name: str) -> int | None:
         try:
-            with open(path, "rb") as file, naming(path):
-                raw = file.read(min(os.fstat(file.fileno()).st_size, MAX_BYTES + 1))
+            return os.path.getsize(self.join(name))
+        except FileNotFoundError:
+            return None
+
+    def read_small(self, name: str) -> bytes | None:
+        try:
+            return disk.read(self.join(name), MAX_BYTES + 1)
         except (FileNotFoundError, NotADirectoryError):
             return None
-        return decode_manifest(raw, path)
 
-    def names(self) -> list[str]:
-        return sorted(name for name in os.listdir(self.path) if name != _LOCK_NAME)
+    def new_file(self, name: str) -> _NewFile:
+        return _NewFile(self.join(name))
 
-    def may_be_a_dataset(self) -> bool:
-        """Whether it is empty, or has files of writers."""
-        names = self.names()
-        return not names or any(map(_WRITERS_FILE.fullmatch, names))
+    def remove(self, name: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            disk.remove(self.join(name))
 
-    def has_orphans(self) -> bool:
-        """For a folder without a manifest: whether it has files that may have been committed."""
-        matches = filter(None, map(_WRITERS_FILE.fullmatch, self.names()))
-        return not all(self._never_committed(match[1]) for match in matches)
-
-    def _never_committed(self, writer: str) -> bool:
+    def hold(self, first: FileEntry) -> object:
         try:
-            return os.path.getsize(self.join(marker_name(writer))) == 0
-        except FileNotFoundError:
-            return False
+            return _Hold(self.join(first.name))
+        except OSError:  # a missing file is reported when it is read
+            return None
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """Exclude other writers. The lock is a file, since NFS does not share a folder's lock."""
-        path = self.join(_LOCK_NAME)
-        while True:
-            with open(path, "ab") as file:
-                with naming(path):
-                    fcntl.flock(file, fcntl.LOCK_EX)
-                try:
-                    if _is_named(file.fileno(), path):  # else its last holder has removed it
-                        try:
-                            yield
-                        finally:
-                            with contextlib.suppress(OSError):
-                                os.unlink(path)
-                        return
-                finally:
-                    fcntl.flock(file, fcntl.LOCK_UN)  # closing would not, if we forked meanwhile
-
-    # The methods below need the lock.
-
-    def mark_alive(self, writer: str) -> int:
-        """Returns a descriptor. The writer counts as alive while it is open and locked."""
-        path = self.join(marker_name(writer))
-        fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
+    def has_readers(self, first: FileEntry) -> bool:
         try:
-            with naming(path):
-                fcntl.flock(fd, fcntl.LOCK_EX)
-            sync_folder(self.path)  # no data file may outlive a power loss without its marker
-        except BaseException:
-            os.close(fd)
-            raise
-        return fd
+            return self._is_locked(first.name, "rb", fcntl.LOCK_EX)
+        except OSError as error:
+            if error.errno != errno.EBADF:  # as NFS says of a file that is not open for writing
+                raise
+            return self._is_locked(first.name, "r+b", fcntl.LOCK_EX)
 
-    def mark_committed(self, marker: int) -> None:
-        """From now on the writer's files are not debris just because the manifest is lost."""
-        os.ftruncate(marker, 1)
-
-    def publish(self, manifest: Manifest, writer: str) -> None:
-        """Replace the manifest atomically and durably. Its data files are already synced."""
-        raw, draft = encode_manifest(manifest), self.join(f"{writer}.manifest")
-        with naming(draft), open(draft, "wb") as file:
-            file.write(raw)
-            file.flush()
-            os.fsync(file.fileno())
-        sync_folder(self.path)  # the names of the data files, before anything refers to them
-        os.replace(draft, self.join(MANIFEST_NAME))
-        sync_folder(self.path)
-
-    def sweep(self, manifest: Manifest | None) -> list[str]:
-        """Remove debris. Returns the names that are someone else's or a damaged dataset's."""
-        kept = {MANIFEST_NAME, *(entry.name for entry in manifest.files)} if manifest else set()
-        debris, foreign = [], []
-        for name in sorted(set(self.names()) - kept):
-            match = _WRITERS_FILE.fullmatch(name)
-            if match is None or not (manifest or self._never_committed(match[1])):
-                foreign.append(name)
-            elif not self._is_alive(match[1]):
-                debris.append(name)
-        if debris:
-            sync_folder(self.path)  # the manifest that dropped them must not be undone
-        for name in debris:  # sorted, so each marker goes after the files it accounts for
-            os.unlink(self.join(name))
-        return foreign
-
-    def _is_alive(self, writer: str) -> bool:
+    def _is_locked(self, name: str, mode: str, operation: int) -> bool:
         try:
-            with open(self.join(marker_name(writer)), "rb") as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            with _open_lock(self.join(name), mode) as file:
+                disk.lock(file, operation | fcntl.LOCK_NB)
         except (BlockingIOError, PermissionError):
             return True
         except FileNotFoundError:
             pass
         return False
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Exclude other writers. The lock is a file, since NFS does not share a folder's lock."""
+        while True:
+            with _open_lock(self.join(_LOCK_NAME), "ab") as file:
+                disk.lock(file, fcntl.LOCK_EX)
+                if _is_named(file):  # else its last holder has removed it
+                    try:
+                        yield
+                    finally:
+                        with contextlib.suppress(OSError):
+                            disk.remove(file.name)
+                    return
+
+    # The methods below need the lock.
+
+    def mark_alive(self, writer: str) -> io.FileIO:
+        """The writer counts as alive while the result is open."""
+        marker = _open_lock(self.join(marker_name(writer)), "x+b")
+        try:
+            disk.lock(marker, fcntl.LOCK_EX)
+            disk.sync_folder(self.path)  # no data file may outlive a power loss without its marker
+        except BaseException:
+            marker.close()
+            raise
+        return marker
+
+    def write_manifest(self, name: str, manifest: Manifest) -> None:
+        raw, file = encode_manifest(manifest), _NewFile(self.join(name), "wb")
+        try:
+            AlignedWriteStream(file, alignment=1).write(raw)
+            file.seal()
+        finally:
+            file.abandon()
+
+    def publish(self, manifest: Manifest, writer: str) -> None:
+        """Replace the manifest atomically and durably. Its data files are already synced."""
+        self.write_manifest(draft := f"{writer}.manifest", manifest)
+        disk.sync_folder(self.path)  # the names of the data files, before anything refers to them
+        disk.rename(self.join(draft), self.join(MANIFEST_NAME))
+        disk.sync_folder(self.path)
+
+    def sweep(self, manifest: Manifest | None) -> list[str]:
+        """Remove debris. Returns the names that are someone else's or a damaged dataset's."""
+        debris, foreign = self.sort_out(
+            self.names(),
+            manifest,
+            lambda writer: self._is_locked(marker_name(writer), "rb", fcntl.LOCK_SH),
+            lambda _, first: self.has_readers(first),
+        )
+        # A power loss must neither undo the manifest that dropped a file, nor bring back a file
+        # without the marker that accounts for it.
+        for markers in (False, True):
+            if names := [name for name in debris if name.endswith(".writing") == markers]:
+                disk.sync_folder(self.path)
+            for name in names:
+                self.remove(name)
+        return foreign

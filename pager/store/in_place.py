@@ -21,6 +21,7 @@ from ..formats.schema import Field, row_bytes, schema_row_bytes
 from ..formats.streams import align_up
 from ..order.intervals import cut, edges_of, union
 from ..progress import progress_bar
+from ..remote import REQUESTS
 from ..sizes import KiB, MiB, format_size
 from ..transfer.chunks import ChunkCache, Upcoming
 from ..transfer.files import OPEN_FILES, History, OpenFile
@@ -125,6 +126,11 @@ class InPlace(Source):
     def is_decoded(self, names: Sequence[str]) -> bool:
         return not self._decoded.isdisjoint(names)
 
+    def calling_threads(self, names: Sequence[str]) -> int:
+        parts = (part for shard in self._shards for name in names for part in _chunked(shard[name]))
+        waiting = REQUESTS * any(part.is_remote for part in parts)
+        return max(linux.decoding_threads(), waiting) * self.is_decoded(names)
+
     def storage(self) -> dict[str, Any]:
         return {"in_place": True, "files": len(self._given)}
 
@@ -197,7 +203,7 @@ class InPlace(Source):
 
     def decode_ahead_bytes(self, names: Sequence[str]) -> int:
         parts = (part for shard in self._shards for name in names for part in _chunked(shard[name]))
-        return max(map(_chunk_bytes, parts), default=0) * (linux.decoding_threads() + 4)
+        return max(map(_chunk_bytes, parts), default=0) * (self.calling_threads(names) + 4)
 
     def check_band_fits(self, names: Sequence[str]) -> None:
         if not self.is_decoded(names):

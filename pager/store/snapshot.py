@@ -1,107 +1,37 @@
 """A dataset as of one commit: finds the pages that hold any rows."""
 
-import functools
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..errors import CorruptionError, FormatError, PagerError, naming
-from ..formats.frames import lane_bytes
-from ..formats.index import MAX_INDEX_BYTES, Index, Int64s, decode_index
-from ..formats.manifest import VERSION, FileEntry, Manifest, Total
-from ..formats.page import SECTOR_BYTES, VECTOR_ALIGNMENT
-from ..formats.schema import field_vectors, row_bytes, stored_order, stored_vectors
+from ..formats.index import Int64s
+from ..formats.manifest import VERSION, Manifest, Total
+from ..formats.outside.ahead import map_ahead
+from ..formats.page import SECTOR_BYTES
+from ..formats.schema import field_vectors, row_bytes, stored_order
 from ..formats.streams import align_up
 from ..order.intervals import cut, edges_of
-from ..transfer.files import OPEN_FILES, History, OpenFile, SourceFile
-from .encoded import FILE, NBYTES, EncodedTable, Image
-from .folder import Folder
+from ..remote import REQUESTS
+from ..transfer.files import History
+from .bucket import Bucket
+from .encoded import FILE, NBYTES, EncodedTable
+from .home import Home
 from .source import Source
+from .stored_files import INDEXES, DataFile, data_files
 from .table import PageTable
-
-_INDEXES = 2048  # a shuffle's window draws on up to 512 files
-
-
-def _open_file(folder: Folder, entry: FileEntry) -> OpenFile:
-    try:
-        file = OpenFile(folder.join(entry.name))
-    except FileNotFoundError:
-        raise _missing(folder, entry) from None
-    if file.nbytes != entry.nbytes:
-        problem = "is cut short" if file.nbytes < entry.nbytes else "is too long"
-        raise CorruptionError(
-            f"{file.path}: the file {problem}: it has {file.nbytes} bytes, and the manifest "
-            f"says {entry.nbytes}"
-        )
-    return file
-
-
-def _missing(folder: Folder, entry: FileEntry) -> PagerError:
-    current = folder.read_manifest()
-    if current is not None and entry not in current.files:
-        return PagerError(
-            f"{folder.path}: the dataset was overwritten after it was opened; open it again"
-        )
-    return CorruptionError(
-        f"{folder.join(entry.name)}: the manifest lists this file, but it is missing"
-    )
-
-
-class DataFile(SourceFile):
-    """A data file with its validated index."""
-
-    def __init__(
-        self, folder: Folder, manifest: Manifest, opener: Callable[[FileEntry], OpenFile], at: int
-    ) -> None:
-        self.entry = entry = manifest.files[at]
-        super().__init__(folder.join(entry.name), entry.nbytes, functools.partial(opener, entry))
-        self.open()
-        if (nbytes := entry.nbytes - entry.index_offset) > MAX_INDEX_BYTES:
-            raise FormatError(
-                f"{self.path}: the index takes {nbytes} bytes; the limit is {MAX_INDEX_BYTES}"
-            )
-        raw = self.read(entry.index_offset, nbytes)
-        self.index: Index = decode_index(raw, entry, manifest.fields, self.path)
-        starts, stops = self.index.page_offsets, self.index.trailer_offsets
-        tags = starts // SECTOR_BYTES + entry.salt
-        self.bodies = np.column_stack(
-            [0 * starts, starts, stops - starts, stops + VECTOR_ALIGNMENT, tags]
-        )
-        vectors = stored_vectors(manifest.fields)
-        self._lanes = np.array([lane_bytes(vector.dtype) for vector in vectors])
-        is_raw = np.array([not total.kinds for total in manifest.totals])
-        if (self.index.first_marks[:, is_raw] >= 0).any():
-            raise CorruptionError(
-                f"{self.path}: it has encoded vectors that the manifest calls raw"
-            )
-
-    @functools.cached_property
-    def image(self) -> Image:
-        assert self._open
-        return Image(
-            SourceFile(self.path, self.nbytes, self._open), self.index, self.bodies, self._lanes
-        )
-
-    def read(self, offset: int, nbytes: int) -> bytes:
-        """Bytes that the caller checks. A short read fails that check."""
-        opened = self.open()
-        with naming(self.path):
-            return os.pread(opened.fd, nbytes, offset)
 
 
 class Snapshot(Source):
-    """Files are opened as they are needed, so making one takes no I/O."""
+    """Files are opened as they are needed. An overwrite leaves them while it lives, if it can."""
 
-    def __init__(
-        self, folder: Folder, manifest: Manifest, names: dict[str, str] | None = None
-    ) -> None:
+    def __init__(self, home: Home, manifest: Manifest, names: dict[str, str] | None = None) -> None:
         """`names` picks fields: what each is to be called, and what it is stored as."""
-        self.folder, self.manifest, self.history = folder, manifest, History()
+        self.home, self.manifest, self.history = home, manifest, History()
+        self.owner = home.hold(manifest.files[0]) if manifest.files else None
         self._names = names or {name: name for name in manifest.fields}
         self.fields = {name: manifest.fields[stored] for name, stored in self._names.items()}
-        self.path, self.attrs = folder.path, manifest.attrs
+        self.path, self.attrs = home.path, manifest.attrs
         self.file_edges = edges_of(np.array([entry.rows for entry in manifest.files], np.int64))
         self.rows = int(self.file_edges[-1])
         self.pages = sum(entry.pages for entry in manifest.files)
@@ -113,14 +43,11 @@ class Snapshot(Source):
             count = vectors[name].stop
         self._vectors = {name: vectors[stored] for name, stored in self._names.items()}
         self._encoded = {n for n in self.fields if any(total.kinds for total in self.totals(n))}
-        opener = functools.lru_cache(OPEN_FILES)(functools.partial(_open_file, folder))
-        self.file = functools.lru_cache(_INDEXES)(
-            functools.partial(DataFile, folder, manifest, opener)
-        )
+        self.file, self._is_remote = data_files(home, manifest), isinstance(home, Bucket)
         self._latest: tuple[object, PageTable] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Snapshot, (self.folder, self.manifest, self._names)
+        return Snapshot, (self.home, self.manifest, self._names)
 
     def verify(self, progress: bool | None) -> None:
         from .verify import verify
@@ -141,10 +68,13 @@ class Snapshot(Source):
         return not self._encoded.isdisjoint(names)
 
     def is_mappable(self, names: Sequence[str]) -> bool:
-        return not self.is_encoded(names)
+        return not (self._is_remote or self.is_encoded(names))
+
+    def calling_threads(self, names: Sequence[str]) -> int:
+        return REQUESTS * self._is_remote
 
     def are_few(self, starts: Int64s, stops: Int64s) -> bool:
-        return len(np.unique(cut(starts, stops, self.file_edges)[2])) <= _INDEXES // 8
+        return len(np.unique(cut(starts, stops, self.file_edges)[2])) <= INDEXES // 8
 
     def max_encoded_bytes(self, names: Sequence[str]) -> int:
         stored = max((entry.max_page_bytes for entry in self.manifest.files), default=0)
@@ -176,8 +106,12 @@ class Snapshot(Source):
             latest = self._latest = key, self._make_table(numbers, names)
         return latest[1]
 
+    def _files(self, numbers: list[int]) -> Iterable[DataFile]:
+        at_once = self._is_remote and len(numbers) > 2
+        return map_ahead(self.file, numbers, REQUESTS) if at_once else map(self.file, numbers)
+
     def _make_table(self, numbers: list[int], names: Sequence[str]) -> PageTable:
-        files = [self.file(number) for number in numbers]
+        files = list(self._files(numbers))
         indexes, pages = [file.index for file in files], [file.entry.pages for file in files]
         vectors = [at for name in names for at in self._vectors[name]]
         firsts = self.file_edges[numbers].repeat(pages)

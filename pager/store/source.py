@@ -71,8 +71,12 @@ class Source(abc.ABC):
         return 0
 
     def is_decoded(self, names: Sequence[str]) -> bool:
-        """Whether the interpreter takes part in reading these fields."""
+        """Whether the interpreter makes these fields, a chunk at a time."""
         return False
+
+    def calling_threads(self, names: Sequence[str]) -> int:
+        """How many of the pump's readers are to call the interpreter; 0 if none does."""
+        return 0
 
     def decode_ahead_bytes(self, names: Sequence[str]) -> int:
         """How far ahead reading must be for every core to have a chunk."""

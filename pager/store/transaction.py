@@ -1,31 +1,110 @@
-"""One writer's dealings with a folder: the three modes, and commits."""
+"""One writer's dealings with a dataset: the three modes, and commits."""
 
+import abc
 import contextlib
 import errno
-import fcntl
+import functools
 import os
 import secrets
-import weakref
+from collections.abc import Callable
 from typing import Any
 
 from ..errors import FormatError, PagerError
 from ..formats.manifest import FileEntry, Manifest, Total, join_totals
 from ..formats.schema import Field, check_fits, stored_vectors, with_later_categories
-from .folder import Folder, make_folders, marker_name
+from . import disk
+from .folder import Folder, make_folders
+from .home import Home, marker_name, retired_name
 
 MODES = ("create", "append", "overwrite")
 
+Change = Callable[[Manifest | None], Manifest | None]  # to None, if there is nothing to commit
 
-class Transaction:
+
+class Transaction(abc.ABC):
+    _base: Manifest | None  # as of the start
+
+    def __init__(self, home: Home, mode: str) -> None:
+        self.home, self.writer_id, self._mode = home, secrets.token_hex(16), mode
+
+    @abc.abstractmethod
+    def _publish(self, change: Change, files: list[FileEntry]) -> None: ...
+
+    @abc.abstractmethod
+    def leave(self) -> None:
+        """Remove what was not committed. Whatever cannot be removed is left to the next writer."""
+
+    def show_life(self) -> None:  # noqa: B027
+        """Call this often."""
+
+    def inherited_fields(self) -> dict[str, Field]:
+        """The fields that new rows must have; empty if they are free to choose."""
+        return self._base.fields if self._base and self._mode == "append" else {}
+
+    def commit(
+        self,
+        fields: dict[str, Field],
+        files: list[FileEntry],
+        totals: tuple[Total, ...],
+        attrs: dict[str, Any],
+    ) -> None:
+        totals = totals or (Total(),) * len(stored_vectors(fields))
+        own = Manifest(fields, tuple(files), attrs, totals)
+        self._publish(functools.partial(self._changed, own), files)
+        self._mode = "append"
+
+    def _changed(self, own: Manifest, current: Manifest | None) -> Manifest | None:
+        path, fields = self.home.path, own.fields
+        if self._mode != "append" and current != self._base:
+            raise PagerError(
+                f"{path}: another writer has changed the dataset since this one was opened with "
+                f"mode={self._mode!r}; nothing was committed"
+            )
+        if self._mode != "append" or current is None:
+            return own
+        if fields and current.fields:
+            check_fits(fields, current.fields, "this writer's data", path)
+            fields = with_later_categories(current.fields, fields, path)
+        manifest = Manifest(
+            fields or current.fields,
+            current.files + own.files,
+            current.attrs | own.attrs,
+            join_totals(current.totals, own.totals),
+        )
+        return None if manifest == current and not own.attrs else manifest
+
+    def _check_base(self) -> None:
+        if self._mode == "create" and self._base is not None:
+            raise self._refusal('it holds a dataset; use mode="append" or mode="overwrite"')
+
+    def _check_foreign(self, names: list[str]) -> None:
+        if self._base is None and names:
+            raise self._refusal(f"it holds {names[0]!r} but no dataset")
+
+    def _check_present(self, names: list[str], is_there: Callable[[str], bool]) -> None:
+        for name in (name for name in names if not is_there(name)):
+            raise PagerError(
+                f"{self.home.join(name)} was removed while writing; nothing was committed"
+            )
+
+    def _refusal(self, reason: str) -> Exception:
+        if self._mode == "create":
+            return FileExistsError(
+                errno.EEXIST, f"cannot create a dataset: {reason}", self.home.path
+            )
+        return FormatError(f"{self.home.path}: mode={self._mode!r} refuses this path: {reason}")
+
+
+class FolderTransaction(Transaction):
+    home: Folder
+
     def __init__(self, folder: Folder, mode: str) -> None:
-        self.folder, self.writer_id = folder, secrets.token_hex(16)
-        self._mode = mode
-        self._made_folder = False
+        super().__init__(folder, mode)
         while not self._try_to_join():
             pass
 
     def _try_to_join(self) -> bool:
-        folder = self.folder
+        folder = self.home
         self._made_folder = make_folders(folder.path)
         try:
             with folder.locked():
@@ -39,80 +118,36 @@ class Transaction:
         return True
 
     def _join(self) -> None:
-        folder = self.folder
+        folder = self.home
         self._base = folder.read_manifest()
-        if self._mode == "create" and self._base is not None:
-            raise self._refusal('it holds a dataset; use mode="append" or mode="overwrite"')
-        foreign = folder.sweep(self._base)
-        if self._base is None and foreign:
-            raise self._refusal(f"it holds {foreign[0]!r} but no dataset")
+        self._check_base()
+        self._check_foreign(folder.sweep(self._base))
         if self._mode == "create" and folder.names():
             raise self._refusal("another writer is at work in it")
+        if self._base is None and not self._made_folder:  # whoever made it may not have synced that
+            with contextlib.suppress(PermissionError):
+                disk.sync_folder(os.path.dirname(folder.path))
         self._marker = folder.mark_alive(self.writer_id)
-        self._close_marker = weakref.finalize(self, os.close, self._marker)
-        self._close_marker.atexit = False
 
-    def _refusal(self, reason: str) -> Exception:
-        if self._mode == "create":
-            return FileExistsError(
-                errno.EEXIST, f"cannot create a dataset: {reason}", self.folder.path
-            )
-        return FormatError(f"{self.folder.path}: mode={self._mode!r} refuses this path: {reason}")
-
-    def inherited_fields(self) -> dict[str, Field]:
-        """The fields that new rows must have; empty if they are free to choose."""
-        return self._base.fields if self._base and self._mode == "append" else {}
-
-    def commit(
-        self,
-        fields: dict[str, Field],
-        files: list[FileEntry],
-        totals: tuple[Total, ...],
-        attrs: dict[str, Any],
-    ) -> None:
-        folder = self.folder
-        totals = totals or (Total(),) * len(stored_vectors(fields))
+    def _publish(self, change: Change, files: list[FileEntry]) -> None:
+        folder = self.home
         with folder.locked():
-            self._check_files(files)
-            current = folder.read_manifest()
-            if self._mode != "append" and current != self._base:
-                raise PagerError(
-                    f"{folder.path}: another writer has changed the dataset since this one was "
-                    f"opened with mode={self._mode!r}; nothing was committed"
-                )
-            if self._mode == "append" and current is not None:
-                if fields and current.fields:
-                    check_fits(fields, current.fields, "this writer's data", folder.path)
-                    fields = with_later_categories(current.fields, fields, folder.path)
-                manifest = Manifest(
-                    fields or current.fields,
-                    (*current.files, *files),
-                    current.attrs | attrs,
-                    join_totals(current.totals, totals),
-                )
-                if manifest == current and not attrs:
-                    return
-            else:
-                manifest = Manifest(fields, tuple(files), attrs, totals)
+            names = [marker_name(self.writer_id), *(entry.name for entry in files)]
+            self._check_present(names, lambda name: folder.size_of(name) is not None)
+            if (manifest := change(current := folder.read_manifest())) is None:
+                return
+            if replaced := current if self._mode == "overwrite" else None:
+                folder.write_manifest(retired_name(self.writer_id), replaced)
             folder.publish(manifest, self.writer_id)
-            replaced, self._mode = self._mode == "overwrite", "append"
             with contextlib.suppress(OSError):  # the commit stands; the next writer sweeps
-                folder.mark_committed(self._marker)
+                disk.resize(self._marker, 1)  # its files are now no debris if the manifest is lost
                 if replaced:
                     folder.sweep(manifest)
 
-    def _check_files(self, files: list[FileEntry]) -> None:
-        for name in (marker_name(self.writer_id), *(entry.name for entry in files)):
-            if not os.path.exists(path := self.folder.join(name)):
-                raise PagerError(f"{path} was removed while writing; nothing was committed")
-
     def leave(self) -> None:
-        """Remove what was not committed. Whatever cannot be removed is left to the next writer."""
-        with contextlib.suppress(OSError):
-            fcntl.flock(self._marker, fcntl.LOCK_UN)  # also for a forked child's copy
-        self._close_marker()
+        self._marker.close()
         with contextlib.suppress(OSError, FormatError):
-            with self.folder.locked():
-                self.folder.sweep(self.folder.read_manifest())
+            with self.home.locked():
+                self.home.sweep(self.home.read_manifest())
             if self._made_folder:
-                os.rmdir(self.folder.path)  # fails unless it is empty
+                disk.remove_folder(self.home.path)  # fails unless it is empty

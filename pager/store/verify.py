@@ -23,7 +23,9 @@ from ..stats import Stats
 from ..transfer.block import Block, Part
 from ..transfer.prefetch import Plan, Prefetcher, depth_for
 from ..transfer.transport import Transport
-from .snapshot import DataFile, Snapshot
+from .bucket import Bucket
+from .snapshot import Snapshot
+from .stored_files import DataFile
 
 
 def _check_trailer(file: DataFile, page: int, body_bytes: int) -> None:
@@ -39,7 +41,7 @@ def _whole_pages(snapshot: Snapshot, _share: None, start: int, _keep: object) ->
     """Each page's body, padding included, after a check of its trailer."""
     first = int(snapshot.file_edges.searchsorted(start, "right")) - 1
     for number in range(first, len(snapshot.manifest.files)):
-        file = snapshot.file(number)
+        (file := snapshot.file(number)).check_size()
         edges = (file.index.row_edges + snapshot.file_edges[number]).tolist()
         for page, (row, stop) in enumerate(itertools.pairwise(edges)):
             if row >= start:
@@ -96,14 +98,17 @@ def _check_vectors(snapshot: Snapshot, file: DataFile, page: int, body: object) 
 
 
 def verify(snapshot: Snapshot, progress: bool | None) -> None:
-    if snapshot.folder.read_manifest() is None:
-        raise CorruptionError(f"{snapshot.folder.join(MANIFEST_NAME)}: the manifest is missing")
-    snapshot = Snapshot(snapshot.folder, snapshot.manifest)  # files may have changed since opening
+    home = snapshot.home
+    if home.read_manifest() is None:
+        raise CorruptionError(f"{home.join(MANIFEST_NAME)}: the manifest is missing")
+    home = Bucket(home.url.with_cache(None)) if isinstance(home, Bucket) else home
+    snapshot = Snapshot(home, snapshot.manifest)  # files may have changed since opening
     files, device = snapshot.manifest.files, CpuDevice()
     total = sum(entry.index_offset for entry in files)
     largest = max((entry.max_page_bytes for entry in files), default=0)
+    callers = snapshot.calling_threads(list(snapshot.fields))
     depth = depth_for(device, largest, snapshot.pages)
-    plan = Plan(functools.partial(_whole_pages, snapshot), largest, depth)
+    plan = Plan(functools.partial(_whole_pages, snapshot), largest, depth, None, callers)
     transport = Transport("auto", device, snapshot.history, snapshot.rows, total)
     prefetcher = Prefetcher(plan, device, transport, Stats(), memory=None, verify=True)
     with contextlib.closing(prefetcher), progress_bar(progress, "verify", total) as advance:

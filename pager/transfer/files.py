@@ -86,6 +86,7 @@ class SourceFile:
 
     form = 0  # the address of its `native_form`, if it has one
     mappable = True
+    is_called = False  # its `filler` has its bytes, as they are stored
 
     def __init__(self, path: str, nbytes: int, open: Callable[[], OpenFile] | None) -> None:
         self.path, self.nbytes, self._open = path, nbytes, open

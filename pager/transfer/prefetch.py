@@ -18,7 +18,6 @@ import weakref
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
-from .. import linux
 from ..devices import Device
 from ..errors import BudgetError, PagerError
 from ..formats.page import SECTOR_BYTES
@@ -43,7 +42,7 @@ class Plan:
     slot_bytes: int  # should a block need more, the arena is made anew
     depth: int  # the blocks that full speed needs on their way
     keep: Keep | None = None
-    decoded: bool = False  # the pump's threads call the interpreter
+    callers: int = 0  # if the pump's readers call the interpreter, the fewest there are to be
 
 
 def depth_for(device: Device, block_bytes: int, blocks: int, ahead_bytes: int = 0) -> int:
@@ -119,16 +118,16 @@ class Prefetcher:
         self._in_step = True  # the queue, the pump and the keep agree
         self._pid = os.getpid()
         pump = contextlib.ExitStack()
-        self._decoded = plan.decoded
+        self._decoded = bool(plan.callers)
         self._running = self._pid, self.lock, pump, self._queue
         self._finalizer = weakref.finalize(
-            self, _from_a_safe_thread, plan.decoded, _shut_down, *self._running
+            self, _from_a_safe_thread, self._decoded, _shut_down, *self._running
         )
-        if plan.decoded:
+        if self._decoded:
             _decoding.add(self)
             _close_at_exit()
         try:
-            self._pump = pump.enter_context(device.pump(linux.decoding_threads() * plan.decoded))
+            self._pump = pump.enter_context(device.pump(plan.callers))
         except _core.DriverFailure as failure:
             raise driver_error(*failure.args) from None
         stats.device, stats.staging_bytes = device.name, device.staging_bytes

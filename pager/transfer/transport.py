@@ -48,7 +48,7 @@ def _routes(files: Sequence[SourceFile], routes: list[_Route], chunks: ChunkCach
     fillers = [file.filler(chunks) for file in files]
     rows = [
         _FILE.pack(
-            route,
+            _core.ROUTE_CALLED if file.is_called else route,
             opened.fd if opened else -1,
             opened.direct_fd() if opened and route in _DIRECT else -1,
             mapping.ptr if mapping else 0,

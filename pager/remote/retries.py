@@ -1,0 +1,60 @@
+"""Which failures of a request are tried again, and what they become in the end."""
+
+import errno
+import os
+import random
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from ..errors import PagerError
+
+TRIES, FIRST_PAUSE_SECONDS, MOST_SECONDS = 10, 0.05, 60.0
+
+_T = TypeVar("_T")
+_FINAL = {
+    FileNotFoundError: errno.ENOENT,
+    NotADirectoryError: errno.ENOENT,
+    PermissionError: errno.EACCES,
+    FileExistsError: errno.EEXIST,
+    IsADirectoryError: errno.EISDIR,
+    NotImplementedError: errno.ENOTSUP,
+}
+_STATUSES = {400: errno.EINVAL, 401: errno.EACCES, 403: errno.EACCES, 416: errno.EINVAL}
+
+
+def _final_errno(error: Exception) -> int | None:
+    """None if another try may fare better. Each fsspec store has errors of its own."""
+    cause = error.__cause__
+    answer = getattr(cause, "response", None)
+    code = answer.get("Error", {}).get("Code") if isinstance(answer, dict) else None
+    if code in ("PreconditionFailed", "412"):
+        return errno.EEXIST
+    if isinstance(error, FileNotFoundError) and cause and answer is None:
+        status = getattr(cause, "status", None)  # the HTTP store calls any failure "not found"
+        if not isinstance(cause, KeyError | FileNotFoundError) and status not in (404, 410):
+            return _STATUSES.get(status or 0)
+    if "Credential" in type(error).__name__:
+        return errno.EACCES
+    if getattr(error, "errno", None) == errno.EINVAL and code != "RequestTimeout":
+        return errno.EINVAL
+    found = (number for kind, number in _FINAL.items() if isinstance(error, kind))
+    return next(found, _STATUSES.get(getattr(error, "status", 0)))
+
+
+def retried(request: Callable[[], _T], url: str) -> _T:
+    """Pauses double, with jitter. What fails for good is an `OSError` with the URL."""
+    began, tries = time.monotonic(), 0
+    while True:
+        try:
+            return request()
+        except (PagerError, MemoryError, TypeError):
+            raise
+        except Exception as error:
+            tries, reason = tries + 1, " ".join(str(error).split()) or type(error).__name__
+            if (number := _final_errno(error)) is not None:
+                reason = os.strerror(number) if number == errno.ENOENT else reason
+                raise OSError(number, reason, url) from error
+            if tries == TRIES or time.monotonic() - began > MOST_SECONDS:
+                raise OSError(errno.EIO, f"{reason} (tried {tries} times)", url) from error
+        time.sleep(FIRST_PAUSE_SECONDS * 2 ** (tries - 1) * random.uniform(0.5, 1))

@@ -1,0 +1,104 @@
+"""A read-only Zarr store under a URL, with this project's retries and cache."""
+
+import asyncio
+import functools
+import os
+from collections.abc import AsyncIterator, Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NoReturn
+
+from zarr.abc.store import Store
+
+from ..errors import CorruptionError
+from ..formats.outside.zarr_store import METADATA
+from . import REQUESTS
+from .objects import RemoteObject
+from .urls import Info, Url
+
+_KNOWN_OBJECTS = 1 << 18
+
+
+@functools.cache
+def _threads(pid: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(REQUESTS, "pager-fetch")
+
+
+def _bounds(request: Any, size: int) -> tuple[int, int]:
+    if hasattr(request, "suffix"):
+        return max(size - request.suffix, 0), size
+    start = getattr(request, "start", getattr(request, "offset", 0))
+    return min(start, size), min(getattr(request, "end", size), size)
+
+
+def _changed(url: Url) -> CorruptionError:
+    return CorruptionError(f"{url}: it was removed or changed after it was opened")
+
+
+class UrlStore(Store):  # type: ignore[misc]
+    """It asks once for the size and the version of each object."""
+
+    supports_writes = supports_deletes = supports_partial_writes = False
+    supports_listing = True
+
+    def __init__(self, url: Url) -> None:
+        super().__init__(read_only=True)
+        self._url = url.with_cache(url.cache and url.cache.for_source(str(url)))
+        self._documents: dict[str, tuple[str, Info]] = {}  # by the folder that they describe
+        self._info = functools.lru_cache(_KNOWN_OBJECTS)(self._ask)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return UrlStore, (self._url,), {"_documents": self._documents}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, UrlStore) and str(self) == str(other)
+
+    def __str__(self) -> str:
+        return str(self._url)
+
+    def _ask(self, key: str) -> Info | None:
+        info, (folder, _, name) = (self._url / key).info(), key.rpartition("/")
+        if info and name in METADATA:
+            self._documents.setdefault(folder, (key, info))
+        elif info is None and not name.startswith((".z", "zarr.json")):
+            self._check_array(key)
+        return info
+
+    def _check_array(self, key: str) -> None:
+        """An absent chunk stands for fill values only while its array is there."""
+        while key and (key := key.rpartition("/")[0]) not in self._documents:
+            pass
+        if (known := self._documents.get(key)) and (self._url / known[0]).info() != known[1]:
+            raise _changed(self._url / key)
+
+    def _get(self, key: str, request: Any) -> bytes | None:
+        if (info := self._info(key)) is None:
+            return None
+        start, stop = _bounds(request, info.nbytes)
+        remote = RemoteObject(self._url / key, info.nbytes, info.version)
+        try:
+            return remote.read(start, max(stop - start, 0))
+        except FileNotFoundError:
+            raise _changed(remote.url) from None
+
+    async def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(_threads(os.getpid()), function, *arguments)
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        data = await self._call(self._get, key, byte_range)
+        return None if data is None else prototype.buffer.from_bytes(data)
+
+    async def get_partial_values(self, prototype: Any, key_ranges: Iterable[Any]) -> list[Any]:
+        return await asyncio.gather(*(self.get(key, prototype, part) for key, part in key_ranges))
+
+    async def exists(self, key: str) -> bool:
+        return await self._call(self._info, key) is not None
+
+    async def list_dir(self, prefix: str) -> AsyncIterator[str]:
+        for name in await self._call((self._url / prefix).children):
+            yield name
+
+    def _unused(self, *arguments: Any) -> NoReturn:
+        raise NotImplementedError("this store serves only gpu-pager's reading")
+
+    set = delete = set_partial_values = list_prefix = list = _unused

@@ -1,0 +1,171 @@
+"""The data files of a snapshot, in a folder or under a URL."""
+
+import copy
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..errors import CorruptionError, FormatError, PagerError, naming
+from ..formats.frames import lane_bytes
+from ..formats.index import MAX_INDEX_BYTES, Index, decode_index
+from ..formats.manifest import FileEntry, Manifest
+from ..formats.page import SECTOR_BYTES, SUM_BYTES, VECTOR_ALIGNMENT, trailer_bytes
+from ..formats.schema import stored_vectors
+from ..memory.views import host_view
+from ..native import _core
+from ..remote.objects import RemoteObject
+from ..sizes import KiB
+from ..transfer.chunks import ChunkCache
+from ..transfer.files import OPEN_FILES, OpenFile, SourceFile
+from .bucket import Bucket
+from .encoded import Image
+from .home import Home
+
+INDEXES = 2048  # a shuffle's window draws on up to 512 files
+_TRAILERS, _TRAILER_BYTES = 1024, 64 * KiB  # that a reader of a URL keeps
+
+
+def _check_size(path: str, nbytes: int, entry: FileEntry) -> None:
+    if nbytes != entry.nbytes:
+        problem = "is cut short" if nbytes < entry.nbytes else "is too long"
+        raise CorruptionError(
+            f"{path}: the file {problem}: it has {nbytes} bytes, and the manifest says "
+            f"{entry.nbytes}"
+        )
+
+
+def _open_file(home: Home, entry: FileEntry) -> OpenFile:
+    try:
+        file = OpenFile(home.join(entry.name))
+    except FileNotFoundError:
+        raise _missing(home, entry) from None
+    _check_size(file.path, file.nbytes, entry)
+    return file
+
+
+def _missing(home: Home, entry: FileEntry) -> PagerError:
+    current = home.read_manifest()
+    if current is not None and entry not in current.files:
+        return PagerError(
+            f"{home.path}: the dataset was overwritten after it was opened; open it again"
+        )
+    return CorruptionError(
+        f"{home.join(entry.name)}: the manifest lists this file, but it is missing"
+    )
+
+
+class DataFile(SourceFile):
+    """A data file with its validated index."""
+
+    def __init__(
+        self,
+        home: Home,
+        manifest: Manifest,
+        opener: Callable[[FileEntry], OpenFile] | None,
+        at: int,
+    ) -> None:
+        self.home, self.entry = home, (entry := manifest.files[at])
+        super().__init__(
+            home.join(entry.name), entry.nbytes, opener and functools.partial(opener, entry)
+        )
+        self.hold()
+        if (nbytes := entry.nbytes - entry.index_offset) > MAX_INDEX_BYTES:
+            raise FormatError(
+                f"{self.path}: the index takes {nbytes} bytes; the limit is {MAX_INDEX_BYTES}"
+            )
+        raw = self.read(entry.index_offset, nbytes)
+        self.index: Index = decode_index(raw, entry, manifest.fields, self.path)
+        starts, stops = self.index.page_offsets, self.index.trailer_offsets
+        tags = starts // SECTOR_BYTES + entry.salt
+        self.bodies = np.column_stack(
+            [0 * starts, starts, stops - starts, stops + VECTOR_ALIGNMENT, tags]
+        )
+        vectors = stored_vectors(manifest.fields)
+        self._lanes = np.array([lane_bytes(vector.dtype) for vector in vectors])
+        is_raw = np.array([not total.kinds for total in manifest.totals])
+        if (self.index.first_marks[:, is_raw] >= 0).any():
+            raise CorruptionError(
+                f"{self.path}: it has encoded vectors that the manifest calls raw"
+            )
+
+    @functools.cached_property
+    def image(self) -> Image:
+        return Image(
+            copy.copy(self), self.index, self.bodies, self._lanes
+        )  # so as to make no cycle
+
+    def read(self, offset: int, nbytes: int) -> bytes:
+        """Bytes that the caller checks. A short read fails that check."""
+        opened = self.open()
+        with naming(self.path):
+            return os.pread(opened.fd, nbytes, offset)
+
+    def check_size(self) -> None:
+        """Opening a local file has done that."""
+
+
+class _RemoteFile(DataFile):
+    mappable, is_called = False, True
+
+    def __init__(self, home: Bucket, manifest: Manifest, trailers: Any, at: int) -> None:
+        entry, cache = manifest.files[at], home.url.cache
+        url = home.url.with_cache(cache and cache.for_source(home.path, manifest.files[0].name))
+        self._object = RemoteObject(url / entry.name, entry.nbytes, entry.index_crc)
+        self._trailers, self._failures = trailers, dict[int, BaseException]()
+        try:
+            super().__init__(home, manifest, None, at)
+        except CorruptionError:
+            self._object.forget()
+            raise
+
+    def read(self, offset: int, nbytes: int) -> bytes:
+        try:
+            return self._object.read(offset, nbytes)
+        except FileNotFoundError:
+            raise _missing(self.home, self.entry) from None
+
+    def check_size(self) -> None:
+        if (nbytes := self.home.size_of(self.entry.name)) is None:
+            raise _missing(self.home, self.entry)
+        _check_size(self.path, nbytes, self.entry)
+
+    def filler(self, chunks: ChunkCache) -> object:
+        return self._fill, self._failures
+
+    def _fill(self, offset: int, nbytes: int, address: int) -> None:
+        """The sums of all that is read of a page take one request."""
+        out, index = host_view(address, (nbytes,), np.dtype(np.uint8), None), self.index
+        page = int(index.page_offsets.searchsorted(offset, "right")) - 1
+        start = int(index.trailer_offsets[page])
+        size = int(trailer_bytes(self.bodies[page, 2]))
+        try:
+            if offset < start or size > _TRAILER_BYTES:
+                self._object.read_into(offset, out)
+            else:
+                trailer = self._trailers(self._object, start, size)
+                out[:] = np.frombuffer(trailer, np.uint8, nbytes, offset - start)
+        except FileNotFoundError:
+            raise _missing(self.home, self.entry) from None
+
+    def explain(self, fault: "_core.Fault") -> BaseException | None:
+        if fault[0] == _core.FAULT_CHECKSUM:  # it may have been spoilt on its way
+            page = int(self.index.page_offsets.searchsorted(fault[3], "right")) - 1
+            self._trailers.cache_clear()
+            _, start, _, sums, _ = self.bodies[page].tolist()
+            self._object.forget(fault[3])
+            self._object.forget(sums + (fault[3] - start) // SECTOR_BYTES * SUM_BYTES)
+        return self._failures.pop(fault[3], None) if fault[0] == _core.FAULT_RAISED else None
+
+
+def data_files(home: Home, manifest: Manifest) -> Callable[[int], DataFile]:
+    """By number. Those that were used last are kept."""
+    if isinstance(home, Bucket):
+        trailers = functools.lru_cache(_TRAILERS)(RemoteObject.read)
+        return functools.lru_cache(INDEXES)(
+            functools.partial(_RemoteFile, home, manifest, trailers)
+        )
+    opener = functools.lru_cache(OPEN_FILES)(functools.partial(_open_file, home))
+    return functools.lru_cache(INDEXES)(functools.partial(DataFile, home, manifest, opener))

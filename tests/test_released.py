@@ -1,0 +1,92 @@
+"""What format version 1 has stored, all later releases must read. Never change tests/fixtures/v1.
+
+Its values follow from arithmetic, so that they do not depend on NumPy's generators.
+"""
+
+import hashlib
+import json
+import pathlib
+import shutil
+
+import ml_dtypes
+import numpy as np
+import pytest
+from support import assert_same, checked_order, joined, order_of, rows_of
+
+import pager
+from pager.formats.frames import KIND_NAMES, kind_names
+
+FIXTURES, ROWS = pathlib.Path(__file__).parent / "fixtures/v1", 600
+VIEWS = {
+    "all": lambda ds: ds,
+    "subset": lambda ds: ds.subset(np.arange(ROWS) % 7 > 0),
+    "windows": lambda ds: ds.select("ids").windows(3, stride=2),
+    "along": lambda ds: ds.select(["half", "tokens"]).along("half", 1),
+}
+
+
+def noise(*shape):
+    raw = hashlib.shake_128(repr(shape).encode()).digest(2 * int(np.prod(shape)))
+    return np.frombuffer(raw, "<u2").reshape(shape).astype(np.int64)
+
+
+def values():
+    offsets = np.append(0, (noise(ROWS) % 4).cumsum())
+    columns = np.concatenate([np.arange(size) * 9 + size for size in np.diff(offsets)])
+    ids = noise(ROWS, 3) % 100 - 50
+    ids[::97, 0] = 1 << 40  # outliers
+    partly = np.zeros((ROWS, 40), np.uint16)
+    partly[:210] = noise(210, 40)  # a raw frame among encoded ones
+    return {
+        "ids": ids,
+        "counts": (noise(ROWS, 2) % 200).astype(np.float32),
+        "half": ((noise(ROWS, 2, 2) - 32768) / 4096).astype(np.float32).astype(ml_dtypes.bfloat16),
+        "levels": np.array([0.1, -7.5, np.inf, 1e300])[noise(ROWS, 1) % 4],
+        "partly": partly,
+        "noise": noise(ROWS).astype(np.uint8),
+        "flags": noise(ROWS, 4) % 3 == 0,
+        "pairs": (np.arange(ROWS) * (1 + 2j)).astype(np.complex64),
+        "word": (noise(ROWS) % 3 - 1).astype(np.int32),
+        "tokens": pager.Ragged(noise(int(offsets[-1]), 2).astype(np.uint16), offsets),
+        "sparse": pager.Csr(
+            columns.astype(np.float64), columns.astype(np.int32), offsets, (ROWS, 50)
+        ),
+    }
+
+
+@pytest.fixture
+def ds():
+    return pager.open(FIXTURES / "dataset")
+
+
+def test_the_dataset(ds, device, shuffle):
+    ds.verify()
+    assert ds.attrs == {"name": "fixture", "é": [1.5, None]}
+    assert (ds.fields["word"].categories, ds.fields["ids"].attrs) == (("no", "yes"), {"unit": "s"})
+    assert_same(ds[:], values())
+    assert_same(joined(ds.pages(device=device)), values())
+    loader = pager.Loader(ds, 99, shuffle=shuffle, index="i", device=device)
+    assert len(checked_order(loader, values())) == ROWS
+
+
+def test_it_has_every_encoding(ds):
+    kinds = {name for total in ds._source.manifest.totals for name in kind_names(total.kinds)}
+    assert kinds == set(KIND_NAMES) and not ds._selection.source.is_encoded(["noise"])
+
+
+def test_it_can_be_appended_to(path):
+    shutil.copytree(FIXTURES / "dataset", path)
+    ds = pager.write(path, rows_of(values(), slice(5)), mode="append")
+    ds.verify()
+    assert_same(ds[:], rows_of(values(), np.r_[:ROWS, :5]))
+
+
+@pytest.mark.parametrize(
+    "saved", json.loads((FIXTURES / "states.json").read_text()), ids=lambda s: s["name"]
+)
+def test_saved_states_go_on_where_they_were(ds, saved):
+    loader = pager.Loader(VIEWS[saved["view"]](ds), index="i", **saved["options"])
+    loader.load_state_dict(saved["state"])
+    rest = order_of(loader)
+    assert (len(rest), rest[:8]) == (saved["rows"], saved["next"])
+    assert hashlib.sha256(json.dumps(rest).encode()).hexdigest()[:16] == saved["digest"]
