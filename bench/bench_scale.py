@@ -107,14 +107,14 @@ def test_petabyte(results, petabyte):
 
 @pytest.fixture(scope="module")
 def bucket(corpus):
-    """Files of one page each, since moto loads a whole object for any range of it."""
+    """Up to 520 MiB, in files of 128 MiB."""
     pytest.importorskip("moto"), pytest.importorskip("s3fs")
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(pathlib.Path(__file__).parents[1] / "tests")
         with __import__("s3_server").running() as server:
             for name, value in server.environment().items():
                 patch.setenv(name, value)
-            patch.setattr(pager.store.bucket.Bucket, "file_bytes", 1)
+            patch.setattr(pager.store.bucket.Bucket, "file_bytes", 120 * MiB)
             rows = min(corpus.rows, 1 << 20)
             pager.write(
                 f"{server.afresh().url}/ds", corpus.batch(0, rows), storage_options=server.options

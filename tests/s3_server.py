@@ -1,6 +1,7 @@
 """moto's S3 server on loopback, in a process of its own, with faults that a test can switch on."""
 
 import contextlib
+import functools
 import http.client
 import itertools
 import json
@@ -85,7 +86,7 @@ class Faults:
         else:
             if self._settings.get("careless"):
                 environ.pop("HTTP_IF_MATCH", None), environ.pop("HTTP_IF_NONE_MATCH", None)
-            with self._writing:
+            with self._writing if environ["REQUEST_METHOD"] != "GET" else contextlib.nullcontext():
                 answer = Response.from_app(self._app, environ, buffered=True)
         return answer.status, dict(answer.headers), answer.get_data()
 
@@ -147,8 +148,11 @@ def running():
 
 def main():
     from moto.moto_server.werkzeug_app import create_backend_app
+    from moto.s3.models import FakeKey
     from werkzeug.serving import make_server
 
+    # moto would load the whole of an object for each range of it.
+    FakeKey.value = property(functools.lru_cache(64)(FakeKey.value.fget), FakeKey.value.fset)
     logging.disable()
     server = make_server("127.0.0.1", 0, Faults(create_backend_app("s3")), threaded=True)
     threading.Thread(target=server.serve_forever, daemon=True).start()

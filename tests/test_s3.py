@@ -135,9 +135,9 @@ def test_a_damaged_or_unusable_cache_costs_only_time(s3, path, large, tmp_path):
 
 @pytest.mark.parametrize("nth", range(3), ids=["index", "rows", "sums"])
 def test_a_byte_that_is_spoilt_on_its_way_is_an_error_and_is_not_kept(s3, path, tmp_path, nth):
-    data = sample(20)
-    pager.write(path, data)
-    ds = uploaded(s3, path, cache=tmp_path / "cache")
+    data = {"x": sample(99)["x"]}
+    pager.write(path, data | {"y": np.zeros((99, 99))})
+    ds = uploaded(s3, path, cache=tmp_path / "cache").select("x")
     read, calls = pager.remote.urls.Url.read, iter(range(99))
 
     def spoil(url, start, stop):

@@ -1,10 +1,10 @@
 """The data files of a snapshot, in a folder or under a URL."""
 
+import contextlib
 import copy
 import functools
 import os
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -110,7 +110,9 @@ class DataFile(SourceFile):
 class _RemoteFile(DataFile):
     mappable, is_called = False, True
 
-    def __init__(self, home: Bucket, manifest: Manifest, trailers: Any, at: int) -> None:
+    def __init__(
+        self, home: Bucket, manifest: Manifest, trailers: dict[object, bytes], at: int
+    ) -> None:
         entry, cache = manifest.files[at], home.url.cache
         url = home.url.with_cache(cache and cache.for_source(home.path, manifest.files[0].name))
         self._object = RemoteObject(url / entry.name, entry.nbytes, entry.index_crc)
@@ -121,11 +123,16 @@ class _RemoteFile(DataFile):
             self._object.forget()
             raise
 
-    def read(self, offset: int, nbytes: int) -> bytes:
+    @contextlib.contextmanager
+    def _if_it_is_there(self) -> Iterator[None]:
         try:
-            return self._object.read(offset, nbytes)
+            yield
         except FileNotFoundError:
             raise _missing(self.home, self.entry) from None
+
+    def read(self, offset: int, nbytes: int) -> bytes:
+        with self._if_it_is_there():
+            return self._object.read(offset, nbytes)
 
     def check_size(self) -> None:
         if (nbytes := self.home.size_of(self.entry.name)) is None:
@@ -136,24 +143,26 @@ class _RemoteFile(DataFile):
         return self._fill, self._failures
 
     def _fill(self, offset: int, nbytes: int, address: int) -> None:
-        """The sums of all that is read of a page take one request."""
+        """A page's sums take one request for all that is read of it, or none if that ends there."""
         out, index = host_view(address, (nbytes,), np.dtype(np.uint8), None), self.index
         page = int(index.page_offsets.searchsorted(offset, "right")) - 1
         start = int(index.trailer_offsets[page])
-        size = int(trailer_bytes(self.bodies[page, 2]))
-        try:
-            if offset < start or size > _TRAILER_BYTES:
-                self._object.read_into(offset, out)
-            else:
-                trailer = self._trailers(self._object, start, size)
-                out[:] = np.frombuffer(trailer, np.uint8, nbytes, offset - start)
-        except FileNotFoundError:
-            raise _missing(self.home, self.entry) from None
+        key, size = (self.entry.name, page), int(trailer_bytes(self.bodies[page, 2]))
+        if offset + nbytes < start or size > _TRAILER_BYTES:
+            with self._if_it_is_there():
+                return self._object.read_into(offset, out)
+        first = min(offset, start)
+        if first < start or (raw := self._trailers.get(key)) is None:
+            raw = self.read(first, start + size - first)
+            if len(self._trailers) >= _TRAILERS:
+                self._trailers.clear()
+            self._trailers[key] = raw[-size:]
+        out[:] = np.frombuffer(raw, np.uint8, nbytes, offset - first)
 
     def explain(self, fault: "_core.Fault") -> BaseException | None:
         if fault[0] == _core.FAULT_CHECKSUM:  # it may have been spoilt on its way
             page = int(self.index.page_offsets.searchsorted(fault[3], "right")) - 1
-            self._trailers.cache_clear()
+            self._trailers.clear()
             _, start, _, sums, _ = self.bodies[page].tolist()
             self._object.forget(fault[3])
             self._object.forget(sums + (fault[3] - start) // SECTOR_BYTES * SUM_BYTES)
@@ -163,7 +172,7 @@ class _RemoteFile(DataFile):
 def data_files(home: Home, manifest: Manifest) -> Callable[[int], DataFile]:
     """By number. Those that were used last are kept."""
     if isinstance(home, Bucket):
-        trailers = functools.lru_cache(_TRAILERS)(RemoteObject.read)
+        trailers = dict[object, bytes]()
         return functools.lru_cache(INDEXES)(
             functools.partial(_RemoteFile, home, manifest, trailers)
         )
