@@ -112,7 +112,8 @@ def with_later_categories(committed: Schema, appended: Schema, path: str) -> dic
 def column_categories(field: Field) -> dict[str, list[str]]:
     """Of the columns of text that were stacked into it."""
     found = field.attrs.get(COLUMN_CATEGORIES)
-    return found if isinstance(found, dict) else {}
+    lists = found.items() if isinstance(found, dict) else ()
+    return {k: v for k, v in lists if isinstance(v, list) and set(map(type, v)) <= {str}}
 
 
 def _describe(field: Field) -> str:

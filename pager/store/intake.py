@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ..errors import SchemaError
 from ..formats.index import Int64s
+from ..formats.limits import MAX_FIELDS
 from ..formats.manifest import MAX_DIMENSIONS
 from ..formats.schema import Field, field_vectors
 from ..values import Csr, Ragged
@@ -42,6 +43,8 @@ def take_batch(data: Any) -> Batch:
     values = {"data": data} if lone else data
     if not values:
         raise ValueError("a batch needs at least one field")
+    if len(values) > MAX_FIELDS:
+        raise ValueError(f"the batch has {len(values)} fields; the limit is {MAX_FIELDS}")
     for name in values:
         if not isinstance(name, str):
             raise TypeError(f"field names must be strings, not {name!r}")
