@@ -137,6 +137,11 @@ class Snapshot(Source):
             "pages": self.pages,
         }
 
+    def check_claims(self) -> None:
+        """Slots are sized before their files are opened, so large claims need proof first."""
+        for number in self.manifest.boldest_files:
+            self.file(number)
+
     def is_encoded(self, names: Sequence[str]) -> bool:
         return not self._encoded.isdisjoint(names)
 
@@ -157,6 +162,7 @@ class Snapshot(Source):
         return [self.manifest.totals[at] for at in self._vectors[name]]
 
     def max_page_bytes(self, names: Sequence[str]) -> int:
+        self.check_claims()
         fields = [self.fields[name] for name in names]
         if any(field.kind != "dense" for field in fields):
             return max((nbytes for _, nbytes in self._page_sizes), default=0)
