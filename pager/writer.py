@@ -12,6 +12,7 @@ import numpy as np
 
 from .dataset import Dataset, dataset_of, read_snapshot
 from .errors import PagerError
+from .formats.limits import MAX_NESTING, nests_too_deeply
 from .formats.schema import Field, check_fits
 from .sizes import parse_size
 from .store.datafiles import DataFiles
@@ -44,6 +45,8 @@ def _plain(value: Any) -> Any:
 def _checked_attrs(attrs: Mapping[str, Any] | None) -> dict[str, Any]:
     if attrs is not None and not isinstance(attrs, Mapping):
         raise TypeError(f"attrs must be a dict, not a {type(attrs).__name__}")
+    if nests_too_deeply(attrs):
+        raise ValueError(f"attrs nest beyond the limit of {MAX_NESTING} levels")
     return dict(_plain(attrs or {}))
 
 
