@@ -20,7 +20,8 @@ class _Page:
 
     def __init__(self, schema: Schema, max_rows: int) -> None:
         self._names = stored_order(schema)
-        entries = {"rows": max_rows, "offsets": max_rows + 1, "items": 0}
+        rows = max_rows if max_rows > 1 else 0  # a row may be of any size, and never come
+        entries = {"rows": rows, "offsets": max_rows + 1, "items": 0}
         self._buffers: list[NDArray[Any]] = [
             np.empty((entries[vector.role], *vector.shape), vector.dtype)
             for vector in stored_vectors(schema)
