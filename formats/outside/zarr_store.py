@@ -180,11 +180,12 @@ def open_zarr(source: Any) -> Contents:
     from .zarr_dtypes import register_dtypes
 
     register_dtypes()
-    with warnings.catch_warnings():
+    name = zarr_name(source) if is_zarr_object(source) else source
+    with warnings.catch_warnings(), damage(f"{name}: the metadata", CorruptionError):
         warnings.filterwarnings("ignore", category=zarr.errors.ZarrUserWarning)
         warnings.filterwarnings("ignore", category=zarr.errors.ZarrFutureWarning)
         if is_zarr_object(source):
-            root: Node | None = _node(zarr_name(source), source, 0)
+            root: Node | None = _node(name, source, 0)
         elif os.path.isdir(source):
             root = _open_node(source, zarr.storage.LocalStore(source, read_only=True), "", 0)
         else:
