@@ -91,6 +91,7 @@ def in_ram(selection: Selection) -> Selection:
 
 def _dense_rows(selection: Selection) -> Source:
     """Only those under the view."""
+    selection.table(selection.view)  # proves that the files have the rows
     starts, stops = selection.view.source_rows()
     edges = edges_of(stops - starts)
     widths = np.array([row_bytes(field) for field in selection.fields.values()])

@@ -10,6 +10,7 @@ import numpy as np
 
 from .. import linux
 from ..formats.index import Int64s
+from ..formats.outside.members import check_indices
 from ..formats.page import SECTOR_BYTES, VECTOR_ALIGNMENT
 from ..formats.schema import row_bytes
 from ..formats.streams import align_up
@@ -127,6 +128,10 @@ def read_batch(selection: Selection, empty: Callable[..., Any] = np.zeros) -> di
             job = routes.table, b"", part.pack, address(array), part.nbytes
             if fault := _core.read(*job, True, linux.helper_threads())[0]:
                 raise fault_error(fault, stored.files)
+    for name, field in selection.fields.items():
+        if field.kind == "sparse":
+            place = f"{selection.source.path}: field {name!r}"
+            check_indices(vectors[name][1], field.shape[0], place)
     return {n: join_vectors(f.kind, f.shape, vectors[n]) for n, f in selection.fields.items()}
 
 

@@ -60,6 +60,10 @@ def _problem(field: Field, vectors: list[NDArray[Any]]) -> str | None:
         and not 0 <= vectors[1].min() <= vectors[1].max() < field.shape[0]
     ):
         return f"it has an entry outside its {field.shape[0]} columns"
+    if field.kind == "sparse":
+        falls = np.flatnonzero(vectors[1][1:] <= vectors[1][:-1]) + 1
+        if (offsets[offsets.searchsorted(falls)] != falls).any():
+            return "the columns of a row do not ascend"
     return None
 
 
@@ -99,6 +103,7 @@ def verify(snapshot: Snapshot, progress: bool | None) -> None:
     if snapshot.folder.read_manifest() is None:
         raise CorruptionError(f"{snapshot.folder.join(MANIFEST_NAME)}: the manifest is missing")
     snapshot = Snapshot(snapshot.folder, snapshot.manifest)  # files may have changed since opening
+    snapshot.check_claims()
     files, device = snapshot.manifest.files, CpuDevice()
     total = sum(entry.index_offset for entry in files)
     largest = max((entry.max_page_bytes for entry in files), default=0)
