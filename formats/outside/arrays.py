@@ -97,6 +97,7 @@ class InFile(Array):
     ) -> Self:
         if math.prod(filter(None, shape)) * dtype.itemsize > MAX_COUNT:
             raise FormatError(f"{path}: an array of shape {shape} is too large")
+        fortran = fortran and 0 not in shape
         others = (shape[:at] if fortran else shape[at + 1 :] for at in range(len(shape)))
         strides = tuple(math.prod(sizes) * dtype.itemsize for sizes in others)
         return cls(path, dtype, shape, stamp, offset, strides)
@@ -109,6 +110,8 @@ class InFile(Array):
         dtype, offset, *_ = self.dtype.fields[name]
         inner = self.packed(self.path, dtype.base, dtype.shape, self.stamp, self.offset + offset)
         shape, strides = self.shape + inner.shape, self.strides + inner.strides
+        if 0 in shape:
+            return self.packed(self.path, inner.dtype, shape, self.stamp, inner.offset)
         return dataclasses.replace(inner, shape=shape, strides=strides)
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import limits
 from ..errors import FormatError
 from ..index import Int64s
 from .arrays import Array, Reader
@@ -100,6 +101,9 @@ class Contents:
     doubts: list[str] = dataclasses.field(default_factory=list)  # to warn of, once it is read
     resources: contextlib.ExitStack = dataclasses.field(default_factory=contextlib.ExitStack)
 
+    def __post_init__(self) -> None:
+        check_member_count(len(self.members), self.path)
+
     def batches(self, request: Request) -> Iterator[Batch]:
         """At least one, so that a file without rows still gives its types."""
         return (self.stream or self._member_batches)(request)
@@ -114,6 +118,11 @@ class Contents:
             yield Batch(cells, stop / max(rows, 1))
             if (start := stop) == rows:
                 return
+
+
+def check_member_count(count: int, path: str) -> None:
+    if count > limits.MAX_FIELDS:
+        raise FormatError(f"{path}: it has {count} members; the limit is {limits.MAX_FIELDS}")
 
 
 def require(module: str, extra: str, path: str) -> Any:
@@ -143,6 +152,8 @@ def damage(place: str, error_type: type[FormatError] = FormatError) -> Iterator[
 
 def plain_attrs(attrs: Mapping[Any, Any]) -> dict[str, Any]:
     """In JSON's types. Numbers that it lacks are spelled out, as in Zarr."""
+    if limits.nests_too_deeply(attrs):
+        raise ValueError(f"its attributes nest beyond the limit of {limits.MAX_NESTING} levels")
     return {str(key): _plain(value) for key, value in attrs.items()}
 
 
@@ -150,7 +161,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
     if isinstance(value, Mapping):
-        return plain_attrs(value)
+        return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     if isinstance(value, bytes):

@@ -5,9 +5,11 @@ import csv
 import dataclasses
 import itertools
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..errors import FormatError
+from .contents import check_member_count
 
 MISSING = (
     *("", "NA", "N/A", "n/a", "NaN", "nan", "-nan", "-NaN", "NULL", "null", "<NA>"),
@@ -97,6 +99,7 @@ def _is_value(cell: str) -> bool:
 
 class _Judge:
     def __init__(self, path: str, rows: list[_Row], missing: tuple[str, ...]) -> None:
+        check_member_count(max((len(row.cells) for row in rows), default=0), path)
         self._path, self._missing = path, missing
         self.doubts: list[str] = []
         self.rows = [row for row in rows if row.filled]
@@ -263,8 +266,9 @@ def _are_headings(values: list[str]) -> bool:
 def _unique(names: list[str]) -> list[str]:
     """As in pandas, a name that comes again gets a number."""
     taken, result = set(names), dict[str, None]()
+    numbers = collections.defaultdict[str, Iterator[int]](lambda: itertools.count(1))
     for name in names:
-        numbered = (f"{name}.{number}" for number in itertools.count(1))
+        numbered = (f"{name}.{number}" for number in numbers[name])
         name = next(n for n in numbered if n not in taken) if name in result else name
         taken.add(name)
         result[name] = None

@@ -2,16 +2,18 @@
 
 import dataclasses
 import math
+import sys
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import limits
 from ..dtypes import DTYPES
-from ..errors import CorruptionError, SchemaError
+from ..errors import CorruptionError, FormatError, SchemaError
 from ..index import Int64s
 from ..manifest import MAX_DIMENSIONS
-from .arrays import Array, Reader
+from .arrays import Array, Chunked, InChunkFiles, InFile, Reader
 from .contents import Cells, Member
 
 _OBJECT_BYTES = 256  # a guess, for a string or a list
@@ -22,11 +24,53 @@ def is_numeric(dtype: np.dtype[Any]) -> bool:
     return dtype.name in DTYPES or dtype.kind in "mM"
 
 
+def element_bytes(dtype: np.dtype[Any], as_text: bool = False) -> int:
+    """About what one takes while it is converted."""
+    return dtype.itemsize + _OBJECT_BYTES * (as_text or dtype.kind in "SUOT")
+
+
+def dimensions_problem(shape: tuple[int, ...]) -> str | None:
+    if len(shape) > MAX_DIMENSIONS + 1:
+        return f"it has {len(shape)} dimensions, and the limit is {MAX_DIMENSIONS + 1}"
+    return None
+
+
+def size_problem(array: Array) -> str | None:
+    """The limit that it exceeds, or that the records it belongs to do."""
+    if problem := dimensions_problem(array.shape):
+        return problem
+    for each in (array, *array.parts()):
+        shape, size, most = each.shape, max(element_bytes(each.dtype), 1), limits.MAX_PIECE_BYTES
+        sizes = [("bytes", math.prod(filter(None, shape)) * size, limits.MAX_ARRAY_BYTES)]
+        if shape and not each.row_bytes:
+            sizes.append(("empty rows", shape[0], limits.MAX_EMPTY_ROWS))
+        if not (isinstance(each, InFile) and each.dtype.itemsize):  # else the file holds them
+            sizes.append(("bytes in a row", math.prod(shape[1:]) * size, most))
+        if isinstance(each, InChunkFiles):
+            sizes.append(("bytes in a chunk", each.chunk_rows * each.row_bytes, most))
+        if isinstance(each, Chunked):
+            across = (-(-n // max(c, 1)) for n, c in zip(shape[1:], each.chunks[1:], strict=True))
+            sizes.append(("chunks across a row", math.prod(across), limits.MAX_ROW_CHUNKS))
+            nbytes = math.prod(each.chunks) * each.dtype.itemsize
+            sizes.append(("bytes in a chunk", nbytes, most))
+        for what, count, limit in sizes:
+            if count > limit:
+                return f"it has {min(count, 1 << 64)} {what}, and the limit is {limit}"
+    return None
+
+
+def check_piece(nbytes: int, what: str, path: str) -> None:
+    if nbytes > limits.MAX_PIECE_BYTES:
+        raise FormatError(
+            f"{path}: {what} would take {nbytes} bytes, and the limit is {limits.MAX_PIECE_BYTES}"
+        )
+
+
 def array_problem(array: Array) -> str | None:
     if not array.shape:
         return "it is a scalar, which has no rows"
-    if len(array.shape) > MAX_DIMENSIONS + 1:
-        return f"it has {len(array.shape)} dimensions, and the limit is {MAX_DIMENSIONS + 1}"
+    if problem := size_problem(array):
+        return problem
     if not is_numeric(array.dtype) and array.dtype.kind not in "SUOT":
         return f"its dtype, {array.dtype}, is not supported"
     return None
@@ -49,7 +93,7 @@ class ArrayMember(Member):
 
     @classmethod
     def of(cls, values: Array, mask: Array | None = None, **more: Any) -> Member:
-        if problem := array_problem(values):
+        if problem := array_problem(values) or (mask and size_problem(mask)):
             return Member(problem=problem)
         if more.get("categories") is not None and values.dtype.kind not in "iu":
             return Member(problem=f"its codes are {values.dtype}")
@@ -60,8 +104,7 @@ class ArrayMember(Member):
         return cls(rows=values.shape[0], array=array, values=values, mask=mask, **more)
 
     def reach(self, reader: Reader, start: int, nbytes: int) -> int:
-        dtype = self.values.dtype
-        size = dtype.itemsize + (0 if is_numeric(dtype) else _OBJECT_BYTES)
+        size = element_bytes(self.values.dtype)
         return start + nbytes // max(size * math.prod(self.values.shape[1:]), 1)
 
     def read(self, reader: Reader, start: int, stop: int) -> Cells | str:
@@ -82,12 +125,21 @@ def coded_cells(codes: NDArray[Any], categories: tuple[str, ...], path: str) -> 
     return Cells(codes, missing if missing.any() else None, list(categories))
 
 
+def _is_unicode(values: NDArray[Any]) -> bool:
+    if values.dtype.kind != "U":
+        return True
+    points = np.frombuffer(values.tobytes(), f"{values.dtype.byteorder}u4")
+    return bool(points.max(initial=0) <= sys.maxunicode)
+
+
 def _object_cells(values: NDArray[Any]) -> Cells | str:
     if (items := dict(values.dtype.metadata or ()).get("vlen")) not in (None, str, bytes):
         if values.ndim > 1 or not is_numeric(np.dtype(items)):
             return f"it holds lists of {items} in the shape {values.shape[1:]}"
         offsets = np.cumsum([0, *map(len, values)])
         return Cells(np.concatenate([np.empty(0, items), *values]), offsets=offsets)
+    if not _is_unicode(values):
+        return "it holds numbers that are no Unicode characters"
     texts, codes = values.ravel().tolist(), dict[Any, int]()
     if not all(isinstance(text, str | bytes | None) for text in texts):
         return "it holds objects"
@@ -141,6 +193,8 @@ class ListMember(Member):
     def read(self, reader: Reader, start: int, stop: int) -> Cells:
         offsets = self.offsets.ahead(reader, start)[: stop - start + 1]
         low, high = int(offsets[0]), int(offsets[-1])
+        if stop - start == 1:
+            check_piece((high - low) * self.values.row_bytes, f"row {start}", self.values.path)
         values = self.values.read(reader, low, high)
         cells = Cells(values)
         if self.categories is not None:

@@ -1,20 +1,21 @@
 """NumPy's `.npy` files: any byte order, C or Fortran order, records. Nothing is unpickled."""
 
 import math
-import tokenize
 import warnings
 from typing import IO, Any
 
 import numpy as np
 
 from ..errors import FormatError
+from ..manifest import MAX_COUNT
 from .arrays import InFile, Stamp, check_size
 from .contents import Contents
-from .members import array_members
+from .members import array_members, dimensions_problem
 
 MAGIC = b"\x93NUMPY"
 OBJECTS = "it has dtype object, and nothing is ever unpickled"
 _MAX_HEADER_BYTES = 1 << 20
+_MAX_AXES = 64  # as in NumPy
 
 
 def read_header(file: IO[bytes], path: str) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
@@ -29,10 +30,15 @@ def read_header(file: IO[bytes], path: str) -> tuple[tuple[int, ...], bool, np.d
             shape, fortran, dtype = read(file, _MAX_HEADER_BYTES)
         if major == 3 and dtype.names:  # it differs from 2 only in having UTF-8 for Latin-1
             dtype = np.lib.format.descr_to_dtype(_as_utf8(np.lib.format.dtype_to_descr(dtype)))
-        if min(shape, default=0) < 0:
+        if len(shape) > _MAX_AXES:
+            raise ValueError(dimensions_problem(shape))
+        if not all(type(size) is int and 0 <= size <= MAX_COUNT for size in shape):
             raise ValueError(f"its shape is {shape}")
-    except (ValueError, TypeError, SyntaxError, RecursionError, tokenize.TokenError) as error:
-        raise FormatError(f"{path}: this is not a readable .npy file: {error}") from None
+    except OSError:
+        raise
+    except Exception as error:  # Python's parser may raise anything, even MemoryError
+        reason = str(error) or type(error).__name__
+        raise FormatError(f"{path}: this is not a readable .npy file: {reason:.500}") from None
     return shape + dtype.shape, fortran, dtype.base
 
 

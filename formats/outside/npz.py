@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+import os
 import shutil
 import zipfile
 from typing import IO, Any
@@ -14,7 +15,7 @@ from ..errors import CorruptionError
 from . import npy
 from .arrays import Array, InFile, Reader, Stamp, check_size
 from .contents import Contents, Member, damage
-from .members import array_members
+from .members import array_members, check_piece
 from .sparse import sparse_member
 
 _SPARSE_PARTS = {"format", "shape", "data", "indices", "indptr", "row", "col", "coords", "offsets"}
@@ -68,13 +69,18 @@ class _Zipped(Array):
         return Array.member(dataclasses.replace(self, state={}), name)
 
     def whole(self) -> Any:
+        """As Python's values."""
+        check_piece(self.entry.file_size, "it", self.path)
         with damage(self.path, CorruptionError):
-            return np.frombuffer(self.bytes_at(0, self.shape), self.dtype).reshape(self.shape)
+            values = np.frombuffer(self.bytes_at(0, self.shape), self.dtype)
+            return values.reshape(self.shape).tolist()
 
 
 def _open_entry(
     archive: zipfile.ZipFile, streams: contextlib.ExitStack, entry: zipfile.ZipInfo, path: str
 ) -> _Zipped | str:
+    if not 0 <= entry.header_offset <= os.path.getsize(str(archive.filename)) - entry.compress_size:
+        raise CorruptionError(f"{path}: the entry lies outside the zip file")
     with damage(path, CorruptionError), archive.open(entry) as stream:
         if not entry.filename.endswith(".npy"):
             return "it is no .npy file; unpack the zip file to read it"
@@ -88,7 +94,8 @@ def _open_entry(
 
 
 def _sparse(path: str, arrays: dict[str, _Zipped]) -> Member:
-    layout, shape = arrays.pop("format").whole().item(), arrays.pop("shape").whole().tolist()
+    layout, sizes = arrays.pop("format").whole(), arrays.pop("shape")
+    shape = sizes.whole() if sizes.shape == (2,) else f"{sizes.dtype}{list(sizes.shape)}"
     if (coords := arrays.get("coords")) and len(coords.shape) == 2 == coords.shape[0]:
         for at, name in enumerate(("row", "col")):
             offset = coords.offset + at * coords.row_bytes
@@ -110,7 +117,7 @@ def open_npz(path: str) -> Contents:
                 archive, streams, entry, f"{path}:{entry.filename}"
             )
             for entry in archive.infolist()
-            if not entry.is_dir()
+            if not entry.filename.endswith("/")
         }
         arrays = {name: array for name, array in found.items() if not isinstance(array, str)}
         members: dict[str, Member] = {}

@@ -9,9 +9,10 @@ from typing import Any
 
 from ..dtypes import DTYPES
 from ..errors import CorruptionError, FormatError
+from ..manifest import MAX_COUNT
 from .arrays import InFile, Stamp, check_size, read_exactly
 from .contents import Contents, Member, plain_attrs
-from .members import ArrayMember
+from .members import ArrayMember, dimensions_problem
 
 _MAX_HEADER_BYTES = 100_000_000
 _DTYPES = {
@@ -54,13 +55,16 @@ def open_safetensors(path: str) -> Contents:
         attrs = plain_attrs(header.pop("__metadata__", None) or {})
         for name, entry in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
             shape, (start, stop) = tuple(entry["shape"]), entry["data_offsets"]
-            if not all(type(number) is int and number >= 0 for number in (*shape, start, stop)):
+            if not all(type(n) is int and 0 <= n <= MAX_COUNT for n in (*shape, start, stop)):
                 raise ValueError(f"the shape or the offsets of {name!r} are not counts")
             if not end == start <= stop:
                 raise ValueError(f"{name!r} lies from {start} to {stop}, after an end at {end}")
             end = stop
             if entry["dtype"] not in _DTYPES:
                 members[name] = Member(problem=f"its dtype, {entry['dtype']}, is not supported")
+                continue
+            if problem := dimensions_problem(shape):
+                members[name] = Member(problem=problem)
                 continue
             dtype = DTYPES[_DTYPES[entry["dtype"]]]
             if math.prod(shape) * dtype.itemsize != stop - start:

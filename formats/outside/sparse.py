@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import limits
 from ..dtypes import DTYPES, as_bytes
 from ..errors import CorruptionError
 from ..manifest import MAX_COUNT
 from .arrays import Array, Reader
 from .contents import Cells, Member
-from .members import ListMember, Offsets, check_indices
+from .members import ListMember, Offsets, check_indices, size_problem
 
 RUN_ENTRIES = 1 << 21  # are sorted at a time
 MARK_ENTRIES = 1 << 11  # between two entries of a run whose row is remembered
@@ -32,7 +33,7 @@ _INDEX_PARTS = {
 
 def sparse_member(path: str, layout: str, shape: Any, parts: Parts, **more: Any) -> Member:
     """`parts` has the arrays by SciPy's names."""
-    if layout not in _INDEX_PARTS or np.shape(shape) != (2,):
+    if layout not in _INDEX_PARTS or not _is_pair_of_integers(shape):
         return Member(problem=f"it is a sparse {layout!r} array of shape {shape}, not a matrix")
     rows, width = map(int, shape)
     if not (0 <= rows <= MAX_COUNT and 0 <= width <= MAX_COUNT and _fits(layout, shape, parts)):
@@ -41,6 +42,10 @@ def sparse_member(path: str, layout: str, shape: Any, parts: Parts, **more: Any)
     data = parts["data"]
     if data.dtype.name not in DTYPES:
         return Member(problem=f"its dtype, {data.dtype}, is not supported")
+    if rows > limits.MAX_EMPTY_ROWS:
+        return Member(problem=f"it has {rows} rows, and the limit is {limits.MAX_EMPTY_ROWS}")
+    for problem in filter(None, map(size_problem, parts.values())):
+        return Member(problem=problem)
     if layout == "csr":
         offsets, indices = Offsets(parts["indptr"], data.shape[0]), parts["indices"]
         return ListMember(
@@ -48,6 +53,11 @@ def sparse_member(path: str, layout: str, shape: Any, parts: Parts, **more: Any)
         )
     entries = {"coo": _coo, "dia": _dia}.get(layout, _blocks if layout == "bsr" else _csc)
     return _Unsorted(rows=rows, width=width, parts=parts, entries=entries, **more)
+
+
+def _is_pair_of_integers(shape: Any) -> bool:
+    is_pair = isinstance(shape, list | tuple) and len(shape) == 2
+    return is_pair and all(isinstance(size, int | float) and size % 1 == 0 for size in shape)
 
 
 def _fits(layout: str, shape: Any, parts: Parts) -> bool:
@@ -84,6 +94,7 @@ def _csc(reader: Reader, parts: Parts, shape: tuple[int, int]) -> Iterator[Entri
 
 def _blocks(reader: Reader, parts: Parts, shape: tuple[int, int]) -> Iterator[Entries]:
     for rows, columns, data in _compressed(reader, parts):
+        check_indices(columns, shape[1] // data.shape[2], parts["indices"].path)
         block, down, across = np.indices(data.shape).reshape(3, -1)
         columns = columns.astype(np.int64)[block] * data.shape[2] + across
         yield rows[block] * data.shape[1] + down, columns, data.ravel()
@@ -101,7 +112,8 @@ def _dia(reader: Reader, parts: Parts, shape: tuple[int, int]) -> Iterator[Entri
     for at in range(parts["data"].shape[0]):
         data = parts["data"].read(reader, at, at + 1)[0, : shape[1]]
         columns = np.flatnonzero(data)
-        rows = columns - int(parts["offsets"].read(reader, at, at + 1)[0])
+        offset = int(parts["offsets"].read(reader, at, at + 1)[0])
+        rows = columns - min(max(offset, -shape[0]), shape[1])
         inside = (rows >= 0) & (rows < shape[0])
         yield rows[inside], columns[inside], data[columns[inside]]
 

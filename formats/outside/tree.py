@@ -8,9 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..dtypes import DTYPES
+from ..errors import FormatError
 from .arrays import Array
 from .contents import Contents, Member
-from .members import ArrayMember, ListMember, Offsets, array_members, array_problem
+from .members import (
+    ArrayMember,
+    ListMember,
+    Offsets,
+    array_members,
+    array_problem,
+    check_piece,
+    element_bytes,
+    size_problem,
+)
 from .sparse import sparse_member
 
 OWN = "gpu-pager"  # the attribute that holds what Zarr has no words for
@@ -42,6 +52,10 @@ class Node:
         node = node and node.children.get("values", node)  # a nullable array
         if not (node and node.array and node.load and len(node.array.shape) == 1):
             return None
+        if problem := size_problem(node.array):
+            raise FormatError(f"{node.path}: {problem}")
+        size = element_bytes(node.array.dtype, as_text=True)
+        check_piece(node.array.shape[0] * size, "its labels", node.path)
         values = (node.load()[member] if member else node.load()).tolist()
         return tuple(v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in values)
 
@@ -72,8 +86,9 @@ def tree_contents(root: Node, in_place: bool) -> Contents:
 
 def _meant(node: Node) -> dict[str, Any]:
     """The attributes that are about the data rather than its encoding."""
-    own = node.own
-    return own.get("attrs") or {k: v for k, v in node.attrs.items() if k not in _ENCODING}
+    if (own := node.own.get("attrs")) and isinstance(own, dict):
+        return own
+    return {k: v for k, v in node.attrs.items() if k not in _ENCODING}
 
 
 def _members(name: str, node: Node, parent: Node) -> dict[str, Member]:
@@ -112,6 +127,8 @@ def _member(name: str, node: Node, parent: Node) -> Member | None:
         return ArrayMember.of(parts["values"], parts["mask"], attrs=attrs)
     if encoding == "ragged" and _is_ragged(parts):
         values, offsets = parts["values"], parts["offsets"]
+        if problem := size_problem(offsets):
+            return Member(problem=problem)
         return ListMember(
             rows=offsets.shape[0] - 1,
             offsets=Offsets(offsets, values.shape[0]),

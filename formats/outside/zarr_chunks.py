@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import limits
 from .._crc32c import crc32c
 from ..dtypes import as_bytes
 from ..errors import CorruptionError
@@ -20,6 +21,7 @@ from .contents import damage
 
 _ABSENT = (1 << 64) - 1  # the offset and the length, in a shard's index
 _KEPT_INDEXES = 1024
+_MAX_GROWTH = 16  # of a chunk between two codecs, as when a filter widens its dtype
 
 
 class _Checksum:
@@ -104,7 +106,7 @@ def local_array(path: str, folder: str, item: Any, document: Any) -> Array | Non
             return None
         scheme = f"c{separator}" * (keys["name"] == "default"), separator
     shape, chunks = tuple(item.shape), tuple(item.chunks)
-    if pipeline is None or 0 in chunks or not dtype.itemsize:
+    if pipeline is None or 0 in chunks or not 0 < dtype.itemsize <= limits.MAX_PIECE_BYTES:
         return None
     if pipeline.big_endian is not None:
         dtype = dtype if dtype.isnative and not pipeline.big_endian else _ordered(dtype, pipeline)
@@ -185,17 +187,18 @@ class _LocalArray(Chunked):
 
     def _decoded(self, raw: Any, shape: Place, out: NDArray[Any] | None) -> NDArray[Any]:
         codecs, axes = self.pipeline.codecs, self.pipeline.axes
-        for codec in codecs[:-1]:
-            _stated_size(codec, raw)
-            raw = codec.decode(raw)
-        size = _stated_size(codecs[-1], raw) if codecs else None
+        size, expected = None, math.prod(self.chunks) * self.dtype.itemsize
+        for at, codec in enumerate(codecs, 1):
+            if (size := _stated_size(codec, raw)) and size > _MAX_GROWTH * expected + 4096:
+                raise ValueError(f"it decodes to {size} bytes, and {expected} are expected")
+            raw = codec.decode(raw) if at < len(codecs) else raw
         fits = out is not None and shape == self.chunks and out.dtype == self.dtype
         if out is not None and fits and size == out.nbytes and self.pipeline.in_c_order:
             codecs[-1].decode(raw, as_bytes(out))
             return out
         raw = codecs[-1].decode(raw) if codecs else raw
         flat = raw.ravel("A").view(np.uint8) if isinstance(raw, np.ndarray) else raw
-        if len(flat) != (expected := math.prod(self.chunks) * self.dtype.itemsize):
+        if len(flat) != expected:
             raise ValueError(f"it decodes to {len(flat)} bytes, and {expected} are expected")
         chunk = np.frombuffer(flat, self.dtype).reshape([self.chunks[axis] for axis in axes])
         return chunk.transpose(np.argsort(axes))[tuple(map(slice, shape))]
@@ -203,14 +206,16 @@ class _LocalArray(Chunked):
 
 def _stated_size(codec: Any, raw: Any) -> int | None:
     """What the header says that a chunk decodes to. Decoding into a longer buffer is no error."""
-    if (name := getattr(codec, "codec_id", None)) not in ("blosc", "zstd"):
+    if (name := getattr(codec, "codec_id", None)) not in ("blosc", "zstd", "lz4"):
         return None
-    head = bytes(raw[:18])
+    head = bytes(raw[:18])[:18].ljust(18, b"\0")
+    if name == "lz4":
+        return int.from_bytes(head[:4], "little")
     if name == "blosc":
         if len(raw) < max(int.from_bytes(head[12:16], "little"), 16):  # Blosc would read on
             raise ValueError("it is cut short")
         return int.from_bytes(head[4:8], "little")
-    if name == "zstd" and len(head) == 18 and head[:4] == b"\x28\xb5\x2f\xfd":
+    if head[:4] == b"\x28\xb5\x2f\xfd":
         single, size = head[4] >> 5 & 1, 1 << (head[4] >> 6)
         at = 6 - single + (0, 1, 2, 4)[head[4] & 3]
         if size > 1 or single:
