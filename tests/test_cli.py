@@ -8,7 +8,7 @@ import termios
 
 import numpy as np
 import pytest
-from support import ROOT, assert_same, data_files, flip
+from support import ROOT, assert_same, data_files, flip, read_manifest, write_manifest
 
 import pager
 from pager.cli import demo, main
@@ -82,10 +82,38 @@ def test_files_in_place_and_export(run, tmp_path, monkeypatch):
     assert "replaces nothing" in run("export", *raw, "out.npy", status=1)
 
 
-def test_names_from_files_are_escaped(run, path):
-    pager.write(path, {"\x1b[2J": np.arange(1)}, attrs={"a": "\x9b"})
-    out = run("info", path)
-    assert r"\x1b[2J" in out and out.replace("\n", "").isprintable()
+@pytest.mark.filterwarnings("always::RuntimeWarning")
+def test_names_from_files_are_escaped(tmp_path, monkeypatch, capsys):
+    def check(*arguments, status=0):
+        assert main(arguments) == status
+        text = "".join(capsys.readouterr())
+        assert text.replace("\n", "").isprintable() and "\n!" not in text
+        assert r"\x1b[2J" in text or r"\u001b[2J" in text
+
+    monkeypatch.chdir(tmp_path)
+    odd = "\x1b[2J\x9b\x7f\N{RIGHT-TO-LEFT OVERRIDE}\r\n!"
+    members = {odd: np.array([odd, "b"]), f"{odd}scalar": np.array(1), "x": np.ones(2)}
+    np.savez(f"{odd}.npz", **members)
+    np.savez("rows.npz", **members, y=np.ones(3))
+    pager.write("attrs", {"x": np.ones(1)}, attrs={odd: odd, "lone": "\ud800"})
+    check("convert", f"{odd}.npz", odd)
+    os.symlink(odd, "link")
+    for name in (odd, "link", "attrs"):
+        check("info", name)
+        check("info", name, "--json")
+    check("verify", odd)
+    check("scan", odd, "--device", "cpu")
+    check("export", "attrs", f"{odd}.npy")
+    check("export", "link", "a.npy", status=1)
+    check("convert", "rows.npz", "rows", status=1)
+    check("info", "link", "--fields", "absent", status=1)
+    check("info", f"{odd}absent", status=1)
+    manifest = read_manifest(tmp_path / "attrs") | {"attrs": {}}
+    manifest["fields"][0]["attrs"] = {"numpy_dtype": odd}
+    write_manifest(tmp_path / "attrs", manifest)
+    check("info", "attrs")
+    flip(data_files(tmp_path / odd)[0], 0)
+    check("verify", "link", status=1)
 
 
 def test_scan(run, ds, path, device):

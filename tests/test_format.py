@@ -3,9 +3,11 @@
 import json
 import math
 import struct
+import tracemalloc
 
 import numpy as np
 import pytest
+from fuzzing import nested
 from support import (
     assert_same,
     data_files,
@@ -18,6 +20,7 @@ from support import (
 
 import pager
 from pager.formats._crc32c import crc32c
+from pager.formats.manifest import decode_manifest
 
 
 def read_by_the_specification(path):
@@ -137,7 +140,7 @@ def changed(document, keys, value):
         (["fields", 0, "shape"], [-1], "a dimension is -1"),
         (["fields", 0, "shape"], [1] * 40, "40 dimensions"),
         (["fields", 0, "shape"], [2**40, 2**40, 0], "size of a row"),
-        (["fields", 0, "shape"], [16], "size of a vector"),
+        (["fields", 0, "shape"], [16], "totals of field 'x'"),
         (["fields", 0, "kind"], "ragged", "a ragged row cannot have the shape"),
         (["fields", 1, "kind"], "sparse", "a sparse row cannot have the shape"),
         (["totals"], [], "the totals are not 3 lists"),
@@ -145,7 +148,18 @@ def changed(document, keys, value):
         (["fields", 0, "categories"], [1], "not a string"),
         (["files", 0, "name"], "../outside.pages", "not the name of a data file"),
         (["files", 0, "rows"], "many", "'rows' of"),
-        (["files", 0, "rows"], 4999, "rows are not those in the manifest"),
+        (["files", 0, "rows"], 4999, "totals of field 'odd' do not fit its 4999 rows"),
+        (["files", 0, "max_page_rows"], 470, "rows are not those in the manifest"),
+        (["files", 0, "rows"], True, "'rows' of"),
+        (["files", 0], [], "a file lacks one of"),
+        (["files", 0, "pages"], 4000, "contradict"),
+        (["files", 0, "max_page_rows"], 2**60, "contradict"),
+        (["totals", 0, 1], 2**32, "totals of field"),
+        (["totals", 0, 2], 1, "totals of field"),
+        (["totals", 0, 3], 2**40, "totals of field"),
+        (["attrs"], {"a": math.nan}, "NaN is not a finite number"),
+        (["attrs"], {"a": nested(100)}, "limit of 100 levels"),
+        (["fields", 0, "attrs"], {"a": nested(100)}, "limit of 100 levels"),
         (["files", 0, "pages"], 12, "does not list 12 pages"),
         (["files", 0, "salt"], 2**32, "contradict"),
         (["files", 0, "max_page_bytes"], 1 << 19, "contradict"),
@@ -180,3 +194,76 @@ def test_each_rule_of_the_index(ds, path, word, value, message):
     write_manifest(path, manifest)
     with pytest.raises(pager.FormatError, match=message):
         pager.open(path)[:]
+
+
+@pytest.mark.parametrize(
+    ("keys", "value"), [([0, 2], 2**40), ([0, 2], 0), ([1, 0], 2**50), ([1, 0], 7)], ids=str
+)
+def test_the_totals_of_a_ragged_field_must_fit(path, keys, value):
+    pager.write(path, pager.Ragged(np.arange(5), [0, 2, 5]))
+    write_manifest(path, changed(read_manifest(path), ["totals", *keys], value))
+    with pytest.raises(pager.CorruptionError, match="the totals of field 'data'"):
+        pager.open(path)
+
+
+@pytest.mark.parametrize(
+    "form", ["../{name}", "{folder}/{name}", "a/{name}", "{name}/..", "{name}\n"]
+)
+def test_a_manifest_cannot_name_a_file_outside_its_folder(ds, path, form):
+    (file,) = data_files(path)
+    file.rename(path.parent / file.name)
+    name = form.format(name=file.name, folder=path.parent)
+    write_manifest(path, changed(read_manifest(path), ["files", 0, "name"], name))
+    for attempt in (pager.open, lambda path: pager.Writer(path, mode="overwrite")):
+        with pytest.raises(pager.CorruptionError, match="not the name of a data file"):
+            attempt(path)
+    assert (path.parent / file.name).exists()
+
+
+def test_a_newer_version_is_refused_by_name_whatever_else_it_holds(ds, path):
+    write_manifest(path, {"format": "gpu-pager", "version": 7, "fields": "anything"})
+    for attempt in (pager.open, lambda path: pager.Writer(path, mode="append")):
+        with pytest.raises(pager.FormatError, match=r"format version 7.*version 1; upgrade"):
+            attempt(path)
+
+
+def test_a_writer_refuses_the_nesting_that_a_reader_would(path):
+    attrs, endless = {"a": nested(99)}, []
+    assert pager.write(path, np.arange(3), attrs=attrs).attrs == attrs
+    endless += [endless, endless]
+    for value in (nested(100), nested(5000), endless):
+        with pytest.raises(ValueError, match="limit of 100 levels"):
+            pager.Writer(path, mode="append", attrs={"a": value})
+
+
+def test_the_count_of_fields_is_limited(ds, path, data, tmp_path, monkeypatch):
+    monkeypatch.setattr("pager.formats.manifest.MAX_FIELDS", 2)
+    with pytest.raises(pager.FormatError, match="3 fields; the limit is 2"):
+        pager.open(path)
+    with pytest.raises(pager.FormatError, match="3 fields; the limit is 2"):
+        pager.write(tmp_path / "at the commit", data)
+    monkeypatch.setattr("pager.store.intake.MAX_FIELDS", 2)
+    with pytest.raises(ValueError, match="the batch has 3 fields; the limit is 2"):
+        pager.write(tmp_path / "at once", data)
+
+
+def test_column_categories_that_are_no_lists_of_text_are_only_attrs(ds, path, data):
+    attrs = {"column_categories": {"a": 5}}
+    write_manifest(path, changed(read_manifest(path), ["fields", 0, "attrs"], attrs))
+    assert pager.write(path, data, mode="append").fields["x"].attrs == attrs
+
+
+def test_a_manifest_of_many_files_takes_little_memory(ds, path):
+    document, count = read_manifest(path), 20_000
+    (entry,) = document["files"]
+    document["files"] = [entry | {"name": f"{n:032x}-000000.pages"} for n in range(count)]
+    document["totals"] = [[nbytes * count, *rest] for nbytes, *rest in document["totals"]]
+    write_manifest(path, document)
+    raw = (path / "manifest.pager").read_bytes()
+    tracemalloc.start()
+    try:
+        files = decode_manifest(raw, "").files
+        assert tracemalloc.get_traced_memory()[1] < 1600 * count
+    finally:
+        tracemalloc.stop()
+    assert len(set(files)) == count and files[-1]._asdict() == document["files"][-1]
