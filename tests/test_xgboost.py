@@ -56,8 +56,9 @@ def test_agaricus(shared, path, device, matrix_of):
 def test_dense_rows_with_weights(path, device, matrix_of):
     data = table()
     ds = pager.write(path, data | {"x": data["x"].reshape(-1, 2, 3)}, page_bytes="16KiB")
+    before = pump_threads()
     matrix = matrix_of(ds, data="x", label="y", weight="w", batch_size=700)
-    assert not pump_threads()
+    assert pump_threads() <= before
     check(matrix, device, data["x"], {}, label=data["y"], weight=data["w"])
     assert np.array_equal(matrix.get_weight(), data["w"])
 
