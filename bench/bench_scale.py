@@ -107,7 +107,7 @@ def test_petabyte(results, petabyte):
 
 @pytest.fixture(scope="module")
 def bucket(corpus):
-    """Up to 520 MiB, in files of 128 MiB."""
+    """Up to 2 GiB, in files of 128 MiB."""
     pytest.importorskip("moto"), pytest.importorskip("s3fs")
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(pathlib.Path(__file__).parents[1] / "tests")
@@ -115,7 +115,7 @@ def bucket(corpus):
             for name, value in server.environment().items():
                 patch.setenv(name, value)
             patch.setattr(pager.store.bucket.Bucket, "file_bytes", 120 * MiB)
-            rows = min(corpus.rows, 1 << 20)
+            rows = min(corpus.rows, 1 << 22)
             pager.write(
                 f"{server.afresh().url}/ds", corpus.batch(0, rows), storage_options=server.options
             )
@@ -148,7 +148,7 @@ def test_s3(benchmark, results, corpus, on_gpu, bucket, shuffle):
         return ds
 
     bucket.faults(delay=0.02)
-    settings = [(threads, size * MiB) for threads in (8, 32) for size in (8, 16, 64)]
+    settings = [(threads, size * MiB) for threads in (8, 32) for size in (8, 32)]
     best = min(settings, key=lambda setting: timed(download, *setting))
     results.note(f"S3: downloads do best with {best[0]} threads and {format_size(best[1])}")
     ceiling = "parallel downloads", lambda: sum(files.values()) / timed(download, *best)

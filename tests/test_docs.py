@@ -19,6 +19,15 @@ def test_samples(page, tmp_path, monkeypatch):
     assert any(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+def test_headings_that_are_linked_to(page):
+    for target, anchor in re.findall(r"\]\(([^)#]*)#([^)]+)", page.read_text()):
+        headings = re.findall(
+            r"^#+ (.*)", (page.parent / target if target else page).read_text(), re.M
+        )
+        assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
 def test_links():
     links = [
         page.parent / target

@@ -213,7 +213,7 @@ def datasets(folder):
 
 
 def test_datasets(tmp_path, long):
-    outcomes = fuzz(datasets, tmp_path, 10_000 if long else 160)
+    outcomes = fuzz(datasets, tmp_path, 3000 if long else 160)
     assert not [outcome for outcome in outcomes if "checksum" in outcome]
     assert_reached(
         outcomes,

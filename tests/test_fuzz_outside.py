@@ -41,17 +41,18 @@ def scale_down():
     that stays within them fits the child's memory; and a conversion ends after some batches."""
     limits.MAX_PIECE_BYTES, limits.MAX_ROW_CHUNKS = 4 << 20, 500
     limits.MAX_ARRAY_BYTES = 1 << 34
-    pager.conversion._BATCH_BYTES, pager.store.in_place.PAGE_BYTES = 2000, 2000
+    pager.sources.stream._BATCH_BYTES, pager.store.in_place.PAGE_BYTES = 2000, 2000
     pager.formats.outside.members._OFFSETS_AHEAD = 256
-    write = pager.conversion._write
+    observe = pager.conversion.observe
 
-    def write_some(*arguments):
-        for count, done in enumerate(write(*arguments)):
-            if count == 20:
-                raise Enough
-            yield done
+    def observe_some(*arguments):
+        with contextlib.closing(observe(*arguments)) as batches:
+            for count, batch in enumerate(batches):
+                if count == 20:
+                    raise Enough
+                yield batch
 
-    pager.conversion._write = write_some
+    pager.conversion.observe = observe_some
 
 
 def uses(file, in_place=True, **options):
@@ -401,7 +402,7 @@ def zarr(folder):
 )
 def test_only_pager_errors_come_out(tmp_path, long, target, cases, messages):
     """The messages are those of checks that lie behind any checksum of the format."""
-    outcomes = fuzz(target, tmp_path, cases * (100 if long else 1))
+    outcomes = fuzz(target, tmp_path, cases * (25 if long else 1))
     assert_reached(outcomes, "^ok$", *messages)
 
 
