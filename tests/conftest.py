@@ -14,6 +14,7 @@ import pager
 from pager.native import _core
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ.update(s3_server.Server(port=1).environment())  # no stray S3 URL leaves loopback
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40)
 hypothesis.settings.load_profile("quick")
 

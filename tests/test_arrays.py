@@ -157,7 +157,7 @@ def mixed(folder, *dimensions):
         (lambda d: saved(d, [1]).parent, pager.FormatError, "folder"),
         (lambda d: [], ValueError, "no files"),
         (lambda d: np.zeros(3), TypeError, "pager.write"),
-        (lambda d: "s3://bucket/a.npy", pager.FormatError, "URL"),
+        (lambda d: "nosuch://bucket/a.npy", pager.FormatError, "cannot be reached"),
         (lambda d: cut(saved(d, np.arange(9)), -1), pager.CorruptionError, "cut short"),
         (lambda d: cut(saved(d, np.arange(9)), 8), pager.CorruptionError, "more after"),
         (lambda d: cut(saved(d, np.arange(9)), -150), pager.FormatError, "not a readable"),

@@ -162,13 +162,10 @@ def test_a_file_cut_short_meanwhile_surfaces_at_its_page(ds, path, data, read, v
 def test_an_error_of_the_system_keeps_its_errno_and_path(ds, path, device):
     ds[0]
     (file,) = data_files(path)
-    (fd,) = (
-        int(name)
-        for name in os.listdir("/proc/self/fd")
-        if os.path.realpath(f"/proc/self/fd/{name}") == str(file)
-    )
     folder = os.open(path, os.O_RDONLY)
-    os.dup2(folder, fd)  # reading a folder fails
+    for name in os.listdir("/proc/self/fd"):
+        if os.path.realpath(f"/proc/self/fd/{name}") == str(file):
+            os.dup2(folder, int(name))  # reading a folder fails
     os.close(folder)
     with pytest.raises(OSError) as caught:
         next(ds.pages(device=device, transport="staged"))
