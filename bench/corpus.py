@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import gc
 import os
 from concurrent.futures import ThreadPoolExecutor
 
@@ -115,6 +116,7 @@ def cached_share(path):
 
 
 def make_cold(path):
+    gc.collect()  # pages stay cached while an earlier reader has them mapped
     for file in _files(path):
         with open(file, "rb") as stream:
             os.fsync(stream.fileno())

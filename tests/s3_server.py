@@ -25,7 +25,6 @@ class Faults:
     lost         does the work, and then closes it
     cut          closes it in the middle of the data
     short        answers in good form, but with half of the data
-    flipped      changes a byte of the data
     denied       answers 403
     delay        seconds that are added to every request
     careless     if true, conditions on writes are ignored
@@ -61,8 +60,6 @@ class Faults:
             body = body[: len(body) // 2]
         if fault == "short":
             headers["Content-Length"] = str(len(body))
-        if fault == "flipped":
-            body = bytes([body[0] ^ 1]) + body[1:]
         counts["bytes"] += len(body) * ("HTTP_RANGE" in environ)
         start_response(status, list(headers.items()))
         return [body]
@@ -72,7 +69,7 @@ class Faults:
         if not all(part in request for part in settings.get("only", "").split()):
             return None
         kinds = ["busy", "dropped", "lost", "denied"]
-        kinds += ["cut", "short", "flipped"] * ("HTTP_RANGE" in environ)
+        kinds += ["cut", "short"] * ("HTTP_RANGE" in environ)
         if self._counts["faults"] < settings.get("most", 1 << 60):
             return next((k for k in kinds if self._random.random() < settings.get(k, 0)), None)
 

@@ -67,6 +67,23 @@ def test_types_and_codes_that_only_later_shards_tell(tmp_path, convert, pool, sh
     assert_as_serial(convert, pool, files, header=True, **options)
 
 
+@pytest.mark.parametrize(
+    ("columns", "options"),
+    [
+        ([["1"], ["1.5"], ["", "2"]], {"fill": {"v": 0.5}}),
+        ([[""], ["a"], ["9007199254740993", ""]], {}),
+        ([[""], ["a"], ["7"] * 500 + ["b"]], {}),
+    ],
+)
+def test_a_shard_that_fails_only_for_want_of_what_earlier_ones_tell(
+    tmp_path, convert, pool, columns, options
+):
+    files = [tmp_path / f"{number}.csv" for number in range(3)]
+    for file, cells in zip(files, columns, strict=True):
+        file.write_text("n,v\n" + "".join(f"0,{cell}\n" for cell in cells))
+    assert "v" in assert_as_serial(convert, pool, files, header=True, **options)[0]
+
+
 def test_lists_sparse_widths_and_compression(tmp_path, convert, pool):
     pa, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
     tables = [tmp_path / f"{n}.parquet" for n in range(3)]

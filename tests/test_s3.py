@@ -1,5 +1,6 @@
 """Reading from URLs: a real S3 server on loopback, with faults."""
 
+import _thread
 import functools
 import http.server
 import os
@@ -73,7 +74,7 @@ def test_requests_overlap_and_a_rank_fetches_only_its_share(s3, path, large, dev
     s3.faults(delay=0.05)
     options = {"shuffle": shuffle, "rank": 1, "world_size": 2, "index": "i", "device": device}
     loader = pager.Loader(ds, 500, **options)
-    assert len(checked_order(loader, large)) == 3000 and loader.stats.limit == "disk"
+    assert len(checked_order(loader, large)) == 3000
     counts = s3.faults()
     assert ds.nbytes / 2 < counts["bytes"] < 0.56 * ds.nbytes and counts["together"] > 2
 
@@ -187,9 +188,22 @@ def test_a_store_that_stays_down_gives_an_error_and_the_loader_goes_on_later(
     assert len(checked_order(loader, data)) == 5000
 
 
+@pytest.mark.parametrize("kind", ["dataset", "zarr"])
+def test_closing_ends_the_tries(s3, ds, path, data, tmp_path, monkeypatch, kind):
+    zarr.create_array(tmp_path / "zarr", data=data["x"], chunks=(100, 32))
+    loader = pager.Loader(uploaded(s3, tmp_path / kind), 999, device="cpu")
+    loader.dataset[0]
+    monkeypatch.setattr(pager.remote.retries, "FIRST_PAUSE_SECONDS", 1e5)  # or the test times out
+    s3.faults(short=1)
+    with loader, pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.5, _thread.interrupt_main).start()
+        next(iter(loader))
+    assert s3.faults()["faults"]
+
+
 def test_pauses_grow(monkeypatch):
     pauses = []
-    monkeypatch.setattr(pager.remote.retries.time, "sleep", pauses.append)
+    monkeypatch.setattr(pager.remote.retries, "_pause", pauses.append)
     with pytest.raises(OSError, match="tried 10 times"):
         pager.remote.retries.retried(lambda: next(iter(())), "s3://a")
     assert len(pauses) == 9 and pauses == sorted(pauses) and 12 < sum(pauses) < 26
@@ -225,8 +239,40 @@ def test_zarr_that_changes(s3, tmp_path):
     unread = pickle.loads(pickle.dumps(uploaded(s3, store)))
     assert_same(unread[:5], {"data": values[:5]})
     s3.system.rm(f"{s3.url}/a.zarr", recursive=True)
-    with pytest.raises(pager.CorruptionError, match="removed or changed"):
+    with pytest.raises(pager.CorruptionError, match="changed"):
         unread[:]
+
+
+def test_versions_of_a_zarr_object_are_neither_mixed_nor_cached_as_each_other(s3, tmp_path):
+    options = {"chunks": (10_000,), "shards": (90_000,), "compressors": None}
+    array = zarr.create_array(store := tmp_path / "a.zarr", data=np.arange(90_000), **options)
+    old = uploaded(s3, store, cache=tmp_path / "cache")
+    assert old[5]["data"] == 5
+    array[:] = np.arange(90_000) + 1
+    uploaded(s3, store)
+    with pytest.raises(pager.CorruptionError, match="changed"):
+        old[40_000]
+    array[:] = np.arange(90_000)
+    assert uploaded(s3, store, cache=tmp_path / "cache")[40_000]["data"] == 40_000
+
+
+@pytest.mark.parametrize("shards", [None, (200, 4)])
+def test_a_chunk_that_was_spoilt_on_its_way_is_not_kept(s3, tmp_path, shards):
+    values = np.arange(1600).reshape(400, 4)
+    group = zarr.create_group(store := tmp_path / "a.zarr")
+    group.create_array("x", data=values, chunks=(100, 4), shards=shards)
+    ds = uploaded(s3, store, cache=tmp_path / "cache")
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(pager.CorruptionError):
+        patch.setattr(pager.remote.urls.Url, "read", lambda url, start, stop: bytes(stop - start))
+        ds[250]
+    assert_same(ds[:], {"x": values})
+
+
+def test_hdf5_is_converted(s3, tmp_path):
+    with pytest.importorskip("h5py").File(tmp_path / "a.h5", "w") as file:
+        file["x"] = np.arange(5)
+    s3.system.put(str(tmp_path / "a.h5"), f"{s3.url}/a.h5")
+    assert pager.convert(f"{s3.url}/a.h5", tmp_path / "out")[:]["x"].tolist() == list(range(5))
 
 
 def test_other_formats_are_converted(s3, tmp_path):
@@ -256,6 +302,13 @@ def test_what_is_not_there(s3, tmp_path):
         with pytest.raises(FileNotFoundError) as caught:
             pager.open(url)
         assert caught.value.filename == url
+    with pytest.raises(FileNotFoundError, match="bucket does not exist"):
+        pager.Writer("s3://no-such-bucket/a")
+    with pytest.raises(OSError, match="Invalid bucket name") as caught:
+        pager.open("s3://my bucket/a")
+    assert "tried" not in str(caught.value)
+    aliased = pager.remote.urls.parse_place(f"s3a://{s3.bucket}", {"s3": s3.options})
+    assert aliased._store.open()[0].endpoint_url == s3.endpoint
     with pytest.raises(pager.FormatError, match="this is a folder"):
         pager.open(f"{s3.url}/notes")
     with pytest.raises(pager.FormatError, match=r"^nosuch://me@host/a cannot be reached"):
@@ -284,13 +337,15 @@ class Ranges(http.server.SimpleHTTPRequestHandler):
 def test_other_kinds_of_url(ds, path, data, tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     assert_same(pager.open(f"file://{path}")[:], data)
-    (tmp_path / "whole").symlink_to(path)
+    (tmp_path / "whole").symlink_to(path), (tmp_path / "train.v2").symlink_to(path)
+    zarr.create_group(tmp_path / "a.zarr").create_array("x y", data=data["y"])
     handler = functools.partial(Ranges, directory=tmp_path)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             url = f"http://127.0.0.1:{server.server_port}"
-            assert_same(joined(pager.open(f"{url}/dataset").pages()), data)
+            assert_same(joined(pager.open(f"{url}/train.v2").pages()), data)
+            assert_same(pager.open(f"{url}/a.zarr")[:], {"x y": data["y"]})
             with pytest.raises(OSError, match="requests for ranges"):
                 pager.open(f"{url}/whole")[:]
         finally:

@@ -1,5 +1,6 @@
 """Commits in a store without locks."""
 
+import functools
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -63,6 +64,44 @@ def test_files_stay_while_a_commit_is_in_doubt(s3, url, monkeypatch):
     with pytest.raises(OSError, match="no reply"):
         writer.commit()
     assert late[0]() and pager.open(url)[:]["data"].tolist() == [0, 1, 2]
+
+
+def after_first_call(monkeypatch, owner, name, then):
+    real = getattr(owner, name)
+
+    def once(*arguments):
+        monkeypatch.setattr(owner, name, real)
+        result = real(*arguments)
+        then()
+        return result
+
+    monkeypatch.setattr(owner, name, once)
+
+
+def test_an_overwrite_in_the_middle_of_a_sweep_keeps_its_grace_period(s3, url, monkeypatch):
+    with pager.Writer(url) as writer:
+        writer.write(np.arange(3))
+        writer.commit()
+        reader, sweep = pager.open(url), writer._transaction._sweep
+        overwrite = functools.partial(pager.write, url, np.arange(9), mode="overwrite")
+        after_first_call(monkeypatch, pager.remote.urls.Url, "children", overwrite)
+        sweep(leaving=True)
+        assert len(pager.open(url)) == 9 and reader[:]["data"].tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("use", [pager.open, lambda url: pager.write(url, [], mode="append")])
+def test_a_first_commit_just_now_is_not_taken_for_damage(s3, url, monkeypatch, use):
+    writer = pager.Writer(url, mode="append")
+    writer.write(np.arange(3))
+    after_first_call(monkeypatch, bucket.Bucket, "read_manifest", writer.close)
+    assert len(use(url)) == 3
+
+
+def test_an_upload_that_lands_after_its_writer_has_gone_blocks_nobody(s3, url):
+    with pytest.raises(KeyboardInterrupt), pager.Writer(url) as writer:
+        raise KeyboardInterrupt
+    s3.system.pipe(f"{url}/{writer._transaction.writer_id}-000000.pages", b"late")
+    assert len(pager.write(url, np.arange(3))) == 3
 
 
 def test_processes_append_at_once(s3, url):
@@ -142,9 +181,9 @@ def test_a_writer_that_was_idle_too_long_does_not_commit_what_others_may_remove(
         writer.write(np.arange(25))
     monkeypatch.setattr(bucket, "GRACE_SECONDS", 3)
     time.sleep(1.6)
+    buffering.close()
     with pytest.raises(pager.PagerError, match="was idle"):
         uploading.close()
-    buffering.close()
     assert len(pager.open(url)) == 25
     assert_tidy(s3)
 

@@ -362,3 +362,19 @@ def test_exit_and_fork_while_zarr_decodes(tmp_path, device):
     """
     done = run_python(code, tmp_path / "a.zip", device, PYTHONWARNINGS="ignore")
     assert (done.stdout, done.stderr) == ("45\n", "")
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_bands_of_a_few_mebibytes_decode_straight_into_the_buffers(
+    tmp_path, device, shuffle, monkeypatch
+):
+    values = np.arange(10 * 768 * 1024 + 2048, dtype=np.int32).reshape(-1, 256)
+    zarr.create_array(tmp_path / "a.zarr", data=values, chunks=(3072, 256))
+    ds, cached = pager.open(tmp_path / "a.zarr"), []
+    enter = pager.transfer.chunks.ChunkCache._enter
+    monkeypatch.setattr(
+        pager.transfer.chunks.ChunkCache, "_enter", lambda *a: cached.append(a) or enter(*a)
+    )
+    loader = pager.Loader(ds, 999, shuffle=shuffle, index="i", device=device)
+    assert len(checked_order(loader, {"data": values})) == len(values) and not cached
+    assert_same(joined(ds.subset(slice(5, None)).pages(device=device)), {"data": values[5:]})

@@ -26,10 +26,13 @@ def map_ahead(
         pool.shutdown(cancel_futures=True)
 
 
-def one_ahead(items: Iterator[_Item]) -> Generator[_Item, None, None]:
-    """A thread makes each item while the one before is used. No item may be None."""
-    with ThreadPoolExecutor(1, "pager-convert") as pool:
-        coming = pool.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = pool.submit(next, items, None)
+def ahead(items: Iterator[_Item], count: int = 1) -> Generator[_Item, None, None]:
+    """A thread makes so many items while the one before is used. No item may be None."""
+    pool = ThreadPoolExecutor(1, "pager-convert")
+    try:
+        coming = collections.deque(pool.submit(next, items, None) for _ in range(count))
+        while (item := coming.popleft().result()) is not None:
+            coming.append(pool.submit(next, items, None))
             yield item
+    finally:
+        pool.shutdown(cancel_futures=True)

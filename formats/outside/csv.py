@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ..errors import FormatError
-from .ahead import map_ahead, one_ahead
+from .ahead import ahead, map_ahead
 from .contents import Batch, Contents, Member, Request, damage, require
 from .csv_layout import MISSING, find_layout
 from .text import Block, Text
@@ -102,7 +102,7 @@ def open_csv(
         blocks = _rows_from(source.blocks(nbytes, parser.rows.last_end), layout.start)
         with damage(path):
             yield parser.parse(next(blocks, Block(b"", 0, 1.0)))  # tells which columns are text
-            yield from map_ahead(parser.parse, one_ahead(blocks), threads)
+            yield from map_ahead(parser.parse, ahead(blocks, (threads + 1) // 2), threads)
 
     named = len(layout.names) - layout.spare
     members = {name: Member(by_default=at < named) for at, name in enumerate(layout.names)}

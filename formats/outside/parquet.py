@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ..errors import CorruptionError
-from .ahead import map_ahead, one_ahead
+from .ahead import ahead, map_ahead
 from .contents import Batch, Contents, Request, damage, require
 
 MAGIC = b"PAR1"
@@ -126,6 +126,6 @@ def open_parquet(path: str) -> Contents:
             lists = map_ahead(lambda task: list(batches(task, in_threads)), tasks, threads)
             yield from itertools.chain.from_iterable(lists)
         else:
-            yield from one_ahead(batch for task in tasks for batch in batches(task, True))
+            yield from ahead(batch for task in tasks for batch in batches(task, True))
 
     return Contents(path, members, attrs_of(schema.metadata), stream=stream, doubts=doubts)

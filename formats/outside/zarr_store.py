@@ -60,11 +60,22 @@ class _AnyArray(Chunked):
             self.witness.check()
 
     def decode(self, place: Place, out: NDArray[Any] | None) -> NDArray[Any]:
-        with damage(f"{self.path}: chunk {place}", CorruptionError):
-            chunk = np.asarray(self._own()[self.bounds(place)])
+        try:
+            with damage(f"{self.path}: chunk {place}", CorruptionError):
+                chunk = np.asarray(self._own()[self.bounds(place)])
+        except CorruptionError:
+            self._forget(place)
+            raise
         self.check()
         is_exported = chunk.dtype.kind == "u" != self.dtype.kind  # as integers; see tree.py
         return chunk.view(self.dtype) if is_exported else chunk
+
+    def _forget(self, place: Place) -> None:
+        """If the store keeps copies of what it has fetched."""
+        if forget := getattr((array := self._own()).store, "forget", None):
+            sizes = zip(place, self.chunks, array.shards or self.chunks, strict=True)
+            key = array.metadata.encode_chunk_key(tuple(at * a // b for at, a, b in sizes))
+            forget(f"{array.path}/{key}".lstrip("/"))
 
     def _own(self) -> Any:
         import zarr

@@ -25,7 +25,7 @@ typedef struct Form {
     const int64_t *offsets; /* of the first row's pieces */
     int64_t prefix;         /* unless it is -1, the int32 that must come before each piece */
     /* Chunks. The file's `path` is that of something which exists for as long as they do. */
-    int64_t chunk_bytes;
+    int64_t chunk_bytes; /* if it is called: what its filler had best be asked for whole, or 0 */
     const char *before, *after; /* the number, in a chunk's path */
     const uint8_t *fill;
     int64_t fill_bytes;

@@ -122,6 +122,16 @@ Extent job_part(const Job *job, size_t from, size_t to) {
                          least((i64)job->starts[at] + extent->nbytes, (i64)to) - (i64)from);
 }
 
+size_t job_chunked_slice(const Job *job, size_t from, size_t usual) {
+    if (from == job->nbytes || !job->files->form) return usual;
+    const Extent rest = job_part(job, from, job->nbytes);
+    const Form *form = job->files[rest.file].form;
+    if (form->kind != FORM_CALLED || !form->chunk_bytes || rest.offset % SECTOR_BYTES)
+        return usual;
+    const i64 chunks = (rest.offset + (i64)usual - 1) / form->chunk_bytes + 1;
+    return (size_t)least(chunks * form->chunk_bytes - rest.offset, whole_sectors(rest.nbytes));
+}
+
 /* A share of the job for each of the ranges that it has, but at most `most`. */
 static size_t even_share(const Job *job, size_t most) {
     const Layout *layout = job->pack ? &job->pack->layout : NULL;
@@ -134,7 +144,7 @@ static size_t even_share(const Job *job, size_t most) {
 
 size_t job_called_slice(const Job *job, size_t from, size_t most) {
     if (job->pack) return even_share(job, (size_t)least((i64)most, 2 * TASK_BYTES));
-    const size_t rest = (size_t)job_part(job, from, job->nbytes).nbytes;
+    const size_t rest = from < job->nbytes ? (size_t)job_part(job, from, job->nbytes).nbytes : 0;
     return rest < most + most / 2 ? rest : most;
 }
 

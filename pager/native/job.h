@@ -65,6 +65,9 @@ size_t job_called_slice(const Job *job, size_t from, size_t most);
  * The next one starts after whole sectors. */
 Extent job_part(const Job *job, size_t from, size_t to);
 
+/* For sectors: about `usual` bytes from `from` on, and if it can be, whole chunks of a filler. */
+size_t job_chunked_slice(const Job *job, size_t from, size_t usual);
+
 /* How much of a packed job, from `from` on, takes about as long as reading `usual` bytes. */
 size_t job_packed_slice(const Job *job, size_t from, size_t usual);
 

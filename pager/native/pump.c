@@ -139,12 +139,15 @@ static bool next_slice(Pump *pump, Slice *slice) {
     Ticket *ticket = decodes ? pump->decoding : pump->claiming;
     const PumpConfig *config = &pump->config;
     if (!ticket) return false;
-    bool on_disk = pump->on_disk && !ticket->job.pack;
+    /* A disk does best with a few long reads at a time, or else with many short ones. */
+    const bool on_disk = pump->on_disk && !ticket->job.pack &&
+                         ticket->job.nbytes >= ticket->job.extent_count * (config->slice_bytes / 4);
     if (on_disk && pump->busy_readers >= config->disk_readers) return false;
     bool staged = pump->on_gpu && !ticket->job.registered;
     size_t usual = on_disk ? config->disk_slice_bytes : config->slice_bytes;
     if (pump->on_gpu && !staged) usual = config->copy_bytes;
-    if (ticket->job.pack) usual = job_packed_slice(&ticket->job, ticket->claimed, usual);
+    usual = ticket->job.pack ? job_packed_slice(&ticket->job, ticket->claimed, usual)
+                             : job_chunked_slice(&ticket->job, ticket->claimed, usual);
     if (job_is_called(&ticket->job))
         usual = job_called_slice(&ticket->job, ticket->claimed,
                                  smaller(4 * config->slice_bytes, config->disk_slice_bytes));

@@ -99,10 +99,10 @@ class DiskCache:
             os.preadv(file.fileno(), [sums.data], at * SUM_BYTES)
             if not sums.any():
                 return True
-            os.preadv(file.fileno(), [sectors.data], (at + 1) * SECTOR_BYTES)
+            nbytes = os.preadv(file.fileno(), [sectors.data], (at + 1) * SECTOR_BYTES)
             with contextlib.suppress(OSError):
                 os.utime(file.fileno())
-        return _sums(sectors) != sums
+        return nbytes < sectors.nbytes or _sums(sectors) != sums
 
     def _store(self, name: str, count: int, at: int, sectors: Bytes) -> None:
         path = os.path.join(self.folder, name)

@@ -1,4 +1,4 @@
-"""Reading one remote object that does not change: by ranges, or into a local file."""
+"""Reading one remote object: by ranges, or into a local file."""
 
 import contextlib
 import dataclasses
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from ..errors import PagerError, naming
 from ..formats.outside.ahead import map_ahead
+from ..formats.outside.arrays import changed_error
 from ..sizes import MiB
 from .urls import Url
 
@@ -23,18 +24,28 @@ class RemoteObject:
     url: Url
     nbytes: int
     version: object  # with the URL, this stands for its contents
+    may_change: bool = False  # then `version` is that of its `Info`
 
     def read_into(self, start: int, out: NDArray[np.uint8]) -> None:
         if self.url.cache and len(out):
-            self.url.cache.read(self._key, self.nbytes, start, out, self.url.read)
+            self.url.cache.read(self._key, self.nbytes, start, out, self._fetch)
         else:
-            out[:] = np.frombuffer(self.url.read(start, start + len(out)), np.uint8)
+            out[:] = np.frombuffer(self._fetch(start, start + len(out)), np.uint8)
 
     def read(self, start: int, nbytes: int) -> bytes:
         if not self.url.cache:
-            return self.url.read(start, start + nbytes)
+            return self._fetch(start, start + nbytes)
         self.read_into(start, out := np.empty(nbytes, np.uint8))
         return out.tobytes()
+
+    def _fetch(self, start: int, stop: int) -> bytes:
+        """Parts of two versions must not be joined, nor one version be cached as another."""
+        data = self.url.read(start, stop)
+        if self.may_change and (self.url.cache or len(data) < self.nbytes):
+            info = self.url.info()
+            if info is None or info.version != self.version:
+                raise changed_error(str(self.url))
+        return data
 
     def forget(self, offset: int | None = None) -> None:
         """What was fetched there has proved wrong."""
@@ -48,21 +59,19 @@ class RemoteObject:
 
 @contextlib.contextmanager
 def downloaded(url: Url) -> Iterator[str]:
-    """The path of a copy with the same name, which no crash leaves behind. Errors name the URL."""
+    """The path of a copy with the same name. Errors name the URL."""
     if (info := url.info()) is None:
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(url))
 
     def fetch(start: int) -> bytes:
         return url.read(start, min(start + _RANGE_BYTES, info.nbytes))
 
-    with tempfile.TemporaryFile() as file, tempfile.TemporaryDirectory() as folder:
-        with naming(tempfile.gettempdir()):
+    with tempfile.TemporaryDirectory(prefix="pager-") as folder:
+        path = os.path.join(folder, str(url).rpartition("/")[2])
+        with naming(path), open(path, "xb") as file:
             file.writelines(map_ahead(fetch, range(0, info.nbytes, _RANGE_BYTES), _RANGES))
-            file.flush()
         if url.info() != info:
             raise PagerError(f"{url}: it changed while it was read; try again")
-        path = os.path.join(folder, str(url).rpartition("/")[2])
-        os.symlink(f"/proc/self/fd/{file.fileno()}", path)
         try:
             yield path
         except (PagerError, ValueError) as error:

@@ -1,15 +1,20 @@
 """Which failures of a request are tried again, and what they become in the end."""
 
+import contextlib
+import contextvars
 import errno
 import os
 import random
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from ..errors import PagerError
 
 TRIES, FIRST_PAUSE_SECONDS, MOST_SECONDS = 10, 0.05, 60.0
+
+_give_up: contextvars.ContextVar[threading.Event] = contextvars.ContextVar("give_up")
 
 _T = TypeVar("_T")
 _FINAL = {
@@ -36,10 +41,30 @@ def _final_errno(error: Exception) -> int | None:
             return _STATUSES.get(status or 0)
     if "Credential" in type(error).__name__:
         return errno.EACCES
+    if "ParamValidation" in type(error).__name__ + type(error.__context__).__name__:
+        return errno.EINVAL
     if getattr(error, "errno", None) == errno.EINVAL and code != "RequestTimeout":
         return errno.EINVAL
     found = (number for kind, number in _FINAL.items() if isinstance(error, kind))
     return next(found, _STATUSES.get(getattr(error, "status", 0)))
+
+
+@contextlib.contextmanager
+def giving_up_at(event: threading.Event) -> Iterator[None]:
+    """Requests in here are not tried again once it is set. Ctrl-C sets it, for other threads."""
+    token = _give_up.set(event)
+    try:
+        yield
+    except KeyboardInterrupt:
+        event.set()
+        raise
+    finally:
+        _give_up.reset(token)
+
+
+def _pause(seconds: float) -> bool:
+    """Returns whether to give up."""
+    return (_give_up.get(None) or threading.Event()).wait(seconds)
 
 
 def retried(request: Callable[[], _T], url: str) -> _T:
@@ -53,8 +78,8 @@ def retried(request: Callable[[], _T], url: str) -> _T:
         except Exception as error:
             tries, reason = tries + 1, " ".join(str(error).split()) or type(error).__name__
             if (number := _final_errno(error)) is not None:
-                reason = os.strerror(number) if number == errno.ENOENT else reason
-                raise OSError(number, reason, url) from error
-            if tries == TRIES or time.monotonic() - began > MOST_SECONDS:
+                is_plain = number == errno.ENOENT and "bucket does not" not in reason
+                raise OSError(number, os.strerror(number) if is_plain else reason, url) from error
+            seconds = FIRST_PAUSE_SECONDS * 2 ** (tries - 1) * random.uniform(0.5, 1)
+            if tries == TRIES or time.monotonic() - began > MOST_SECONDS or _pause(seconds):
                 raise OSError(errno.EIO, f"{reason} (tried {tries} times)", url) from error
-        time.sleep(FIRST_PAUSE_SECONDS * 2 ** (tries - 1) * random.uniform(0.5, 1))

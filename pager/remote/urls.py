@@ -8,6 +8,7 @@ import functools
 import math
 import os
 import re
+import urllib.parse
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
@@ -46,6 +47,7 @@ class _Store:
 
     def __init__(self, text: str, options: Mapping[str, Any]) -> None:
         self.text, self.options = text, options
+        self.is_web = text.startswith(("http://", "https://"))
         self.is_s3 = text.partition("://")[0] in _S3 and "::" not in text
         self._opened: dict[int, tuple[Any, str]] = {}
 
@@ -63,15 +65,17 @@ class _Store:
 
         options = dict(self.options)
         if "::" not in self.text and options.keys() <= set(fsspec.available_protocols()):
-            options = dict(options.get(self.text.partition("://")[0], {}))
+            protocols = _S3 if self.is_s3 else (self.text.partition("://")[0],)
+            options = dict(next((options[name] for name in protocols if name in options), {}))
         if self.is_s3:
             pool = {"max_pool_connections": 2 * REQUESTS}
             options["config_kwargs"] = pool | (options.get("config_kwargs") or {})
             options["use_listings_cache"] = False
         try:
             system, path = fsspec.core.url_to_fs(self.text, **options)
-        except (ImportError, ValueError) as error:
-            remedy = "; install it with: pip install 'gpu-pager[s3]'" * self.is_s3
+        except (ImportError, ValueError, TypeError) as error:
+            lacks_s3fs = self.is_s3 and isinstance(error, ImportError)
+            remedy = "; install it with: pip install 'gpu-pager[s3]'" * lacks_s3fs
             raise FormatError(f"{_shown(self.text)} cannot be reached: {error}{remedy}") from None
         return system, path.rstrip("/")
 
@@ -102,6 +106,13 @@ class Url:
 
     def __truediv__(self, name: str) -> Self:
         return dataclasses.replace(self, _own_path=f"{self._path}/{name}".rstrip("/"))
+
+    @property
+    def is_surely_a_file(self) -> bool:
+        """A web server may answer for a folder with a page. Names without a dot are rare."""
+        if self._store.is_web:
+            return "?" in self._path
+        return "." in self._path.rpartition("/")[2] and self.known_info is not None
 
     def afresh(self) -> Self:
         """Without what it has learnt."""
@@ -136,14 +147,15 @@ class Url:
 
     def children(self) -> dict[str, Info]:
         listed = ((each["name"].rstrip("/"), each) for each in self._ask("ls", detail=True) or ())
-        return {n.rpartition("/")[2]: Info.of(each) for n, each in listed if n != self._path}
+        plain = urllib.parse.unquote if self._store.is_web else str
+        return {plain(n.rpartition("/")[2]): Info.of(d) for n, d in listed if n != self._path}
 
     def all_files(self) -> dict[str, Info]:
         return {n: Info.of(each) for n, each in (self._ask("find", detail=True) or {}).items()}
 
     def matches(self) -> list[Self]:
         """If it is a pattern; else itself. As for paths, brackets first count as they stand."""
-        magic = r"[*]" if self._store.text.startswith("http") else r"[*?[]"
+        magic = r"[*]" if self._store.is_web else r"[*?[]"
         if not re.search(magic, self._path) or self._ask("exists"):
             return [self]
         matches = []

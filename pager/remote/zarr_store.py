@@ -1,6 +1,7 @@
 """A read-only Zarr store under a URL, with this project's retries and cache."""
 
 import asyncio
+import contextvars
 import functools
 import os
 from collections.abc import AsyncIterator, Callable, Iterable
@@ -9,7 +10,7 @@ from typing import Any, NoReturn
 
 from zarr.abc.store import Store
 
-from ..errors import CorruptionError
+from ..formats.outside.arrays import changed_error
 from ..formats.outside.zarr_store import METADATA
 from . import REQUESTS
 from .objects import RemoteObject
@@ -23,15 +24,15 @@ def _threads(pid: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(REQUESTS, "pager-fetch")
 
 
+def _is_metadata(key: str) -> bool:
+    return key.rpartition("/")[2].startswith((".z", "zarr.json"))
+
+
 def _bounds(request: Any, size: int) -> tuple[int, int]:
     if hasattr(request, "suffix"):
         return max(size - request.suffix, 0), size
     start = getattr(request, "start", getattr(request, "offset", 0))
     return min(start, size), min(getattr(request, "end", size), size)
-
-
-def _changed(url: Url) -> CorruptionError:
-    return CorruptionError(f"{url}: it was removed or changed after it was opened")
 
 
 class UrlStore(Store):  # type: ignore[misc]
@@ -59,7 +60,7 @@ class UrlStore(Store):  # type: ignore[misc]
         info, (folder, _, name) = (self._url / key).info(), key.rpartition("/")
         if info and name in METADATA:
             self._documents.setdefault(folder, (key, info))
-        elif info is None and not name.startswith((".z", "zarr.json")):
+        elif info is None and not _is_metadata(key):
             self._check_array(key)
         return info
 
@@ -68,21 +69,33 @@ class UrlStore(Store):  # type: ignore[misc]
         while key and (key := key.rpartition("/")[0]) not in self._documents:
             pass
         if (known := self._documents.get(key)) and (self._url / known[0]).info() != known[1]:
-            raise _changed(self._url / key)
+            raise changed_error(str(self._url / key))
 
-    def _get(self, key: str, request: Any) -> bytes | None:
+    def _object(self, key: str) -> RemoteObject | None:
         if (info := self._info(key)) is None:
             return None
-        start, stop = _bounds(request, info.nbytes)
-        remote = RemoteObject(self._url / key, info.nbytes, info.version)
+        if _is_metadata(key):
+            return RemoteObject((self._url / key).with_cache(None), info.nbytes, info.version)
+        return RemoteObject(self._url / key, info.nbytes, info.version, may_change=True)
+
+    def _get(self, key: str, request: Any) -> bytes | None:
+        if (remote := self._object(key)) is None:
+            return None
+        start, stop = _bounds(request, remote.nbytes)
         try:
             return remote.read(start, max(stop - start, 0))
         except FileNotFoundError:
-            raise _changed(remote.url) from None
+            raise changed_error(str(remote.url)) from None
+
+    def forget(self, key: str) -> None:
+        """It does not decode, and may have been spoilt on its way."""
+        if remote := self._object(key):
+            remote.forget()
 
     async def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(_threads(os.getpid()), function, *arguments)
+        run = contextvars.copy_context().run
+        return await loop.run_in_executor(_threads(os.getpid()), run, function, *arguments)
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
         data = await self._call(self._get, key, byte_range)

@@ -25,8 +25,7 @@ from .options import Options
 
 @functools.lru_cache(8)
 def _remote_kind(url: Url) -> str:
-    """A web server may answer for a folder with a page, so only a name with a suffix is a file."""
-    if "." in str(url).rpartition("/")[2].removesuffix(".zarr") and url.known_info:
+    if url.is_surely_a_file:
         return "file"
     if (url / MANIFEST_NAME).info():
         return "dataset"

@@ -44,6 +44,10 @@ class _Shard(NamedTuple):
     totals: tuple[Total, ...]
 
 
+class _TaskFailed(Exception):
+    """The argument is its error."""
+
+
 class _ShardWriter:
     def __init__(self, task: _Task) -> None:
         self._task, self._stem = task, f"{task.writer}-{secrets.randbelow(10**24):024d}"
@@ -96,7 +100,11 @@ def _results(
             while not concurrent.futures.wait([futures[number]], _POLL_SECONDS).done:
                 writer._transaction.show_life()
             writer._transaction.show_life()
-            yield number, futures.pop(number).result()
+            try:
+                shard = futures.pop(number).result()
+            except PagerError as error:
+                raise _TaskFailed(error) from None
+            yield number, shard
     except BaseException as error:
         started = [future for future in futures.values() if not future.cancel()]
         if not isinstance(error, KeyboardInterrupt):
@@ -120,11 +128,16 @@ def convert_shards(
     total = sum(sizes)
     while left := {number: item for number, item in enumerate(files) if number not in shards}:
         task, done = _Task(*settings, options, pickle.dumps(recipe)), sum(sizes[n] for n in shards)
-        with contextlib.closing(_results(executor, task, left, writer)) as results:
-            for number, shard in results:
-                recipe.absorb(shard.recipe)
-                shards[number], done = shard, done + sizes[number]
-                report(done / total)
+        taken = 0
+        try:
+            with contextlib.closing(_results(executor, task, left, writer)) as results:
+                for number, shard in results:
+                    recipe.absorb(shard.recipe)
+                    shards[number], done, taken = shard, done + sizes[number], taken + 1
+                    report(done / total)
+        except _TaskFailed as failure:
+            if not taken:  # or it may do better with what the tasks before it have learnt
+                raise failure.args[0] from None
         layout, misread = as_written(recipe), recipe.misread
         for number, shard in list(shards.items()):
             if misread or shard.layout != layout or not recipe.has_the_codes_of(shard.recipe):

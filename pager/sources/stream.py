@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
-from ..formats.outside.ahead import one_ahead
+from ..formats.outside.ahead import ahead
 from ..formats.outside.contents import Cells, Request
 from ..formats.schema import Field
 from ..remote.urls import Url
@@ -41,7 +41,7 @@ def observe(
             recipe.meet(contents)
             request = Request(recipe.members(), recipe.texts(), reader, _BATCH_BYTES, threads)
             batches: Any = contents.batches(request)
-            with contextlib.closing(batches if contents.stream else one_ahead(batches)) as batches:
+            with contextlib.closing(batches if contents.stream else ahead(batches)) as batches:
                 for cells, done in batches:
                     observed = recipe.observe(cells, contents.path)
                     request.names = recipe.members()

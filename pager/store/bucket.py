@@ -104,8 +104,10 @@ class BucketTransaction(Transaction):
         if bucket.url.info():
             raise self._refusal("it is a file")
         children, self._base = bucket.url.children(), bucket.read_manifest()
+        if foreign := [] if self._base else self._sort_out(children, None, 0)[1]:
+            self._base = bucket.read_manifest()  # they may be those of a first commit just now
         self._check_base()
-        self._check_foreign(self._sort_out(children, self._base, 0)[1])
+        self._check_foreign(foreign)
         self._seen_alive = time.time()
         self._marker.write(b"")
         self._is_conditional = self._marker.refuses_stale_writes()
@@ -120,11 +122,17 @@ class BucketTransaction(Transaction):
         return self.home.sort_out(children, manifest, alive.__contains__, lambda n, _: n in fresh)
 
     def _sweep(self, leaving: bool) -> None:
-        """The listing comes first, so that a file which is committed meanwhile is not missed."""
+        """Files are listed before the manifest is read, and retired manifests after that. So a
+        commit in between makes nothing seem debris."""
         children, manifest = self.home.url.children(), self.home.read_manifest()
+        if manifest and children.keys() - {MANIFEST_NAME, *(e.name for e in manifest.files)}:
+            later = self.home.url.children().items()
+            children |= {name: info for name, info in later if name.endswith(".retired")}
         own = children.get(marker_name(self.writer_id))
         now = own.modified if own and own.modified < math.inf else 0  # by the store's clock
         debris, _ = self._sort_out(children, manifest, now, self.writer_id * leaving)
+        if leaving and not manifest:  # it accounts for any upload that is still on its way
+            debris = [name for name in debris if name != marker_name(self.writer_id)]
         for name in sorted(debris, key=lambda name: name.endswith(".writing")):
             self.home.remove(name)
 

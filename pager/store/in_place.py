@@ -25,7 +25,7 @@ from ..remote import REQUESTS
 from ..sizes import KiB, MiB, format_size
 from ..transfer.chunks import ChunkCache, Upcoming
 from ..transfer.files import OPEN_FILES, History, OpenFile
-from ..transfer.forms import ArrayFile, HostReader, first_offset, is_plain
+from ..transfer.forms import ArrayFile, HostReader, first_offset, is_plain, sliced_band_bytes
 from .source import Bands, Source
 from .table import PageTable, landed_bytes
 
@@ -71,7 +71,9 @@ class _ArrayTable(PageTable):
     def upcoming(
         self, starts: Int64s, stops: Int64s, names: Sequence[str] | None = None
     ) -> Upcoming | None:
-        return self.source.upcoming(starts, stops, self.names if names is None else names)
+        return self.source.upcoming(
+            starts, stops, self.names if names is None else names, names is not None
+        )
 
 
 class InPlace(Source):
@@ -180,7 +182,9 @@ class InPlace(Source):
         heights = np.array([height for height, _ in found], np.int64)
         return Bands(self._edges, heights, name) if height > 1 else None
 
-    def upcoming(self, starts: Int64s, stops: Int64s, names: Sequence[str]) -> Upcoming | None:
+    def upcoming(
+        self, starts: Int64s, stops: Int64s, names: Sequence[str], packed: bool
+    ) -> Upcoming | None:
         if not self.is_decoded(names):
             return None
         starts, stops, numbers = cut(starts, stops, self._edges)
@@ -189,9 +193,12 @@ class InPlace(Source):
             first, ours = int(self._edges[number]), numbers == number
             parts = {part: 0 for name in names for part in _chunked(self._shards[number][name])}
             band_bytes = max(band_bytes, sum(part.band_bytes for part in parts))
+            sliced = [
+                a for a in self._shards[number].values() if not packed and sliced_band_bytes(a)
+            ]
             for part in parts:
                 height = part.chunks[0]
-                if _chunk_bytes(part) > _LARGE_CHUNK_BYTES:
+                if _chunk_bytes(part) > _LARGE_CHUNK_BYTES and part not in sliced:
                     bands = (
                         (starts[ours] - first) // height,
                         (stops[ours] - first - 1) // height + 1,

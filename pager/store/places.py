@@ -33,7 +33,11 @@ def read_snapshot(home: Home) -> Snapshot:
     """At the last commit. Only the manifest is read."""
     while True:
         if (manifest := home.read_manifest()) is None:
-            raise _not_a_dataset(home)
+            if not isinstance(error := _not_a_dataset(home), CorruptionError):
+                raise error
+            # A writer may have committed or given up while that looked.
+            if (manifest := home.read_manifest()) is None:
+                raise _not_a_dataset(home)
         snapshot = Snapshot(home, manifest)
         # An overwrite that came before the snapshot's hold may have overlooked it.
         if isinstance(home, Bucket) or not manifest.files:

@@ -1,6 +1,8 @@
 """A dataset as of one commit: finds the pages that hold any rows."""
 
-from collections.abc import Iterable, Sequence
+import _thread
+import contextlib
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,12 @@ from .home import Home
 from .source import Source
 from .stored_files import INDEXES, DataFile, data_files
 from .table import PageTable
+
+
+def _open_quietly(file: Callable[[int], DataFile], number: int) -> None:
+    """Reading in order will want its index next, and is the one to report any error."""
+    with contextlib.suppress(Exception):
+        file(number)
 
 
 class Snapshot(Source):
@@ -113,6 +121,9 @@ class Snapshot(Source):
         return latest[1]
 
     def _files(self, numbers: list[int]) -> Iterable[DataFile]:
+        if self._is_remote and len(numbers) == 1 and numbers[0] + 1 < len(self.manifest.files):
+            with contextlib.suppress(RuntimeError):  # no thread can be had
+                _thread.start_new_thread(_open_quietly, (self.file, numbers[0] + 1))
         at_once = self._is_remote and len(numbers) > 2
         return map_ahead(self.file, numbers, REQUESTS) if at_once else map(self.file, numbers)
 

@@ -17,6 +17,7 @@ from ..formats.schema import stored_vectors
 from ..memory.views import host_view
 from ..native import _core
 from ..remote.objects import RemoteObject
+from ..remote.retries import giving_up_at
 from ..sizes import KiB
 from ..transfer.chunks import ChunkCache
 from ..transfer.files import OPEN_FILES, OpenFile, SourceFile
@@ -140,7 +141,7 @@ class _RemoteFile(DataFile):
         _check_size(self.path, nbytes, self.entry)
 
     def filler(self, chunks: ChunkCache) -> object:
-        return self._fill, self._failures
+        return giving_up_at(chunks.unwanted)(self._fill), self._failures
 
     def _fill(self, offset: int, nbytes: int, address: int) -> None:
         """A page's sums take one request for all that is read of it, or none if that ends there."""

@@ -75,7 +75,8 @@ class PageTable:
     def upcoming(
         self, starts: Int64s, stops: Int64s, names: Sequence[str] | None = None
     ) -> Upcoming | None:
-        """The chunks that must be decoded for these rows; by default of all its fields."""
+        """The chunks to decode early for these rows: of all its fields as they travel, or of the
+        `names` that are packed."""
         return None
 
 

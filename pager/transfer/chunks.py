@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from .. import linux
 from ..formats.dtypes import as_bytes
 from ..formats.outside.arrays import Chunked, Place
+from ..remote.retries import giving_up_at
 from ..sizes import MiB
 
 ROOM_BYTES = 384 * MiB
@@ -114,6 +115,7 @@ class ChunkCache:
         self._file: IO[bytes] | None = None
         self._lock = threading.Lock()
         self._room, self._workers = ROOM_BYTES, 0
+        self.unwanted = threading.Event()  # ends the waits between the tries of its requests
         self.clear()
 
     def clear(self) -> None:
@@ -216,7 +218,8 @@ class ChunkCache:
                     self._workers -= 1
                     return
             try:
-                self._decode(*early)
+                with giving_up_at(self.unwanted):
+                    self._decode(*early)
             except BaseException as error:  # it belongs to whoever asks for that chunk
                 self._fail(error)
 

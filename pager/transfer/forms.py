@@ -20,10 +20,14 @@ from ..formats.page import SECTOR_BYTES
 from ..formats.streams import align_up
 from ..memory.views import host_view
 from ..native import _core
+from ..remote.retries import giving_up_at
+from ..sizes import MiB
 from .chunks import ChunkCache
 from .faults import fault_error
 from .files import OpenFile, SourceFile, native_form
 from .transport import buffered
+
+_SLICED_BAND_BYTES = 4 * MiB  # a GPU's ring must hold one for each core
 
 Opener = Callable[[str], OpenFile]
 
@@ -51,6 +55,12 @@ def is_plain(array: Array) -> bool:
     )
 
 
+def sliced_band_bytes(array: Array) -> int:
+    """If the pump is to cut it into whole bands, which then decode straight into its buffers."""
+    nbytes = array.band_bytes if isinstance(array, Chunked) else 0
+    return nbytes if nbytes <= _SLICED_BAND_BYTES and nbytes % SECTOR_BYTES == 0 else 0
+
+
 class ArrayFile(SourceFile):
     """A plain array has the offsets of its file, and so stands for all plain arrays in that file.
     Any other starts at offset 0."""
@@ -75,6 +85,7 @@ class ArrayFile(SourceFile):
             chunks = [array.chunk_rows * array.row_bytes, *texts, len(array.fill)]
         else:
             kind, swap_bytes, opener = _core.FORM_CALLED, 0, None
+            chunks[0] = sliced_band_bytes(array)
         super().__init__(path, nbytes, opener and functools.partial(opener, path))
         self.path, self._kind = array.path, kind
         self._form = native_form(kind, modified_ns, swap_bytes, pieces, chunks)
@@ -85,8 +96,12 @@ class ArrayFile(SourceFile):
         return ctypes.addressof(self._owned[-1])
 
     def filler(self, chunks: ChunkCache) -> object:
-        is_called = self._kind == _core.FORM_CALLED
-        return (functools.partial(_fill, self.array, chunks), self._failures) if is_called else None
+        if self._kind != _core.FORM_CALLED:
+            return None
+        fill = functools.partial(_fill, self.array, chunks)
+        if any(isinstance(part, Chunked) and part.is_remote for part in self.array.parts()):
+            return giving_up_at(chunks.unwanted)(fill), self._failures
+        return fill, self._failures
 
     def explain(self, fault: "_core.Fault") -> BaseException | None:
         kind, code, _, offset, expected, found = fault

@@ -130,6 +130,7 @@ class Prefetcher:
             self._pump = pump.enter_context(device.pump(plan.callers))
         except _core.DriverFailure as failure:
             raise driver_error(*failure.args) from None
+        pump.callback(transport.chunks.unwanted.set)
         stats.device, stats.staging_bytes = device.name, device.staging_bytes
 
     def check_process(self) -> None:
@@ -233,7 +234,9 @@ class Prefetcher:
         return block, lease
 
     def _restart(self, share: Hashable, row: int) -> None:
+        self._transport.chunks.unwanted.set()
         self._pump.cancel()
+        self._transport.chunks.unwanted.clear()
         self._transport.chunks.clear()
         while self._queue:
             self._queue.pop().lease.release()
