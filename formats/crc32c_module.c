@@ -59,7 +59,8 @@ static PyMethodDef functions[] = {
     {0},
 };
 
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_crc32c", .m_methods = functions};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_crc32c",
+                                 .m_methods = functions};
 
 PyMODINIT_FUNC PyInit__crc32c(void) {
     crc32c_init();

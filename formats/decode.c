@@ -88,7 +88,8 @@ bool decode_frame(const Frame *frame) {
         return memcpy(frame->target, (const char *)h.codes + frame->from * size, nbytes), true;
     _Alignas(32) char aside[FRAME_BYTES];
     const unsigned first = h.kind == FRAME_DELTAS ? 0 : frame->from / 8 * 8u;
-    void *out = first == frame->from && (uintptr_t)frame->target % size == 0 ? frame->target : aside;
+    void *out =
+        first == frame->from && (uintptr_t)frame->target % size == 0 ? frame->target : aside;
     const bool sound = size == 1   ? decode_uint8_t(frame, &h, first, frame->to, out)
                        : size == 2 ? decode_uint16_t(frame, &h, first, frame->to, out)
                        : size == 4 ? decode_uint32_t(frame, &h, first, frame->to, out)

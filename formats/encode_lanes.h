@@ -190,7 +190,8 @@ FRAME_VECTORISED static size_t NAME(encode)(const T *lanes, unsigned count, int 
         if (frame_words(&fewest, count, WIDTH) < to_beat) break;
     }
     const bool may_win = listed.bits && distinct <= listed.entries;
-    listed.entries = may_win ? NAME(make_dictionary)(lanes, count, listed.entries, entries, codes) : 0;
+    listed.entries =
+        may_win ? NAME(make_dictionary)(lanes, count, listed.entries, entries, codes) : 0;
     listed.bits = bits_of(listed.entries - !!listed.entries);
     if (listed.entries && frame_words(&listed, count, WIDTH) < to_beat)
         h = listed;

@@ -58,7 +58,8 @@ static PyObject *py_encode(PyObject *Py_UNUSED(module), PyObject *args) {
 
 static PyObject *py_decode(PyObject *Py_UNUSED(module), PyObject *args) {
     Vector v;
-    if (!PyArg_ParseTuple(args, "y*y*Iw*", &v.words, &v.marks, &v.lane_bytes, &v.plain)) return NULL;
+    if (!PyArg_ParseTuple(args, "y*y*Iw*", &v.words, &v.marks, &v.lane_bytes, &v.plain))
+        return NULL;
     if (!fits(&v)) return misfit(&v);
     const uint32_t *marks = v.marks.buf;
     size_t at = 0;
@@ -80,6 +81,7 @@ static PyMethodDef functions[] = {
     {0},
 };
 
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_frames", .m_methods = functions};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_frames",
+                                 .m_methods = functions};
 
 PyMODINIT_FUNC PyInit__frames(void) { return PyModule_Create(&definition); }

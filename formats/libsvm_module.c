@@ -159,7 +159,8 @@ static PyMethodDef functions[] = {
     {0},
 };
 
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_libsvm", .m_methods = functions};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_libsvm",
+                                 .m_methods = functions};
 
 PyMODINIT_FUNC PyInit__libsvm(void) {
     plain_locale = newlocale(LC_ALL_MASK, "C", (locale_t)0);

@@ -12,6 +12,9 @@ from pager.xgboost import DataIter
 
 @pytest.fixture(params=["QuantileDMatrix", "ExtMemQuantileDMatrix"])
 def matrix_of(request, tmp_path, device):
+    if device == "cuda" and not xgboost.build_info()["USE_CUDA"]:
+        pytest.skip("needs an XGBoost with CUDA")
+
     def make(ds, **options):
         if request.param.startswith("Ext"):
             options["cache_prefix"] = tmp_path / "xgboost-cache"

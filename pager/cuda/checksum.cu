@@ -32,9 +32,9 @@ __host__ __device__ constexpr Tables make_tables() {
     for (unsigned part = 0; part < 4; part++)
         for (unsigned byte = 1; byte < 256; byte++) {
             unsigned low = byte & (0u - byte);
-            tables.stride[part][byte] = low == byte
-                                            ? multiply(byte << (8 * part), power)
-                                            : tables.stride[part][low] ^ tables.stride[part][byte ^ low];
+            tables.stride[part][byte] =
+                low == byte ? multiply(byte << (8 * part), power)
+                            : tables.stride[part][low] ^ tables.stride[part][byte ^ low];
         }
     return tables;
 }

@@ -51,7 +51,8 @@ FRAME_INLINE bool decode_lanes(const Frame *frame, const FrameHeader *h, unsigne
                                Word *totals) {
     const unsigned from = frame->from, to = frame->to, width = 8 * size;
     if (h->kind == FRAME_RAW) {
-        EACH_OF(at, from, to) set_lane(frame->target, size, at - from, get_lane(h->codes, size, at));
+        EACH_OF(at, from, to)
+        set_lane(frame->target, size, at - from, get_lane(h->codes, size, at));
         return true;
     }
     const unsigned first = h->kind == FRAME_DELTAS ? 0 : from;

@@ -89,9 +89,11 @@ static Fault read_pieces(const Reading *reading, const Extent *extent, uint8_t *
     const i64 stop = (extent->offset + extent->nbytes - 1) / width + 1;
     const i64 portion = least(stop - first, (PORTION_BYTES - 1) / form->stride + 1);
     File file = *reading->file;
-    if (form->pieces > 1 && portion * form->stride < LEAST_DIRECT_BYTES) file.route = ROUTE_BUFFERED;
+    if (form->pieces > 1 && portion * form->stride < LEAST_DIRECT_BYTES)
+        file.route = ROUTE_BUFFERED;
     reading = &(Reading){&file, reading->hurry, reading->direct_bytes};
-    uint8_t *scratch = malloc(portion > 1 || form->prefix >= 0 ? (size_t)(portion * form->stride) : 1);
+    uint8_t *scratch =
+        malloc(portion > 1 || form->prefix >= 0 ? (size_t)(portion * form->stride) : 1);
     Fault fault = scratch ? (Fault){0} : os_fault(extent->offset);
     for (i64 row = first; row < stop; row += portion)
         for (i64 piece = 0; !fault.kind && piece < form->pieces; piece++)
@@ -109,7 +111,8 @@ static void fill(const Form *form, uint8_t *buffer, i64 offset, i64 nbytes) {
     i64 done = 0;
     for (; done < least(form->fill_bytes, nbytes); done++)
         buffer[done] = form->fill[(offset + done) % form->fill_bytes];
-    for (; done < nbytes; done *= 2) memcpy(buffer + done, buffer, (size_t)least(done, nbytes - done));
+    for (; done < nbytes; done *= 2)
+        memcpy(buffer + done, buffer, (size_t)least(done, nbytes - done));
 }
 
 static Fault read_chunk(Reading reading, i64 number, i64 offset, i64 nbytes, uint8_t *buffer) {
@@ -126,9 +129,10 @@ static Fault read_chunk(Reading reading, i64 number, i64 offset, i64 nbytes, uin
     }
     struct stat status;
     reading.file = &chunk;
-    const Fault fault = fstat((int)chunk.fd, &status)         ? os_fault(0)
-                        : status.st_size != form->chunk_bytes ? (Fault){.kind = FAULT_SHORT}
-                                                              : read_bytes(&reading, offset, nbytes, buffer);
+    const Fault fault = fstat((int)chunk.fd, &status) ? os_fault(0)
+                        : status.st_size != form->chunk_bytes
+                            ? (Fault){.kind = FAULT_SHORT}
+                            : read_bytes(&reading, offset, nbytes, buffer);
     close((int)chunk.fd);
     return fault;
 }
@@ -155,8 +159,9 @@ Fault form_read(const File *file, const Extent *extent, uint8_t *buffer, bool hu
     } else if (form->kind == FORM_CHUNKS) {
         fault = read_chunks(&reading, extent, buffer);
     } else {
-        fault = form->kind == FORM_PLAIN ? read_bytes(&reading, extent->offset, extent->nbytes, buffer)
-                                         : read_pieces(&reading, extent, buffer);
+        fault = form->kind == FORM_PLAIN
+                    ? read_bytes(&reading, extent->offset, extent->nbytes, buffer)
+                    : read_pieces(&reading, extent, buffer);
         if (!fault.kind) fault = form_check(file);
     }
     if (!fault.kind && form->swap_bytes == 2) swap_units(buffer, extent->nbytes, 2);

@@ -144,7 +144,8 @@ static void put_integers(const Layout *l, const Column *column, i64 position, i6
 
 i64 column_bytes(const Layout *l, const Column *column, i64 position, i64 rows) {
     if (column->kind == KIND_DENSE)
-        return rows * (l->repeats ? parts_of(l, column)->parts : l->pieces) * piece_bytes(l, column);
+        return rows * (l->repeats ? parts_of(l, column)->parts : l->pieces) *
+               piece_bytes(l, column);
     if (column->kind != KIND_ITEMS) return 8 * (rows + (column->kind == KIND_OFFSETS));
     const i64 *before = items_before(l, column->field) + position;
     return (before[rows] - before[0]) * column->width;

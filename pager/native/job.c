@@ -151,9 +151,10 @@ size_t job_called_slice(const Job *job, size_t from, size_t most) {
 Outcome job_fill(Job *job, size_t from, size_t to, uint8_t *buffer, bool on_host, bool hurry) {
     const Decoding *decoding = job_decoding(job);
     if (decoding)
-        return (Outcome){.fault = decoding_run(decoding, (i64)job->target - decoding->origin,
-                                               (i64)(from / sizeof(Frame)), (i64)(to / sizeof(Frame)),
-                                               on_host ? NULL : (Frame *)buffer)};
+        return (Outcome){.fault =
+                             decoding_run(decoding, (i64)job->target - decoding->origin,
+                                          (i64)(from / sizeof(Frame)), (i64)(to / sizeof(Frame)),
+                                          on_host ? NULL : (Frame *)buffer)};
     if (job->pack) return fill_packed(job, (i64)from, (i64)to, buffer);
     Outcome outcome = {0};
     while (from < to && !outcome.fault.kind) {

@@ -3,7 +3,8 @@
  *   sectors: extents of files, laid end to end and checked sector by sector where they land;
  *            those of files with a form are not checked, and each lands on a sector of its own
  *   packed:  columns of rows that the host gathers, checking the sectors that they come from
- *   decoding: frames that earlier jobs have brought. On a GPU, the job's bytes are the list of them.
+ *   decoding: frames that earlier jobs have brought. On a GPU, the job's bytes are the list of
+ * them.
  *
  * Nothing here locks. Disjoint ranges of one job may be filled from different threads at once. */
 #pragma once
@@ -58,7 +59,7 @@ static inline bool job_is_called(const Job *job) {
     return job->file_count && job->files->route == ROUTE_CALLED && !job_decoding(job);
 }
 
-/* For such a job: so much from `from` on that many requests can be on their way, and few are made. */
+/* For such a job: so much from `from` on that few requests are made, and many at a time. */
 size_t job_called_slice(const Job *job, size_t from, size_t most);
 
 /* The longest stretch of one extent that starts at the job's byte `from` and does not pass `to`.

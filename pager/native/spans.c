@@ -120,9 +120,9 @@ static void move_from_mappings(void *argument) {
     }
     mover->outcome.read_bytes += (size_t)nbytes;
     move_from_memory(mover->spans, mover->count, NULL);
-    /* The last page of a file that was cut short reads as zeros. But a data file's index comes after
-     * all rows, in pages of its own, and reading there does raise the signal. job_compare looks at
-     * other files. */
+    /* The last page of a file that was cut short reads as zeros. But a data file's index comes
+     * after all rows, in pages of its own, and reading there does raise the signal. job_compare
+     * looks at other files. */
     for (size_t at = 0; at < checks(mover); at++) {
         const File *file = &stored.files[checked_file(mover, at)];
         (void)*(volatile const uint8_t *)(file->mapping + file->nbytes - 1);
