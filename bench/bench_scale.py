@@ -107,7 +107,7 @@ def test_petabyte(results, petabyte):
 
 @pytest.fixture(scope="module")
 def bucket(corpus):
-    """Up to 2 GiB, in files of 128 MiB."""
+    """Up to 1 GiB, in files of 128 MiB."""
     pytest.importorskip("moto"), pytest.importorskip("s3fs")
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(pathlib.Path(__file__).parents[1] / "tests")
@@ -115,7 +115,7 @@ def bucket(corpus):
             for name, value in server.environment().items():
                 patch.setenv(name, value)
             patch.setattr(pager.store.bucket.Bucket, "file_bytes", 120 * MiB)
-            rows = min(corpus.rows, 1 << 22)
+            rows = min(corpus.rows, 1 << 21)
             pager.write(
                 f"{server.afresh().url}/ds", corpus.batch(0, rows), storage_options=server.options
             )

@@ -16,8 +16,7 @@ uint32_t crc32c(uint32_t crc, const uint8_t *data, size_t nbytes);
 /* The same by table look-up, as on a processor without the instructions. */
 uint32_t crc32c_portable(uint32_t crc, const uint8_t *data, size_t nbytes);
 
-/* The checksum of two runs of bytes end to end, from their checksums and the second one's length.
- */
+/* The checksum of two runs of bytes end to end, from theirs and the second one's length. */
 uint32_t crc32c_combine(uint32_t first, uint32_t second, uint64_t nbytes);
 
 /* The checksum of each of `count` consecutive sectors. */

@@ -92,6 +92,8 @@ def test_any_cut_removal_or_swap_does_too(path, small, long):
 
 @pytest.mark.parametrize("compression", [None, "auto"])
 def test_a_file_cut_short_under_a_running_loader(path, device, shuffle, transport, compression):
+    if (device, transport) == ("cuda", "mmap") and shuffle != "full":
+        pytest.skip("the driver may be reading the mapping itself: a limit that the manual states")
     data = {"x": np.arange(1 << 20).reshape(-1, 64)}
     ds = pager.write(path, data, page_bytes="64KiB", compression=compression)
     options = {"shuffle": shuffle, "shuffle_bytes": "256KiB", "transport": transport}

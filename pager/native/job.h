@@ -3,8 +3,7 @@
  *   sectors: extents of files, laid end to end and checked sector by sector where they land;
  *            those of files with a form are not checked, and each lands on a sector of its own
  *   packed:  columns of rows that the host gathers, checking the sectors that they come from
- *   decoding: frames that earlier jobs have brought. On a GPU, the job's bytes are the list of
- * them.
+ *   decoding: frames that earlier jobs have brought. On a GPU, the job's bytes are their list.
  *
  * Nothing here locks. Disjoint ranges of one job may be filled from different threads at once. */
 #pragma once
