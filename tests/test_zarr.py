@@ -339,9 +339,8 @@ def test_a_loader_that_is_collected_by_its_own_reader_ends(tmp_path, monkeypatch
     next(cycle[0])
     del cycle
     dropped.set()
-    while pump_threads() > before:
-        time.sleep(0.01)
-    assert pump_threads() <= before
+    counts = (time.sleep(0.01) or pump_threads() for _ in range(12_000))
+    assert any(count <= before for count in counts)
 
 
 def test_exit_and_fork_while_zarr_decodes(tmp_path, device):
