@@ -4,7 +4,7 @@ import errno
 import os
 
 import pytest
-from support import assert_same, checked_order, data_files, joined
+from support import assert_same, checked_order, data_files, joined, sample
 
 import pager
 from pager import linux
@@ -17,7 +17,13 @@ def read_all(ds, data, device, transport):
 
 
 @pytest.fixture
-def evict(ds, path):
+def large(ds, path):
+    """With pages that the kernel's reading ahead from their sums cannot overtake."""
+    return pager.write(path, data := sample(120_000), mode="overwrite", page_bytes="4MiB"), data
+
+
+@pytest.fixture
+def evict(large, path):
     def drop():
         with open(data_files(path)[0], "rb", buffering=0) as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
@@ -39,9 +45,8 @@ def little_ram(monkeypatch, ds, device):
     monkeypatch.setattr(linux, "available_ram", lambda: 100_000)
 
 
-def test_auto_fills_the_cache_with_data_that_fits_once_it_is_read_again(
-    ds, path, data, device, evict
-):
+def test_auto_fills_the_cache_with_data_that_fits_once_it_is_read_again(large, path, device, evict):
+    ds, data = large
     evict()
     assert read_all(ds, data, device, "auto") == "direct"
     assert read_all(ds, data, device, "auto") == "staged"
@@ -49,8 +54,9 @@ def test_auto_fills_the_cache_with_data_that_fits_once_it_is_read_again(
 
 
 def test_auto_takes_larger_data_from_the_cache_only_if_it_is_there(
-    ds, data, device, evict, little_ram
+    large, device, evict, little_ram
 ):
+    ds, data = large
     assert read_all(ds, data, device, "auto") == "staged"
     evict()
     assert read_all(ds, data, device, "auto") == "direct"
