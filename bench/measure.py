@@ -28,6 +28,7 @@ class Results:
             time.sleep(0.1)
             if ceiling:
                 beside.append(ceiling[1]())
+                time.sleep(0.1)  # the ceiling may be a loader too
             if warm:
                 function()
 
