@@ -360,3 +360,23 @@ def test_the_command_line_and_an_exit_in_mid_epoch(s3, ds, path, tmp_path, capsy
     s3.faults(delay=0.05)
     code = "import sys, pager; b = iter(pager.Loader(pager.open(sys.argv[1]), 9)); next(b)"
     assert run_python(code, url).stderr == ""
+
+
+def test_urls_that_differ_only_in_their_query_are_different_sources(tmp_path, monkeypatch):
+    class Tables(Ranges):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Length", "4")
+            self.end_headers()
+            self.wfile.write(f"a\n{self.path[-1]}\n".encode() * (self.command == "GET"))
+
+        do_HEAD = do_GET
+
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Tables) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            urls = (f"http://127.0.0.1:{server.server_port}/t.csv?id={n}" for n in (1, 2))
+            assert [pager.open(url, cache=tmp_path)[0]["a"] for url in urls] == [1, 2]
+        finally:
+            server.shutdown()

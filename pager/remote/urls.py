@@ -114,6 +114,11 @@ class Url:
             return "?" in self._path
         return "." in self._path.rpartition("/")[2] and self.known_info is not None
 
+    @property
+    def in_full(self) -> str:
+        """With any query, which may hold a secret: for digests, never for messages."""
+        return f"{self} {self._path}"
+
     def afresh(self) -> Self:
         """Without what it has learnt."""
         return dataclasses.replace(self)

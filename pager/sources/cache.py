@@ -46,7 +46,7 @@ def _states(items: list[Any]) -> Iterator[Any]:
     for item in expand(items):
         if isinstance(item, Url):
             info = item.known_info or (item / MANIFEST_NAME).info()
-            yield str(item), info or sorted(item.all_files().items())
+            yield item.in_full, info or sorted(item.all_files().items())
             continue
         top = _path(item)
         if os.path.exists(manifest := os.path.join(top, MANIFEST_NAME)):
