@@ -13,7 +13,6 @@ __all__ = [
     "PagerError",
     "SchemaError",
     "naming",
-    "needing",
 ]
 
 
@@ -34,18 +33,3 @@ def naming(path: str) -> Iterator[None]:
         if error.filename is None:
             error.filename = path
         raise
-
-
-@contextlib.contextmanager
-def needing(framework: str | None) -> Iterator[None]:
-    """No extra installs torch or JAX, as the right build depends on the machine."""
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        if framework is None or error.name != framework:
-            raise
-        raise ModuleNotFoundError(
-            f"{framework} is not installed; install it, or leave out framework={framework!r} for "
-            "CuPy's arrays on a GPU and NumPy's on the CPU",
-            name=framework,
-        ) from None

@@ -14,7 +14,6 @@ import numpy as np
 from .batcher import Batcher
 from .dataset import Dataset, check_dataset
 from .devices import check_device_name
-from .errors import needing
 from .order.ranks import check_ranks, resolve_ranks
 from .order.schedule import Schedule, Settings
 from .order.shares import Share, Stage
@@ -183,9 +182,8 @@ class Loader:
 
     def _start(self, share: Share, stage: Stage, rank: int) -> Batcher:
         settings = self._schedule.settings
-        with needing(self._framework):
-            device, make_sink = choose_sink(self._framework, self._device)
-            sink = make_sink(self._outputs, device)
+        device, make_sink = choose_sink(self._framework, self._device)
+        sink = make_sink(self._outputs, device)
         planner = BatchPlanner(
             self._selection,
             share,

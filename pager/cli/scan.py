@@ -15,7 +15,6 @@ import numpy as np
 from ..cuda.context import get_context
 from ..dataset import Dataset
 from ..devices import choose_gpu
-from ..errors import needing
 from ..loader import Loader
 from ..probe.ceilings import Link, cache_speed, disk_speed
 from ..probe.samples import largest_files
@@ -82,9 +81,8 @@ def _loader(dataset: Dataset, arguments: argparse.Namespace) -> Loader:
 
 def _warm_up(arguments: argparse.Namespace) -> None:
     """Importing a framework, starting CUDA and compiling kernels are no part of reading."""
-    with needing(arguments.framework):
-        device, sink = choose_sink(arguments.framework, arguments.device)
-        sink([Output("", (), np.dtype(np.uint8))], device).empty([1])
+    device, sink = choose_sink(arguments.framework, arguments.device)
+    sink([Output("", (), np.dtype(np.uint8))], device).empty([1])
 
 
 def _disk_bytes() -> int:

@@ -4,6 +4,7 @@ Batches are allocated by the caller's own framework where that can be done, so t
 reused under the caller, and keeping one field costs that field's bytes alone.
 """
 
+import importlib
 import warnings
 
 from ..cuda import queries
@@ -33,8 +34,24 @@ def check_framework(framework: str | None, device: str) -> None:
         raise ValueError(f"framework={framework!r} has no arrays on device={device!r}")
 
 
+def _check_installed(framework: str) -> None:
+    """No extra installs torch or JAX, as the right build depends on the machine."""
+    try:
+        importlib.import_module(framework)
+    except ModuleNotFoundError as error:
+        if error.name != framework:
+            raise
+        raise ModuleNotFoundError(
+            f"{framework} is not installed; install it, or leave out framework={framework!r} for "
+            "CuPy's arrays on a GPU and NumPy's on the CPU",
+            name=framework,
+        ) from None
+
+
 def choose_sink(framework: str | None, device_name: str) -> tuple[Device, type[Sink]]:
     """Settle the device and the framework together."""
+    if framework in ("torch", "jax"):
+        _check_installed(framework)
     if device_name == "auto":
         device_name = {"numpy": "cpu", "cupy": "cuda"}.get(framework or "", "auto")
     on_gpu = device_name != "cpu" and queries.device_count()
