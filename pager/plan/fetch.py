@@ -153,9 +153,7 @@ class SectorFetcher:
         offsets = self._recycler.empty((int(extents[:, 2].sum()) // 8,))
         routes = self._transport.routes(table.files, register=False)
         target, threads = (address(offsets), offsets.nbytes), linux.helper_threads()
-        bytes_read, _ = routes.read(
-            table.files, *target, extents=extents, verify=self._verify, threads=threads
-        )
+        bytes_read, _ = routes.read(*target, extents=extents, verify=self._verify, threads=threads)
         return offsets, places, bytes_read
 
 

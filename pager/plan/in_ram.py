@@ -113,6 +113,6 @@ def _decoded_pages(selection: Selection) -> Source:
     check_ram(nbytes := int(extents[:, 2].sum()))
     memory, routes = _MemoryFile(nbytes), buffered(table.files)
     target, threads = address(memory.bytes), linux.decoding_threads()
-    routes.read(table.files, target, nbytes, extents=extents, verify=True, threads=threads)
+    routes.read(target, nbytes, extents=extents, verify=True, threads=threads)
     rows = table.starts[pages], table.stops[pages]
     return _InMemory(selection.source, memory, *rows, places, sizes)

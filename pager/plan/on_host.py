@@ -41,7 +41,7 @@ def read_batch(selection: Selection, empty: Callable[..., Any] = np.zeros) -> di
             if part.upcoming:
                 routes.chunks.expect(part.upcoming)
             target, threads = (address(array), part.nbytes), linux.helper_threads()
-            routes.read(stored.files, *target, pack=part.pack, verify=True, threads=threads)
+            routes.read(*target, pack=part.pack, verify=True, threads=threads)
     for name, field in selection.fields.items():
         if field.kind == "sparse":
             place = f"{selection.source.path}: field {name!r}"

@@ -22,9 +22,7 @@ def refusal(transport: str, device: Device, path: str) -> str | None:
     if caught:
         return str(caught[0].message).partition(": ")[2]
     sector, target = np.array([0, 0, SECTOR_BYTES, 0, 0]), allocate_host(SECTOR_BYTES)
-    _, direct_bytes = routes.read(
-        files, target.ptr, SECTOR_BYTES, extents=sector, verify=False, threads=1
-    )
+    _, direct_bytes = routes.read(target.ptr, SECTOR_BYTES, extents=sector, verify=False, threads=1)
     if transport == "direct" and not direct_bytes:
         return f"{path} opens with O_DIRECT, but its file system refuses such reads"
     return None

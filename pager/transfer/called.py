@@ -86,7 +86,7 @@ class HostReader:
             offset = start * array.row_bytes + first_offset(array)
             extent = np.array([0, offset, out.nbytes, 0, 0])
             target = as_bytes(out).ctypes.data, align_up(out.nbytes, SECTOR_BYTES)
-            buffered([file]).read([file], *target, extents=extent, verify=False, threads=1)
+            buffered([file]).read(*target, extents=extent, verify=False, threads=1)
         return out
 
     def chunked(self, array: Chunked, start: int, stop: int) -> NDArray[Any]:

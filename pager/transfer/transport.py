@@ -37,14 +37,14 @@ def cacheable_bytes() -> int:
 
 
 class Routes(NamedTuple):
-    table: bytes  # rows of file.h's File
+    files: Sequence[SourceFile]
+    table: bytes  # a row of file.h's File for each
     owners: list[object]  # of the descriptors and mappings in it
     chunks: ChunkCache
     mapped: bool
 
     def read(
         self,
-        files: Sequence[SourceFile],
         target: int,
         capacity: int,
         *,
@@ -53,13 +53,13 @@ class Routes(NamedTuple):
         verify: bool,
         threads: int,
     ) -> tuple[int, int]:
-        """Run one job on the `files` of these routes into host memory, and raise its fault.
+        """Run one job on these files into host memory, and raise its fault.
 
         Returns the bytes read, and how many of them with O_DIRECT.
         """
         outcome = _core.read(self.table, extents, pack, target, capacity, verify, threads)
         if fault := outcome[0]:
-            raise fault_error(fault, files)
+            raise fault_error(fault, self.files)
         return outcome[1:3]
 
 
@@ -89,7 +89,7 @@ def _routes(files: Sequence[SourceFile], routes: list[_Route], chunks: ChunkCach
         )
     ]
     mapped = any(route[0] in _MAPPED for route in routes)
-    return Routes(b"".join(rows), [files, routes, fillers], chunks, mapped)
+    return Routes(files, b"".join(rows), [routes, fillers], chunks, mapped)
 
 
 _DIRECT = (_core.ROUTE_DIRECT, _core.ROUTE_DIRECT_IF_COLD)
@@ -119,7 +119,7 @@ class Transport:
         self.chunks = ChunkCache()
         self._may_register = True
         self._warned = False
-        self._by_row: tuple[Sequence[SourceFile], Routes] | None = None
+        self._by_row: Routes | None = None
 
     def count(self, rows: int) -> None:
         self._history.rows_read += rows
@@ -131,14 +131,13 @@ class Transport:
 
     def by_row(self, files: Sequence[SourceFile]) -> Routes:
         """For taking single rows from mappings. It remembers which sectors have been verified."""
-        if self._by_row is None or self._by_row[0] is not files:
+        if self._by_row is None or self._by_row.files is not files:
             try:
-                routes = _routes(files, list(_by_row(files)), self.chunks)
+                self._by_row = _routes(files, list(_by_row(files)), self.chunks)
             except OSError as error:
                 self._warn(f"{error.filename} cannot be mapped ({error.strerror}), so it is read")
-                routes = buffered(files)
-            self._by_row = files, routes
-        return self._by_row[1]
+                self._by_row = buffered(files)
+        return self._by_row
 
     def close(self) -> None:
         self.chunks.clear()
