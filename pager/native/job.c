@@ -170,8 +170,11 @@ Outcome job_fill(Job *job, size_t from, size_t to, uint8_t *buffer, bool on_host
                                           on_host ? NULL : (Frame *)buffer)};
     if (job->pack) return fill_packed(job, (i64)from, (i64)to, buffer);
     Outcome outcome = {0};
+    size_t untried = 0; /* the first extent that file_copy_many has not been offered */
     while (from < to && !outcome.fault.kind) {
-        const size_t at = extent_at(job, from), many = short_extents(job, at, from, to);
+        const size_t at = extent_at(job, from);
+        const size_t many = at < untried ? 0 : short_extents(job, at, from, to);
+        if (many) untried = at + many;
         const Extent *extent = &job->extents[at];
         const File *file = &job->files[extent->file];
         uint32_t *crcs = job->expected ? job->expected + job->starts[at] / SECTOR_BYTES : NULL;
