@@ -64,11 +64,10 @@ def test_example(benchmark, results, corpus, link, on_gpu, monkeypatch, name):
         statistics.median, (benchmark.stats.stats.data, computing, moving, links)
     )
     ratio = took / max(compute, transfer)
+    beside_link = f"; the link alone takes {bare:.3f} s" if on_gpu else ""
     results.note(
         f"{name}: {took:.3f} s, {ratio:.2f} times the larger of transfer {transfer:.3f} s and "
-        f"compute {compute:.3f} s{verdict(ratio <= MOST or not on_gpu, MOST)}"
-        + f"; the link alone takes {bare:.3f} s"
-        * on_gpu
+        f"compute {compute:.3f} s{verdict(ratio <= MOST or not on_gpu, MOST)}{beside_link}"
     )
 
 
