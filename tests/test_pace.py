@@ -25,11 +25,12 @@ def share_of_best(tmp_path_factory):
     subprocess.run(command, cwd=ROOT, check=True)
     count = ctypes.CDLL(library).pace_count
 
-    def run(pace, plain, hurried, copies=2000, stalls=0):
+    def run(pace, plain, hurried, copies=2000, stalls=0, link=LINK):
         """A share `stalls` of the copies comes 1 ms late, whichever way is in use."""
         total_ns, late = 0, random.Random(0)
         for _ in range(copies):
-            ns, link_ns = 16 * MiB / (hurried if pace.hurry else plain), 16 * MiB / LINK
+            ns = 16 * MiB / (hurried if pace.hurry else plain)
+            link_ns = min(16 * MiB / link, ns)
             stall_ns = 1e6 * (late.random() < stalls)
             numbers = 16 * MiB, link_ns, ns + stall_ns - link_ns
             count(ctypes.byref(pace), *(ctypes.c_size_t(int(number)) for number in numbers))
@@ -39,8 +40,13 @@ def share_of_best(tmp_path_factory):
     return run
 
 
-def test_plain_reads_that_fill_the_link_are_never_given_up(share_of_best):
-    assert share_of_best(Pace(192 * MiB), 53, 39) == pytest.approx(1)
+def test_plain_reads_that_fill_the_link_are_seldom_given_up(share_of_best):
+    assert share_of_best(Pace(192 * MiB), 53, 39, 512) == pytest.approx(1)
+    assert share_of_best(Pace(192 * MiB), 53, 39, 20_000) > 0.985
+
+
+def test_a_link_that_plain_reads_slow_down_is_noticed(share_of_best):
+    assert share_of_best(Pace(192 * MiB), 42, 53, 20_000, link=42) > 0.98
 
 
 @pytest.mark.parametrize(("plain", "hurried"), [(15, 28), (46, 39), (23, 39)])

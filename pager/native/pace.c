@@ -9,20 +9,21 @@ void pace_discard(Pace *pace) { pace->nbytes = pace->link_ns = pace->starved_ns 
 
 static void end_trial(Pace *pace) {
     const size_t ns = pace->link_ns + pace->starved_ns + 1;
-    const bool link_is_limit = pace->starved_ns < ns / 16;
+    /* Staging can slow the link itself, so even a busy one has the other way tried at times. */
+    const bool may_gain = pace->starved_ns >= ns / 16 || pace->streak >= MOST_TRIALS;
     /* A trial lasts milliseconds, and chance makes it slow far more often than fast. */
     double *speed = &pace->speeds[pace->hurry];
     const double latest = (double)pace->nbytes / (double)ns;
-    *speed = pace->goes_on && latest < *speed ? *speed + (latest - *speed) * DECAY : latest;
+    *speed = pace->streak && latest < *speed ? *speed + (latest - *speed) * DECAY : latest;
     bool hurry = pace->speeds[true] > MARGIN * pace->speeds[false];
     if (pace->trials_until_stale)
         pace->trials_until_stale--;
     else
-        hurry = !pace->hurry && !link_is_limit;
+        hurry = !pace->hurry && may_gain;
     /* One slow trial of plain reads may be chance, so hurrying has to prove itself a few times. */
     if (!pace->hurry && !hurry) pace->patience = 0;
-    pace->goes_on = hurry == pace->hurry;
-    if (!pace->goes_on) {
+    pace->streak = hurry == pace->hurry ? pace->streak + 1 : 0;
+    if (!pace->streak) {
         if (hurry) pace->patience = pace->patience ? 4 * pace->patience : FEWEST_TRIALS;
         if (pace->patience > MOST_TRIALS) pace->patience = MOST_TRIALS;
         pace->hurry = hurry;

@@ -11,7 +11,7 @@
 typedef struct {
     size_t trial_bytes; /* 0 never to hurry */
     bool hurry;
-    bool goes_on;     /* the previous trial was of the same way */
+    size_t streak;    /* earlier trials in a row of the same way */
     double speeds[2]; /* in the latest trials without and with hurrying */
     unsigned trials_until_stale; /* of the way that is not in use */
     unsigned patience;           /* what that was when hurrying last began */
