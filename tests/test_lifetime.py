@@ -247,6 +247,36 @@ def test_importing_starts_no_cuda_and_imports_no_framework():
     assert run_python(code).stdout.split() == ["[]", "False"]
 
 
+def test_the_collector_may_run_at_any_moment_of_importing_torch(path, device):
+    """What it runs writes, reads and drops data, as another thread might too."""
+    code = """
+        import gc, sys, numpy as np, pager
+        from pager import frameworks
+
+        def use():
+            ds = pager.write(sys.argv[1], np.arange(9), mode="overwrite")
+            with pager.Loader(ds, 9, device=sys.argv[2]) as loader:
+                assert len(next(iter(loader))["data"]) == 9
+
+        def collecting(phase, _):
+            assert not frameworks.torch_is_capturing() and not frameworks.process_group()
+            torch = sys.modules.get("torch")
+            names = {"Tensor", "cuda", "distributed"} & vars(torch).keys() if torch else None
+            if names is not None and (stage := len(names)) not in stages:
+                stages.add(stage)
+                use()
+
+        use()
+        stages = set()
+        gc.callbacks.append(collecting)
+        import torch
+        gc.callbacks.remove(collecting)
+        print(sorted(stages))
+    """
+    done = run_python(code, path, device)
+    assert done.stdout.startswith("[0, 1, ") and "Traceback" not in done.stderr
+
+
 @pytest.mark.parametrize("closed", [False, True])
 def test_pages_outlive_their_reader_and_their_dataset(path, data, device, closed):
     pages = pager.write(path, data, page_bytes="64KiB").pages(device=device)

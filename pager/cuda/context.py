@@ -3,12 +3,12 @@
 import collections
 import contextlib
 import os
-import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from .. import frameworks
 from ..errors import DeviceError
 from . import queries
 
@@ -115,15 +115,8 @@ class Context:
         """Whether CuPy or torch is capturing a graph in this thread."""
         import cupy
 
-        torch = sys.modules.get("torch")
         try:
-            return bool(
-                cupy.cuda.get_current_stream(self.ordinal).is_capturing()
-                or (
-                    torch
-                    and torch.cuda.is_initialized()
-                    and torch.cuda.is_current_stream_capturing()
-                )
-            )
+            stream = cupy.cuda.get_current_stream(self.ordinal)
+            return bool(stream.is_capturing()) or frameworks.torch_is_capturing()
         except RuntimeError:  # asking the default stream fails while another is being captured
             return True

@@ -1,8 +1,8 @@
 """Finding out which rank this process is."""
 
 import os
-import sys
 
+from .. import frameworks
 from ..sizes import parse_count
 
 
@@ -20,8 +20,7 @@ def resolve_ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
         return 0, 1
     if rank is not None and world_size is not None:
         return rank, world_size
-    group = sys.modules.get("torch.distributed")
-    if group and group.is_available() and group.is_initialized():
+    if group := frameworks.process_group():
         found = (group.get_rank() if rank is None else rank, world_size or group.get_world_size())
         check_ranks(*found)
         return found

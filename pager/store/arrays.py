@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import frameworks
 from ..formats.dtypes import DTYPES, SUPPORTED
 from ..formats.limits import MAX_DIMENSIONS
 from .dlpack import from_dlpack
@@ -38,10 +39,9 @@ def take_array(name: str, value: Any) -> tuple[tuple[int, ...], np.dtype[Any], F
 
 
 def _column(name: str, value: Any) -> tuple[tuple[int, ...], str, Fetch]:
-    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
-    if torch and isinstance(value, torch.Tensor):
-        return _torch_column(name, value, torch)
-    if cupy and isinstance(value, cupy.ndarray):
+    if frameworks.is_tensor(value):
+        return _torch_column(name, value, sys.modules["torch"])
+    if frameworks.is_cupy_array(value):
         return value.shape, value.dtype.name, lambda a, b: _from_cupy(value[a:b])
     if np.ma.is_masked(value):
         raise ValueError(f"field {name!r} has masked values; fill them first, with .filled()")

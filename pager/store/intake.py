@@ -1,12 +1,12 @@
 """Checks a user's batch, and turns each field into the vectors that are stored."""
 
-import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import frameworks
 from ..errors import SchemaError
 from ..formats.index import Int64s
 from ..formats.limits import MAX_DIMENSIONS, MAX_FIELDS
@@ -109,8 +109,7 @@ def _ragged_column(name: str, value: Ragged) -> Column:
 
 
 def _as_csr(name: str, value: Any) -> Csr | None:
-    torch = sys.modules.get("torch")
-    tensor = torch and isinstance(value, torch.Tensor) and "sparse" in str(value.layout)
+    tensor = frameworks.is_tensor(value) and "sparse" in str(value.layout)
     if not (tensor or isinstance(value, Csr) or hasattr(value, "tocsr")):
         return None
     if len(value.shape) != 2:

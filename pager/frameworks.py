@@ -1,0 +1,32 @@
+"""Questions to frameworks that the caller may have imported. Nothing here imports one.
+
+A module is in `sys.modules` from the start of its import. A finalizer or another thread can ask at
+that time, and then gets the answer for a framework that is absent.
+"""
+
+import sys
+from typing import Any
+
+
+def _member(module: str, name: str) -> Any:
+    """A package has a submodule as its member only once that one's import has ended."""
+    return getattr(sys.modules.get(module), "__dict__", {}).get(name)
+
+
+def is_tensor(value: object) -> bool:
+    return isinstance(value, _member("torch", "Tensor") or ())
+
+
+def is_cupy_array(value: object) -> bool:
+    return isinstance(value, _member("cupy", "ndarray") or ())
+
+
+def torch_is_capturing() -> bool:
+    cuda = _member("torch", "cuda")
+    return bool(cuda and cuda.is_initialized() and cuda.is_current_stream_capturing())
+
+
+def process_group() -> Any:
+    """`torch.distributed` if it has been initialised; otherwise None."""
+    group = _member("torch", "distributed")
+    return group if group and group.is_available() and group.is_initialized() else None
