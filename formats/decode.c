@@ -40,6 +40,15 @@ FRAME_VECTORISED static void unpack_codes(const FrameHeader *h, const Word *end,
             out[at] = (T)lane_of(h, kind, 8 * sizeof(T), codes[at]);                               \
     }                                                                                              \
                                                                                                    \
+    /* As lane_of, whose 64 bits would halve the speed: the compiler cannot narrow a rotation. */  \
+    FRAME_INLINE void from_exponents_##T(T base, const uint32_t *codes, unsigned count,            \
+                                         T *restrict out) {                                        \
+        for (unsigned at = 0; at < count; at++) {                                                  \
+            const T number = (T)(base + codes[at]);                                                \
+            out[at] = (T)(number >> 1 | number << (8 * sizeof(T) - 1));                            \
+        }                                                                                          \
+    }                                                                                              \
+                                                                                                   \
     /* `out` has room for the lanes from `first` up to `stop`. */                                  \
     FRAME_VECTORISED static bool decode_##T(const Frame *frame, const FrameHeader *given,          \
                                             unsigned first, unsigned stop, T *restrict out) {      \
@@ -60,7 +69,7 @@ FRAME_VECTORISED static void unpack_codes(const FrameHeader *h, const Word *end,
             else if (h.kind == FRAME_INTEGERS)                                                     \
                 from_codes_##T(&h, FRAME_INTEGERS, codes, count, to);                              \
             else if (h.kind == FRAME_EXPONENTS)                                                    \
-                from_codes_##T(&h, FRAME_EXPONENTS, codes, count, to);                             \
+                from_exponents_##T((T)h.base, codes, count, to);                                   \
             else                                                                                   \
                 from_codes_##T(&h, FRAME_PACKED, codes, count, to);                                \
         }                                                                                          \
