@@ -85,7 +85,6 @@ class Kvikio(Peer):
             pytest.skip("needs a GPU")
         self._kvikio = pytest.importorskip("kvikio")
         self._defaults = pytest.importorskip("kvikio.defaults")
-        self._buffers = pytest.importorskip("kvikio.buffer")
         self.settings = [
             {"reader": reader, "threads": threads, "task_bytes": mebibytes * MiB}
             for reader, counts, sizes in (
@@ -106,7 +105,6 @@ class Kvikio(Peer):
     def open(self, reader, threads, task_bytes, direct=False):
         sizes = {"num_threads": threads, "task_size": task_bytes, "bounce_buffer_size": task_bytes}
         modes = {"compat_mode": self._kvikio.CompatMode.ON, "auto_direct_io_read": direct}
-        self._buffers.bounce_buffer_free()  # now, not by one reader while others copy
         self._defaults.set(sizes | modes)
         return contextlib.closing(getattr(self._kvikio, reader)(str(self.path), "r"))
 
@@ -116,7 +114,7 @@ class Kvikio(Peer):
         synchronize(True)
         with self.open(**setting) as file:
             first = target[: 64 * MiB]
-            file.pread(first).get()  # allocates its buffers
+            file.pread(first, first.size).get()  # without a size, Mmap reads all the file
             assert (first == self.table.raw_on_device[: first.size]).all()
             yield 0
             for start in itertools.cycle(range(0, nbytes, target.size)):
