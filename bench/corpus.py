@@ -202,6 +202,7 @@ def assert_cached(path):
 
 
 def make_cached(path):
+    os.sync()  # or the kernel writes new files back half a minute later, during some other case
     buffer = bytearray(32 << 20)
     for _ in range(4):  # a kernel that reclaims idle pages may be at work on the file meanwhile
         if (share := cached_share(path)) > 0.999:
