@@ -15,17 +15,6 @@ typedef struct {
 
 static unsigned bits_of(Word number) { return number ? 64 - (unsigned)__builtin_clzll(number) : 0; }
 
-FRAME_INLINE void sort_sample(Word *sample, unsigned count) {
-    Word sorted[SAMPLES];
-    for (unsigned at = 0; at < count; at++) { /* by counting, which takes no branches */
-        unsigned rank = 0;
-        for (unsigned other = 0; other < at; other++) rank += sample[other] <= sample[at];
-        for (unsigned other = at; other < count; other++) rank += sample[other] < sample[at];
-        sorted[rank] = sample[at];
-    }
-    memcpy(sample, sorted, count * sizeof(Word));
-}
-
 /* Of the windows that leave out up to a quarter of a sorted sample, the cheapest. */
 static Guess guess_window(unsigned kind, const Word *sample, unsigned count, unsigned wide) {
     Guess best = {.cost = SIZE_MAX};

@@ -43,15 +43,28 @@ FRAME_INLINE bool NAME(holds_lanes)(unsigned kind) { /* as outliers, rather than
     return kind == FRAME_INTEGERS || kind == FRAME_EXPONENTS;
 }
 
+/* By counting, which takes no branches. Places from `count` on must hold the greatest T. */
+FRAME_INLINE void NAME(sort_sample)(const T *sample, unsigned count, Word *sorted) {
+    uint8_t ties[SAMPLES] = {0};
+    for (unsigned at = 0; at < count; at++) {
+        T less = 0;
+#pragma GCC unroll 16 /* and no further, so that it is vectorised */
+        for (unsigned other = 0; other < SAMPLES; other++) less += sample[other] < sample[at];
+        sorted[less + ties[less]++] = sample[at];
+    }
+}
+
 FRAME_INLINE Guess NAME(guess)(const T *lanes, unsigned count, unsigned kind, int family,
                                unsigned *distinct) {
+    T keys[SAMPLES];
     Word sample[SAMPLES];
+    memset(keys, 0xFF, sizeof keys);
     const unsigned size = count < SAMPLES ? count : SAMPLES, stride = count / size;
     for (unsigned n = 0; n < size; n++) { /* uneven steps, so that no column is favoured */
         const unsigned at = n * count / size + ((n * 0x9E3779B9u >> 16) * stride >> 16);
-        sample[n] = NAME(key)(kind, lanes[at], at ? lanes[at - 1] : 0, NAME(flip)(kind, family));
+        keys[n] = NAME(key)(kind, lanes[at], at ? lanes[at - 1] : 0, NAME(flip)(kind, family));
     }
-    sort_sample(sample, size);
+    NAME(sort_sample)(keys, size, sample);
     for (unsigned n = 0; distinct && n < size; n++) *distinct += !n || sample[n] != sample[n - 1];
     const unsigned wide = NAME(holds_lanes)(kind) ? WIDTH : bits_of(sample[size - 1] - sample[0]);
     return guess_window(kind, sample, size, wide);
@@ -91,7 +104,8 @@ FRAME_INLINE void NAME(settle)(const T *keys, unsigned count, const Guess *guess
         for (unsigned n = 0; n < 4; n++) {
             const T base = bases[n];
             const bool near = (T)(guess->low - base) <= mask || (T)(guess->high - base) <= mask;
-            if (!near || (n && base == least) || (no_zero && (T)-base <= mask)) continue;
+            if (!near || (n && (base == least || base == bases[n - 1])) ||
+                (no_zero && (T)-base <= mask)) continue;
             const unsigned outliers = NAME(count_outside)(keys, count, base, mask);
             const size_t cost = (size_t)count * bits + outliers * (16 + wide);
             if (cost < best) best = cost, h->bits = bits, h->base = base, h->outliers = outliers;
@@ -129,6 +143,8 @@ FRAME_INLINE void NAME(pack_all)(Packer *packer, const T *numbers, unsigned coun
         for (unsigned n = 0; n < 4; n++) four |= (Word)numbers[at + n] << n * bits;
         pack(packer, four, 4 * bits);
     }
+    for (; bits && bits <= 32 && at + 2 <= count; at += 2)
+        pack(packer, numbers[at] | (Word)numbers[at + 1] << bits, 2 * bits);
     for (; bits && at < count; at++) pack(packer, numbers[at], bits);
     end_part(packer);
 }
