@@ -16,6 +16,8 @@ COLOURS = {
 
 
 def giga(speed):
+    if speed >= 1e11:
+        return f"{speed / 1e9:.0f}"
     return f"{speed / 1e9:.3g}" if speed >= 1e7 else f"{speed / 1e9:.1g}"
 
 
