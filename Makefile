@@ -8,7 +8,7 @@ CUDA_MAJOR := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA [A-Za-z ]*Versio
 CUDA := $(if $(CUDA_MAJOR),$(shell [ $(CUDA_MAJOR) -ge 13 ] && echo cuda13 || { [ $(CUDA_MAJOR) -eq 12 ] && echo cuda12; }))
 NATIVE := $(wildcard formats/*.[ch] pager/native/*.[ch])
 
-.PHONY: demo test test-long lint sanitize test-gpu bench clean
+.PHONY: demo test test-long lint compilers sanitize test-gpu bench clean
 
 demo: .venv/installed
 	$(BIN)/pager demo
@@ -23,6 +23,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+compilers: .venv/installed-dev
+	PYTHON=$(CURDIR)/$(BIN)/python .ci/compilers
 
 sanitize: .venv/installed-dev
 	PYTHON=$(CURDIR)/$(BIN)/python .ci/sanitize

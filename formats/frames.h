@@ -108,12 +108,15 @@ enum { LANES_UNSIGNED, LANES_SIGNED, LANES_FLOAT };
 /* Returns the count of words, at most one more than the lanes take. `lanes` are aligned. */
 size_t encode_frame(const void *lanes, unsigned count, unsigned lane_bytes, int family, Word *out);
 
-/* Loops are written so that the compiler can use vector instructions. */
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__SANITIZE_THREAD__) &&                  \
-    !defined(__SANITIZE_ADDRESS__)
+/* Loops are written so that the compiler can use vector instructions. Only gcc 12 and later can
+ * choose a clone by the level x86-64-v3, which adds faster shifts to AVX2. */
+#if !defined(__x86_64__) || !defined(__GLIBC__) || !__has_attribute(target_clones) ||              \
+    defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
+#define FRAME_VECTORISED
+#elif __GNUC__ >= 12
 #define FRAME_VECTORISED __attribute__((target_clones("arch=x86-64-v3", "default")))
 #else
-#define FRAME_VECTORISED
+#define FRAME_VECTORISED __attribute__((target_clones("avx2", "default")))
 #endif
 #endif
 

@@ -3,7 +3,8 @@
 #include <limits.h>
 
 /* Loops over a group are written so that the compiler can use vector instructions. */
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__SANITIZE_THREAD__)
+#if defined(__x86_64__) && defined(__GLIBC__) && __has_attribute(target_clones) &&                 \
+    !defined(__SANITIZE_THREAD__)
 #define VECTORISED __attribute__((target_clones("avx2", "default")))
 #else
 #define VECTORISED
