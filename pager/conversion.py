@@ -12,12 +12,12 @@ from typing import Any
 
 from . import linux
 from .dataset import Dataset, dataset_of
+from .ingest.options import Options
+from .ingest.paths import expand, listed
+from .ingest.recipe import Recipe
+from .ingest.shards import convert_shards
+from .ingest.stream import observe, size_of, write_while_it_fits
 from .progress import Advance, progress_bar
-from .sources.options import Options
-from .sources.paths import expand, listed
-from .sources.recipe import Recipe
-from .sources.shards import convert_shards
-from .sources.stream import observe, size_of, write_while_it_fits
 from .store.places import read_snapshot
 from .writer import Writer
 

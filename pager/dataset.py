@@ -19,7 +19,7 @@ from .pages import Pages
 from .plan.on_host import exact_nbytes, read_batch
 from .plan.selection import Selection
 from .sizes import format_size, parse_count
-from .store.source import Source
+from .sources.source import Source
 from .values import Csr, Ragged
 
 

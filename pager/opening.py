@@ -6,16 +6,16 @@ from typing import Any
 
 from .conversion import convert_items
 from .dataset import Dataset, dataset_of
+from .ingest.cache import cached, find_cached
+from .ingest.datasets import is_dataset
+from .ingest.in_place import open_in_place
+from .ingest.options import Options
+from .ingest.paths import expand, listed
 from .remote.disk_cache import DiskCache
 from .remote.urls import Url, parse_place
 from .sizes import parse_size
-from .sources.cache import cached, find_cached
-from .sources.datasets import is_dataset
-from .sources.in_place import open_in_place
-from .sources.options import Options
-from .sources.paths import expand, listed
+from .sources.snapshot import Snapshot
 from .store.places import home_of, read_snapshot
-from .store.snapshot import Snapshot
 
 
 def _as_it_is(item: Any, options: Options) -> Snapshot | None:

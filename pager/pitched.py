@@ -17,8 +17,8 @@ from .memory.pointers import Pointer, describe_pointer
 from .memory.views import address, device_view, host_view
 from .opening import open
 from .sizes import MiB, format_size
-from .store.arrays import Fetch, take_array
-from .store.dlpack import from_dlpack, gpu_of
+from .writing.arrays import Fetch, take_array
+from .writing.dlpack import from_dlpack, gpu_of
 
 _ALIGNMENT = 128
 _HOST_BYTES, _UPLOAD_BYTES = 1 * MiB, 64 * MiB  # that are copied at a time

@@ -15,11 +15,11 @@ from .errors import PagerError
 from .formats.limits import MAX_NESTING, nests_too_deeply
 from .formats.schema import Field, check_fits
 from .sizes import parse_size
-from .store.datafiles import DataFiles
-from .store.filler import PageFiller
-from .store.intake import is_batch, take_batch
 from .store.places import begin_writing, home_of, read_snapshot
 from .store.transaction import MODES
+from .writing.datafiles import DataFiles
+from .writing.filler import PageFiller
+from .writing.intake import is_batch, take_batch
 
 _DROPPED = "the rows since the last commit were dropped"
 _UNCERTAIN = "the last commit took effect either whole or not at all: check the row count"

@@ -147,7 +147,7 @@ def shared():
 @pytest.fixture
 def convert(tmp_path, monkeypatch):
     """`pager.convert` into a new folder each time, in batches so small that there are many."""
-    monkeypatch.setattr(pager.sources.stream, "_BATCH_BYTES", 2000)
+    monkeypatch.setattr(pager.ingest.stream, "_BATCH_BYTES", 2000)
     numbers = itertools.count()
     return lambda source, **options: pager.convert(
         source, tmp_path / f"converted-{next(numbers)}", **options

@@ -10,7 +10,7 @@ import inspect
 
 from pager.cli import _parser
 from pager.formats.outside import FORMATS, options_of
-from pager.sources.options import option_names
+from pager.ingest.options import option_names
 
 MODULES = ("pager", "pager.formats", "pager.memory", "pager.cuda", "pager.xgboost")
 NOT_CALLED = ("Dataset", "Field", "Page", "Pages", "Stats", "Tad")  # users only receive these

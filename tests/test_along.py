@@ -204,7 +204,7 @@ def test_each_chunk_is_decoded_once(tmp_path, monkeypatch):
     values = weather(40, (8, 64, 64))["t"]
     zarr.create_array(tmp_path / "a.zarr", data=values, chunks=(1, 8, 64, 64))
     view = pager.open(tmp_path / "a.zarr").along("data", (2, 3))
-    kind, places = pager.formats.outside.zarr_chunks._LocalArray, []
+    kind, places = pager.formats.outside.zarr.chunks._LocalArray, []
     decode = kind.decode
     monkeypatch.setattr(kind, "decode", lambda s, at, out: places.append(at) or decode(s, at, out))
     expected = {"data": sub_tensors(values, (2, 3))}

@@ -43,7 +43,7 @@ def test_once_for_each_state_and_options(tmp_path, conversions, monkeypatch):
 def test_a_new_converter_replaces_the_copy(tmp_path, conversions, monkeypatch):
     (tmp_path / "a.csv").write_text("a\n1\n")
     for count, version in ((1, 1), (1, 1), (2, 2), (2, 2)):
-        monkeypatch.setattr("pager.sources.cache.CONVERTER_VERSION", version)
+        monkeypatch.setattr("pager.ingest.cache.CONVERTER_VERSION", version)
         assert len(pager.open(tmp_path / "a.csv", cache=tmp_path / "cache")) == 1
         assert len(conversions) == count
         assert len(list(tmp_path.glob("cache/*/*/manifest.pager"))) == 1

@@ -143,7 +143,7 @@ def test_overwrite_replaces_at_the_commit(ds, path, data):
 def test_readers_keep_their_snapshots_and_the_space_comes_back_after_them(
     path, shuffle, monkeypatch
 ):
-    monkeypatch.setattr(pager.store.datafiles, "FILE_BYTES", 1)  # more than a reader keeps open
+    monkeypatch.setattr(pager.writing.datafiles, "FILE_BYTES", 1)  # more than a reader keeps open
     versions = [sample(1200, seed) for seed in range(3)]
     first = pager.write(path, versions[0], page_bytes="4KiB")
     loader = pager.Loader(

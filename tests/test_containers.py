@@ -11,7 +11,7 @@ from support import assert_same, cut, flip, lists_of, random_array, texts_of
 
 import pager
 from pager.formats.outside import hdf5, members, sparse
-from pager.transfer import chunks
+from pager.sources import chunks
 
 X = random_array((300, 4, 3), np.int16)
 DENSE = np.random.default_rng(0).integers(1, 99, (210, 36)) * (

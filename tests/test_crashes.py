@@ -22,7 +22,7 @@ OLD, FIRST, SECOND = [7] * 5, list(range(25)), [-1] * 3
 
 @pytest.fixture(autouse=True)
 def small_files(monkeypatch):
-    monkeypatch.setattr(pager.store.datafiles, "FILE_BYTES", 16384)  # two pages
+    monkeypatch.setattr(pager.writing.datafiles, "FILE_BYTES", 16384)  # two pages
 
 
 class Story:
@@ -135,7 +135,7 @@ def test_a_commit_is_durable_in_a_folder_that_a_failed_writer_made(path):
 
 WRITER = """
     import os, sys, numpy as np, pager
-    pager.store.datafiles.FILE_BYTES = 1 << 16
+    pager.writing.datafiles.FILE_BYTES = 1 << 16
     path = sys.argv[1]
     for line in sys.stdin:  # a fork is quicker than a new interpreter
         if child := os.fork():

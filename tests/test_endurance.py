@@ -64,7 +64,7 @@ def test_ten_thousand_shards_under_a_limit_of_256_open_files(tmp_path):
         import resource, sys, numpy as np, pager
         resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
         pager.store.disk.sync = lambda file: None
-        pager.store.datafiles.FILE_BYTES = 1
+        pager.writing.datafiles.FILE_BYTES = 1
         shards = pager.open(f"{sys.argv[1]}/*.npy")
         converted = pager.convert(f"{sys.argv[1]}/*.npy", f"{sys.argv[1]}/ds", page_bytes=16)
         assert converted._source.storage()["files"] == shards._source.storage()["files"] == 10_000

@@ -272,7 +272,7 @@ def test_the_count_of_fields_is_limited(ds, path, data, tmp_path, monkeypatch):
         pager.open(path)
     with pytest.raises(pager.FormatError, match="3 fields; the limit is 2"):
         pager.write(tmp_path / "at the commit", data)
-    monkeypatch.setattr("pager.store.intake.MAX_FIELDS", 2)
+    monkeypatch.setattr("pager.writing.intake.MAX_FIELDS", 2)
     with pytest.raises(ValueError, match="the batch has 3 fields; the limit is 2"):
         pager.write(tmp_path / "at once", data)
 

@@ -28,7 +28,7 @@ import pager
 from pager.formats import limits
 from pager.formats._crc32c import crc32c
 from pager.formats.outside import bigann, vecs
-from pager.formats.outside.csv_layout import find_layout
+from pager.formats.outside.csv.layout import find_layout
 from pager.formats.streams import AlignedReadStream, AlignedWriteStream, read_vec, write_vec
 
 
@@ -41,7 +41,7 @@ def scale_down():
     that stays within them fits the child's memory; and a conversion ends after some batches."""
     limits.MAX_PIECE_BYTES, limits.MAX_ROW_CHUNKS = 4 << 20, 500
     limits.MAX_ARRAY_BYTES = 1 << 34
-    pager.sources.stream._BATCH_BYTES, pager.store.in_place.PAGE_BYTES = 2000, 2000
+    pager.ingest.stream._BATCH_BYTES, pager.sources.in_place.PAGE_BYTES = 2000, 2000
     pager.formats.outside.members._OFFSETS_AHEAD = 256
     observe = pager.conversion.observe
 

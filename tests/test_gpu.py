@@ -12,8 +12,8 @@ from support import PAGE_ROWS, assert_same, checked_order, joined, random_array,
 
 import pager
 from pager.devices import gpu, open_device
+from pager.devices.lending import lender_for
 from pager.formats.dtypes import DTYPES
-from pager.memory.lending import lender_for
 from pager.memory.views import device_view
 
 pytestmark = pytest.mark.gpu

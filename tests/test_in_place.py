@@ -20,7 +20,7 @@ from support import (
 )
 
 import pager
-from pager.store import in_place
+from pager.sources import in_place
 
 ROWS = 3000
 X, Y = random_array((ROWS, 5, 7), np.float32), np.arange(ROWS) * 3

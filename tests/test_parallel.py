@@ -121,8 +121,8 @@ def shards(tmp_path):
 
 def die_once_in_mid_shard(token):
     """Run in each worker. The first to seal a file of the seventh shard is killed instead."""
-    seal = pager.store.datafiles._DataFile.seal
-    add_page = pager.store.datafiles._DataFile.add_page
+    seal = pager.writing.datafiles._DataFile.seal
+    add_page = pager.writing.datafiles._DataFile.add_page
 
     def note(file, vectors, *rest):
         file.is_doomed = 20_000 in vectors[0] or getattr(file, "is_doomed", False)
@@ -134,8 +134,8 @@ def die_once_in_mid_shard(token):
             os.kill(os.getpid(), signal.SIGKILL)
         return seal(file)
 
-    pager.store.datafiles._DataFile.add_page = note
-    pager.store.datafiles._DataFile.seal = seal_or_die
+    pager.writing.datafiles._DataFile.add_page = note
+    pager.writing.datafiles._DataFile.seal = seal_or_die
 
 
 def test_a_dask_cluster_that_loses_a_worker(shards, path, tmp_path):
@@ -173,7 +173,7 @@ def test_a_worker_that_outlives_the_conversion_leaves_nothing(shards, path, monk
             calls.append(call)
             raise KeyboardInterrupt
 
-    calls, observe = [], pager.sources.shards.observe
+    calls, observe = [], pager.ingest.shards.observe
     path.mkdir()
     with pytest.raises(KeyboardInterrupt):
         pager.convert(shards, path, executor=Late())
@@ -181,7 +181,7 @@ def test_a_worker_that_outlives_the_conversion_leaves_nothing(shards, path, monk
     with pytest.raises(pager.PagerError, match="has ended, or this worker does not share"):
         function(task, *arguments)
     (marker := path / f"{task.writer}.writing").touch()
-    monkeypatch.setattr(pager.sources.shards, "observe", lambda *a: marker.unlink() or observe(*a))
+    monkeypatch.setattr(pager.ingest.shards, "observe", lambda *a: marker.unlink() or observe(*a))
     assert function(task, *arguments).files and not list(path.iterdir())
 
 

@@ -23,7 +23,7 @@ from pager.order.view import View
 from pager.plan.columns import Columns
 from pager.plan.layout import Layout
 from pager.plan.stored import native_pack
-from pager.store.encoded import LANE_BYTES, MARKS, NBYTES, SOURCE, STRETCH_WORDS, TO
+from pager.sources.encoded import LANE_BYTES, MARKS, NBYTES, SOURCE, STRETCH_WORDS, TO
 
 SECTOR, SECTORS, SALT = 4096, 300, 2**32 - 100
 BASE = 2**32 - 100 * SECTOR  # the data straddles 4 GiB in a sparse file

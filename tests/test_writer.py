@@ -11,7 +11,7 @@ from support import PAGE_ROWS, assert_same, data_files, joined, random_array, ro
 
 import pager
 from pager.formats.dtypes import DTYPES
-from pager.store import datafiles
+from pager.writing import datafiles
 
 
 def page_rows(ds):

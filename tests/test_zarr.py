@@ -31,9 +31,8 @@ from support import (
 from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, TransposeCodec
 
 import pager
-from pager.formats.outside import zarr_chunks
-from pager.store import in_place
-from pager.transfer import chunks
+from pager.formats.outside.zarr import chunks as zarr_chunks
+from pager.sources import chunks, in_place
 
 X = random_array((103, 6, 5), np.int32)
 V2 = {"zarr_format": 2}
@@ -370,9 +369,9 @@ def test_bands_of_a_few_mebibytes_decode_straight_into_the_buffers(
     values = np.arange(10 * 768 * 1024 + 2048, dtype=np.int32).reshape(-1, 256)
     zarr.create_array(tmp_path / "a.zarr", data=values, chunks=(3072, 256))
     ds, cached = pager.open(tmp_path / "a.zarr"), []
-    enter = pager.transfer.chunks.ChunkCache._enter
+    enter = pager.sources.chunks.ChunkCache._enter
     monkeypatch.setattr(
-        pager.transfer.chunks.ChunkCache, "_enter", lambda *a: cached.append(a) or enter(*a)
+        pager.sources.chunks.ChunkCache, "_enter", lambda *a: cached.append(a) or enter(*a)
     )
     loader = pager.Loader(ds, 999, shuffle=shuffle, index="i", device=device)
     assert len(checked_order(loader, {"data": values})) == len(values) and not cached

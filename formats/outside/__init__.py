@@ -11,10 +11,23 @@ import numpy as np
 
 from ..errors import FormatError
 from ..manifest import MANIFEST_NAME
-from . import arrow, bigann, csv, hdf5, libsvm, npy, npz, parquet, raw, rowpage, safetensors, vecs
-from . import zarr_store as zarr
+from . import (
+    arrow,
+    bigann,
+    csv,
+    hdf5,
+    libsvm,
+    npy,
+    npz,
+    parquet,
+    raw,
+    rowpage,
+    safetensors,
+    vecs,
+    zarr,
+)
 from .contents import Contents
-from .csv_layout import NO_SEPARATOR, find_layout
+from .csv.layout import NO_SEPARATOR, find_layout
 from .text import Text
 
 FORMATS: dict[str, Callable[..., Contents]] = {

@@ -9,8 +9,8 @@ from typing import Any
 from ..dataset import Dataset
 from ..formats.frames import kind_names
 from ..formats.schema import Field
+from ..ingest.column import TIME_DTYPE
 from ..sizes import format_size
-from ..sources.column import TIME_DTYPE
 from .output import counted, printable, rows_and_size, show_table
 from .source import add_path_arguments, open_paths
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from ..dataset import Dataset
 from ..formats.outside import FORMATS
+from ..ingest.options import option_names
 from ..opening import open
-from ..sources.options import option_names
 from .output import printable
 
 

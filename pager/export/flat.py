@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..casts import Changed, cast_exactly
 from ..dataset import Dataset
 from ..errors import FormatError
 from ..formats.dtypes import ML_FLOATS, as_bytes
 from ..formats.outside import vecs
 from ..formats.schema import Field
 from ..progress import progress_bar
-from ..sources.casts import Changed, cast_exactly
 from .target import PathLike, extension, new_file
 from .values import field_values
 

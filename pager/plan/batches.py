@@ -7,13 +7,13 @@ import numpy as np
 
 from ..devices import Device
 from ..order.shares import Share
+from ..sources.snapshot import Snapshot
+from ..sources.warming import Warmer
 from ..stats import Stats
-from ..store.snapshot import Snapshot
 from ..transfer.block import Block
 from ..transfer.keep import Keep
 from ..transfer.prefetch import Plan, depth_for
 from ..transfer.transport import Transport
-from ..transfer.warming import Warmer
 from .assemble import Assembler, Assembly
 from .budget import Estimates, check_minimum, keep_all, share_out
 from .fetch import Fetcher, Packer, SectorFetcher

@@ -11,7 +11,7 @@ from ..formats.streams import align_up
 from ..memory.views import address
 from ..native import _core
 from ..order.intervals import edges_of
-from ..store.encoded import FIRST_FRAME, FROM, IN_SLOT, MARKS, SOURCE, TARGET, TO, EncodedTable
+from ..sources.encoded import FIRST_FRAME, FROM, IN_SLOT, MARKS, SOURCE, TARGET, TO, EncodedTable
 from ..transfer.block import Part
 from .stored import native_pack
 

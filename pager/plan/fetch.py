@@ -16,12 +16,12 @@ from ..memory.views import address
 from ..native import _core
 from ..order.intervals import Intervals, cut, edges_of
 from ..order.view import View
-from ..store.encoded import EncodedTable, load
-from ..store.table import PageTable, landed_bytes
+from ..sources.encoded import EncodedTable, load
+from ..sources.table import PageTable, landed_bytes
+from ..sources.warming import Warmer
 from ..transfer.block import Part
 from ..transfer.keep import Segments
 from ..transfer.transport import Transport
-from ..transfer.warming import Warmer
 from .columns import INDEX_FIELD, Columns
 from .decode import decoding
 from .layout import offsets_error

@@ -21,10 +21,10 @@ from ..memory.views import address
 from ..order.intervals import cut, edges_of
 from ..order.view import View
 from ..sizes import format_size
-from ..store.source import Source
-from ..store.table import PageTable
+from ..sources.forms import ArrayFile
+from ..sources.source import Source
+from ..sources.table import PageTable
 from ..transfer.files import History, OpenFile
-from ..transfer.forms import ArrayFile
 from ..transfer.transport import buffered
 from .on_host import read_batch
 from .selection import Selection

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..native import _core
 from ..order.intervals import interval
-from ..store.encoded import EncodedTable
+from ..sources.encoded import EncodedTable
 from ..transfer.block import Block, Part
 from ..transfer.transport import Transport
 from .budget import Estimates

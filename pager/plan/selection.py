@@ -13,9 +13,9 @@ from ..formats.schema import Field, field_vectors, row_bytes
 from ..order.intervals import cut, interval
 from ..order.view import View
 from ..sizes import MiB
-from ..store.encoded import EncodedTable
-from ..store.source import Source
-from ..store.table import PageTable
+from ..sources.encoded import EncodedTable
+from ..sources.source import Source
+from ..sources.table import PageTable
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

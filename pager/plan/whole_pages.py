@@ -9,7 +9,7 @@ import numpy as np
 from ..formats.index import Int64s
 from ..native import _core
 from ..order.intervals import cut, edges_of, interval
-from ..store.table import landed_bytes
+from ..sources.table import landed_bytes
 from ..transfer.block import Part
 from .columns import Columns
 from .selection import Selection

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from zarr.abc.store import Store
 
 from ..formats.outside.arrays import changed_error
-from ..formats.outside.zarr_store import METADATA
+from ..formats.outside.zarr import METADATA
 from . import REQUESTS
 from .objects import RemoteObject
 from .urls import Info, Url

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from ..devices import Device
+from ..devices.lending import lender_for
 from ..formats.dtypes import DTYPES
 from ..formats.streams import align_up
-from ..memory.lending import lender_for
 from ..values import Csr, Ragged
 from .base import Output, Sink
 

@@ -1,1 +1,1 @@
-"""Files of other formats as fields: which members, of what type, and where they are cached."""
+"""Sources: the seam through which all rows are read, and each kind of source."""

@@ -1,102 +1,264 @@
-"""Makes a source of files that are read where they lie."""
+"""Arrays of other formats as a source. Its pages are just runs of rows of about one size."""
 
+import contextlib
 import dataclasses
+import functools
+import hashlib
+import math
+import os
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from numpy.typing import NDArray
+import numpy as np
 
-from ..dataset import Dataset
-from ..errors import FormatError
-from ..formats.outside.arrays import Array, Reader
-from ..formats.outside.contents import Contents
-from ..formats.outside.members import coded_cells
-from ..formats.schema import Field
-from ..store.in_place import InPlace
-from ..transfer.called import HostReader
-from .column import TIME_DTYPE
-from .datasets import is_dataset, must_be_downloaded, open_source
-from .options import Options, chosen_members
-from .output import Output
-from .recipe import Recipe
+from .. import linux
+from ..errors import BudgetError
+from ..formats.dtypes import as_bytes
+from ..formats.index import Int64s
+from ..formats.manifest import Total
+from ..formats.outside.arrays import Array, Chunked, InChunkFiles, InFile, Stamp, changed_error
+from ..formats.page import SECTOR_BYTES
+from ..formats.schema import Field, row_bytes, schema_row_bytes
+from ..formats.streams import align_up
+from ..order.intervals import cut, edges_of, union
+from ..progress import progress_bar
+from ..remote import REQUESTS
+from ..sizes import KiB, MiB, format_size
+from ..transfer.files import OPEN_FILES, History, OpenFile
+from .called import CalledFile, HostReader, sliced_band_bytes
+from .chunks import ChunkCache, Upcoming
+from .forms import ArrayFile, first_offset, is_plain
+from .source import Bands, Source
+from .table import PageTable, landed_bytes
+
+PAGE_BYTES = 32 * MiB
+_SECTION_PAGES = 256  # a table has whole sections
+_SAMPLES, _SAMPLE_BYTES = 5, 64 * KiB
+_LARGE_CHUNK_BYTES = 1 * MiB  # most that are no larger fit one of the pump's slices
+
+Shard = dict[str, Array]
+
+
+def _open_file(stamps: dict[str, Stamp], path: str) -> OpenFile:
+    file = OpenFile(path)
+    if (file.nbytes, os.fstat(file.fd).st_mtime_ns) != stamps[path]:
+        raise changed_error(path)
+    return file
+
+
+def _chunked(array: Array) -> list[Chunked]:
+    return [part for part in array.parts() if isinstance(part, Chunked) and part.row_bytes]
+
+
+def _chunk_bytes(array: Chunked) -> int:
+    return math.prod(map(min, array.chunks, array.shape)) * array.dtype.itemsize
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class _Computed(Array):
-    """A field that is stacked, cast or given other codes as it is read."""
+class _ArrayTable(PageTable):
+    """Each vector has a file of its own, and `bodies` has a table for each."""
 
-    output: Output
-    field: Field
-    members: list[tuple[Array, tuple[str, ...] | None]]  # with their categories
+    source: "InPlace"
+    names: Sequence[str]
 
-    def read(self, reader: Reader, start: int, stop: int) -> NDArray[Any]:
-        cells = []
-        for column, (array, labels) in zip(self.output.columns, self.members, strict=True):
-            each = coded_cells(array.read(reader, start, stop), labels, array.path)
-            cells.append(column.recoded(each))
-        rendered: NDArray[Any] = self.output.render(cells, self.field, self.path)
-        return rendered
+    def cover(self, pages: Int64s, lows: Int64s, highs: Int64s) -> tuple[Int64s, Int64s]:
+        extents = np.zeros((lows.size, 5), np.int64)
+        extents[:, 0] = self.bodies[:, pages, 0].T.ravel()
+        extents[:, 1], extents[:, 2] = lows.ravel(), (highs - lows).ravel()
+        return extents, edges_of(landed_bytes(extents))[:-1].reshape(lows.shape)
 
-    def parts(self) -> tuple[Array, ...]:
-        return tuple(part for array, _ in self.members for part in array.parts())
+    def first_extents(self, pages: Int64s, extents: Int64s) -> Int64s:
+        return np.arange(len(pages)) * len(self.names)
 
-
-def _array(contents: Contents, output: Output, field: Field) -> Array:
-    members = [contents.members[column.name] for column in output.columns]
-    found = [(member.array, member.categories) for member in members if member.array]
-    array, labels = found[0]
-    dtype = field.attrs.get(TIME_DTYPE) if array.dtype.kind in "mM" else field.dtype.name
-    same_codes = labels is None or labels == (field.categories or ())[: len(labels)]
-    shape = (array.shape[0], *field.shape)
-    if not output.stacked and (array.dtype.name, array.shape) == (dtype, shape) and same_codes:
-        return array
-    computed = _Computed(contents.path, field.dtype, shape, output, field, found)
-    computed.read(HostReader(), 0, 0)  # tells now if the shapes do not fit
-    return computed
+    def upcoming(
+        self, starts: Int64s, stops: Int64s, names: Sequence[str] | None = None
+    ) -> Upcoming | None:
+        return self.source.upcoming(
+            starts, stops, self.names if names is None else names, names is not None
+        )
 
 
-def needs_converting(path: str, what: str = "it") -> FormatError:
-    return FormatError(
-        f"{path}: {what} cannot be read in place. Make a dataset of it with pager.convert or "
-        "`pager convert`, or open it with cache=DIR, which converts it once"
-    )
+class InPlace(Source):
+    def __init__(
+        self, path: str, fields: dict[str, Field], attrs: dict[str, Any], shards: list[Shard]
+    ) -> None:
+        """Each shard has an array for each field, with its dtype in either byte order."""
+        self.path, self.fields, self.attrs, self.history = path, fields, attrs, History()
+        self._given = shards
+        self._shards = [shard for shard in shards if next(iter(shard.values())).shape[0]]
+        counts = np.array([next(iter(s.values())).shape[0] for s in self._shards], np.int64)
+        self._edges = edges_of(counts)
+        self.rows = int(self._edges[-1])
+        nbytes = schema_row_bytes(fields)
+        most = max(PAGE_BYTES // nbytes, 1) if nbytes else max(self.rows, 1)
+        tallest = np.array(
+            [self._tallest(shard, list(fields))[0] for shard in self._shards], np.int64
+        )
+        self._page_rows = np.where(tallest <= most, most // tallest * tallest, most).clip(1, counts)
+        self.max_page_rows = int(self._page_rows.max(initial=1))
+        self.pages = int((-(-counts // self._page_rows)).sum())
+        sections = (
+            np.arange(first, first + count, _SECTION_PAGES * rows)
+            for first, count, rows in zip(self._edges, counts, self._page_rows, strict=False)
+        )
+        self._sections = np.concatenate([*sections, [self.rows]])
+        parts = [part for shard in shards for array in shard.values() for part in array.parts()]
+        self._stamps = {part.path: part.stamp for part in parts if isinstance(part, InFile)}
+        self._opener = functools.lru_cache(OPEN_FILES)(functools.partial(_open_file, self._stamps))
+        self._files: dict[object, ArrayFile | CalledFile] = {}
+        self._decoded = {
+            name
+            for shard in self._shards
+            for name, array in shard.items()
+            if not isinstance(array, InFile | InChunkFiles)
+        }
+        self._latest: tuple[object, PageTable] | None = None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return InPlace, (self.path, self.fields, self.attrs, self._given)
 
-def open_in_place(items: list[Any], options: Options, may_convert: bool) -> InPlace | None:
-    """None if they must be converted, and may be."""
-    recipe, reader, files = Recipe(options), HostReader(), []
-    chosen = None if options.fields is None else set(chosen_members(options.fields))
-    for item in items:
-        if must_be_downloaded(item):
-            if may_convert:
-                return None
-            raise needs_converting(str(item), "a file of this kind under a URL")
-        contents = open_source(item, options)
-        if not contents.in_place:
-            contents.resources.close()
-            if may_convert:
-                return None
-            if isinstance(item, Dataset) or is_dataset(item):
-                what = "a view or change of a dataset"
-                what = "a dataset beside other sources" if len(items) > 1 else what
-                raise needs_converting(contents.path, what)
-            raise needs_converting(contents.path)
-        path, members = contents.path, contents.members
-        for name, member in members.items():
-            if member.problem or member.array or (chosen is not None and name not in chosen):
-                continue
-            if may_convert:
-                return None
-            if not member.is_text or chosen is not None:
-                raise needs_converting(path, repr(name))
-            member.problem = "text gets codes only with pager.convert, or with cache=DIR"
-        recipe.meet(contents)
-        recipe.observe({name: members[name].read(reader, 0, 0) for name in recipe.members()}, path)
-        files.append(contents)
-    fields = recipe.finish(stacklevel=3)
-    if any(field.kind != "dense" for field in fields.values()):  # as like= may have it
-        if may_convert:
+    def totals(self, name: str) -> list[Total]:
+        return [Total(self.rows * row_bytes(self.fields[name]))]
+
+    def max_page_bytes(self, names: Sequence[str]) -> int:
+        rows = self.max_page_rows if self.rows else 0
+        return sum(align_up(rows * row_bytes(self.fields[name]), SECTOR_BYTES) for name in names)
+
+    def is_mappable(self, names: Sequence[str]) -> bool:
+        return all(is_plain(shard[name]) for shard in self._shards for name in names)
+
+    def is_decoded(self, names: Sequence[str]) -> bool:
+        return not self._decoded.isdisjoint(names)
+
+    def _chunked_parts(self, names: Sequence[str]) -> Iterator[Chunked]:
+        return (part for shard in self._shards for name in names for part in _chunked(shard[name]))
+
+    def calling_threads(self, names: Sequence[str]) -> int:
+        waiting = REQUESTS * any(part.is_remote for part in self._chunked_parts(names))
+        return max(linux.decoding_threads(), waiting) * self.is_decoded(names)
+
+    def storage(self) -> dict[str, Any]:
+        return {"in_place": True, "files": len(self._given)}
+
+    def signature(self, name: str) -> object:
+        """Reading all values would take too long, so a few stand for them."""
+        digest, width = hashlib.blake2b(digest_size=16), row_bytes(self.fields[name])
+        for row in {
+            (self.rows - 1) * at // (_SAMPLES - 1): 0 for at in range(_SAMPLES * bool(self.rows))
+        }:
+            shard = int(self._edges.searchsorted(row, "right")) - 1
+            array, start = self._shards[shard][name], row - int(self._edges[shard])
+            stop = min(start + _SAMPLE_BYTES // max(width, 1) + 1, array.shape[0])
+            values = array.read(HostReader(ChunkCache()), start, stop)
+            digest.update(as_bytes(values.astype(values.dtype.newbyteorder("="))).data)
+        heights = [[part.chunks[0] for part in _chunked(shard[name])] for shard in self._shards]
+        shards = self._edges.tolist(), heights
+        return self.rows, digest.hexdigest(), shards if any(heights) else None
+
+    def verify(self, progress: bool | None) -> None:
+        """These formats have few checksums or none, so this shows only that all can be read."""
+        total = self.rows * schema_row_bytes(self.fields)
+        with (
+            progress_bar(progress, "verify", total) as advance,
+            contextlib.closing(HostReader()) as reader,
+        ):
+            for shard, step in zip(self._shards, self._page_rows.tolist(), strict=True):
+                for array in shard.values():
+                    for start in range(0, array.shape[0], step):
+                        advance(array.read(reader, start, min(start + step, array.shape[0])).nbytes)
+
+    def _tallest(self, shard: Shard, names: Sequence[str]) -> tuple[int, str]:
+        """Of the bands. A much narrower field has no say: its chunks can wait in memory."""
+        least = max(shard[name].row_bytes for name in names) / 8
+        found = (
+            (min(part.chunks[0], part.shape[0]), name)
+            for name in names
+            for part in _chunked(shard[name])
+            if shard[name].row_bytes >= least
+        )
+        return max(found, default=(1, ""))
+
+    def bands(self, names: Sequence[str]) -> Bands | None:
+        found = [self._tallest(shard, names) for shard in self._shards]
+        height, name = max(found, default=(1, ""))
+        heights = np.array([height for height, _ in found], np.int64)
+        return Bands(self._edges, heights, name) if height > 1 else None
+
+    def upcoming(
+        self, starts: Int64s, stops: Int64s, names: Sequence[str], packed: bool
+    ) -> Upcoming | None:
+        if not self.is_decoded(names):
             return None
-        raise needs_converting(files[0].path)
-    shards = [{n: _array(file, o, fields[n]) for n, o in recipe.outputs.items()} for file in files]
-    name = files[0].path + f" and {len(files) - 1} more" * (len(files) > 1)
-    return InPlace(name, fields, recipe.attrs, shards)
+        starts, stops, numbers = cut(starts, stops, self._edges)
+        found, band_bytes = [], 0
+        for number in np.unique(numbers).tolist():
+            first, ours = int(self._edges[number]), numbers == number
+            parts = {part: 0 for name in names for part in _chunked(self._shards[number][name])}
+            band_bytes = max(band_bytes, sum(part.band_bytes for part in parts))
+            sliced = [
+                a for a in self._shards[number].values() if not packed and sliced_band_bytes(a)
+            ]
+            for part in parts:
+                height = part.chunks[0]
+                if _chunk_bytes(part) > _LARGE_CHUNK_BYTES and part not in sliced:
+                    bands = (
+                        (starts[ours] - first) // height,
+                        (stops[ours] - first - 1) // height + 1,
+                    )
+                    for low, high in zip(*union(*bands), strict=True):
+                        found += [(first + at * height, part, at) for at in range(low, high)]
+        found.sort(key=lambda each: each[0])
+        return Upcoming([each[1:] for each in found], min(band_bytes, linux.available_ram() // 4))
+
+    def decode_ahead_bytes(self, names: Sequence[str]) -> int:
+        largest = max(map(_chunk_bytes, self._chunked_parts(names)), default=0)
+        return largest * (self.calling_threads(names) + 4)
+
+    def check_band_fits(self, names: Sequence[str]) -> None:
+        if not self.is_decoded(names):
+            return
+        parts = ({p for name in names for p in _chunked(shard[name])} for shard in self._shards)
+        nbytes = max(sum(part.band_bytes for part in each) for each in parts)
+        if nbytes > (ram := linux.available_ram()) // 2:
+            raise BudgetError(
+                f"{self.path}: its chunks are too tall to be read in place: those under one row "
+                f"decode to {format_size(nbytes)}, and {format_size(ram)} of RAM is available. "
+                "Make a dataset of it with pager.convert or `pager convert`"
+            )
+
+    def table(self, starts: Int64s, stops: Int64s, names: Sequence[str]) -> PageTable:
+        sections = np.unique(cut(starts, stops, self._sections)[2])
+        key, latest = (sections.tolist(), list(names)), self._latest
+        if latest is None or latest[0] != key:
+            latest = self._latest = key, self._make_table(sections, key[1])
+        for file in latest[1].files:
+            assert isinstance(file, ArrayFile | CalledFile)
+            for part in file.array.parts():
+                part.check()
+        return latest[1]
+
+    def _file(self, array: Array) -> ArrayFile | CalledFile:
+        key = array.path if is_plain(array) else array
+        if file := self._files.get(key):
+            return file
+        if isinstance(array, InFile | InChunkFiles):
+            return self._files.setdefault(key, ArrayFile(array, self._opener))
+        return self._files.setdefault(key, CalledFile(array))
+
+    def _make_table(self, sections: Int64s, names: list[str]) -> PageTable:
+        lows, highs = self._sections[sections], self._sections[sections + 1]
+        shards = self._edges.searchsorted(lows, "right") - 1
+        runs = list(map(np.arange, lows, highs, self._page_rows[shards]))
+        starts, owners = np.concatenate(runs), np.arange(len(runs)).repeat(list(map(len, runs)))
+        stops = np.minimum(starts + self._page_rows[shards][owners], highs[owners])
+        arrays = [[self._shards[shard][name] for name in names] for shard in shards.tolist()]
+        files: dict[ArrayFile | CalledFile, int] = {}
+        numbers = [[files.setdefault(self._file(a), len(files)) for a in each] for each in arrays]
+        offsets = np.array([list(map(first_offset, each)) for each in arrays])[owners]
+        widths = np.array([row_bytes(self.fields[name]) for name in names])
+        payloads = offsets + (starts - self._edges[shards][owners])[:, None] * widths
+        sizes = (stops - starts)[:, None] * widths
+        bodies = np.zeros((len(names), len(starts), 5), np.int64)
+        bodies[..., 0], bodies[..., 1] = np.array(numbers)[owners].T, payloads.T
+        bodies[..., 2] = sizes.T
+        return _ArrayTable(list(files), starts, stops, bodies, payloads, sizes, self, names)

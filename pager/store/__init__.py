@@ -1,1 +1,1 @@
-"""Datasets in gpu-pager's own format: their folders, and reading and writing their files."""
+"""Where datasets live: folders, buckets and commits."""

@@ -8,10 +8,10 @@ from ..errors import CorruptionError, FormatError
 from ..formats.errors import not_found_error
 from ..formats.manifest import MANIFEST_NAME
 from ..remote.urls import Url, parse_place
+from ..sources.snapshot import Snapshot
 from .bucket import Bucket, BucketTransaction
 from .folder import Folder, FolderTransaction
 from .home import Home
-from .snapshot import Snapshot
 from .transaction import Transaction
 
 

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from .chunks import Upcoming
+from ..sources.chunks import Upcoming
 from .files import SourceFile
 
 

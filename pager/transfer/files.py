@@ -15,7 +15,7 @@ from ..memory.resource import Allocation
 
 if TYPE_CHECKING:
     from ..native._core import Fault
-    from .chunks import ChunkCache
+    from ..sources.chunks import ChunkCache
 
 OPEN_FILES = 16  # per source, beside those that a prefetcher is reading
 

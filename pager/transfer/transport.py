@@ -15,7 +15,7 @@ from ..formats.page import SECTOR_BYTES
 from ..memory.host import allocate_host
 from ..memory.resource import Allocation
 from ..native import _core
-from .chunks import ChunkCache
+from ..sources.chunks import ChunkCache
 from .faults import fault_error
 from .files import History, OpenFile, SourceFile
 

@@ -20,11 +20,11 @@ from ..native import _core
 from ..remote.objects import RemoteObject
 from ..remote.retries import giving_up_at
 from ..sizes import KiB
-from ..transfer.chunks import ChunkCache
+from ..store.bucket import Bucket
+from ..store.home import Home
 from ..transfer.files import OPEN_FILES, OpenFile, SourceFile
-from .bucket import Bucket
+from .chunks import ChunkCache
 from .encoded import Image
-from .home import Home
 
 INDEXES = 2048  # a shuffle's window draws on up to 512 files
 _TRAILERS, _TRAILER_BYTES = 1024, 64 * KiB  # that a reader of a URL keeps

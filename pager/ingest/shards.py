@@ -15,11 +15,11 @@ from typing import Any, NamedTuple
 from ..errors import PagerError
 from ..formats.manifest import FileEntry, Total
 from ..formats.schema import Field, check_fits
-from ..store.datafiles import DataFiles
-from ..store.filler import PageFiller
 from ..store.home import Home, marker_name
-from ..store.intake import take_batch
 from ..writer import Writer
+from ..writing.datafiles import DataFiles
+from ..writing.filler import PageFiller
+from ..writing.intake import take_batch
 from .options import Options
 from .recipe import Recipe
 from .stream import as_written, observe, size_of, with_rows, write_while_it_fits

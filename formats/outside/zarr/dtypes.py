@@ -13,7 +13,7 @@ try:
 except ImportError:  # where zarr 3.1 has it
     from zarr.core.dtype.common import DataTypeValidationError
 
-from ..dtypes import DTYPES, ML_FLOATS
+from ...dtypes import DTYPES, ML_FLOATS
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -13,7 +13,7 @@ from ..formats.outside import open_outside
 from ..formats.outside.arrays import Reader
 from ..formats.outside.contents import Cells, Contents, Member
 from ..formats.outside.members import coded_cells
-from ..formats.outside.zarr_store import METADATA, is_zarr_folder
+from ..formats.outside.zarr import METADATA, is_zarr_folder
 from ..remote.objects import downloaded
 from ..remote.urls import Url
 from ..store.bucket import Bucket

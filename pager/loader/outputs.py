@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from .formats.dtypes import DTYPES, SUPPORTED
-from .formats.schema import Field, Schema, field_vectors
-from .plan.columns import INDEX_FIELD
-from .plan.selection import Selection
-from .sinks import Output
+from ..formats.dtypes import DTYPES, SUPPORTED
+from ..formats.schema import Field, Schema, field_vectors
+from ..plan.columns import INDEX_FIELD
+from ..plan.selection import Selection
+from ..sinks import Output
 
 
 def batch_fields(selection: Selection, index: str | None) -> dict[str, Field]:

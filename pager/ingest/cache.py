@@ -17,10 +17,10 @@ import numpy as np
 
 from ..errors import CorruptionError, FormatError, PagerError, naming
 from ..formats.manifest import MANIFEST_NAME, VERSION
-from ..formats.outside.zarr_store import is_zarr_object, local_path
+from ..formats.outside.zarr import is_zarr_object, local_path
 from ..remote.urls import Url
+from ..sources.snapshot import Snapshot
 from ..store.folder import Folder, make_folders
-from ..store.snapshot import Snapshot
 from .options import Options
 from .paths import absolute, expand
 

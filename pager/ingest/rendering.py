@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..casts import NOT_A_TIME, Changed, cast_exactly
 from ..errors import SchemaError
 from ..formats.outside.contents import Cells
 from ..formats.schema import Field
 from ..values import Csr, Ragged
-from .casts import NOT_A_TIME, Changed, cast_exactly
 from .column import TIME_DTYPE, Column
 
 

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..cuda.context import get_context
+from ..memory.views import device_view
 from ..native import _core
 from ..sizes import MiB
-from .views import device_view
 
 if TYPE_CHECKING:
-    from ..devices import Device
+    from . import Device
 
 # A fence of the whole context is shared by so many arrays, or by so many bytes.
 _FENCE_ARRAYS = 32

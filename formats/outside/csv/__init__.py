@@ -5,11 +5,11 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from ..errors import FormatError
-from .ahead import ahead, map_ahead
-from .contents import Batch, Contents, Member, Request, damage, require
-from .csv_layout import MISSING, find_layout
-from .text import NO_TEXT, Block, Text
+from ...errors import FormatError
+from ..ahead import ahead, map_ahead
+from ..contents import Batch, Contents, Member, Request, damage, require
+from ..text import NO_TEXT, Block, Text
+from .layout import MISSING, find_layout
 
 SAMPLE_BYTES = 1 << 18
 
@@ -62,8 +62,8 @@ def open_csv(
     skip_blank_lines: bool = True,
 ) -> Contents:
     require("pyarrow.csv", "arrow", path)
-    from .csv_blocks import Parser
-    from .csv_cells import Spelling
+    from .blocks import Parser
+    from .cells import Spelling
 
     sep, decimal = _character(sep, "sep"), _character(decimal, "decimal", ".,")
     thousands = _character(thousands, "thousands", ".,' _")

@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from ..errors import FormatError
-from .arrow_cells import cells_of
-from .contents import Batch, Cells, Request
-from .csv_cells import Doubt, Spelling, note_mark, read_words
-from .csv_layout import Layout
-from .text import Block, Text, last_line_end
+from ...errors import FormatError
+from ..arrow_cells import cells_of
+from ..contents import Batch, Cells, Request
+from ..text import Block, Text, last_line_end
+from .cells import Doubt, Spelling, note_mark, read_words
+from .layout import Layout
 
 _QUOTED = rb'"(?:[^"]++|"")*+"'
 _UNQUOTED = "if quotes mean nothing in this file, say so with quoting=False"

@@ -15,8 +15,8 @@ from ..formats.frames import FRAME_BYTES, WORD_BYTES, frame_count
 from ..formats.index import Index, Int64s
 from ..memory.views import address
 from ..native import _core
-from ..transfer.chunks import ChunkCache
 from ..transfer.files import SourceFile, native_form
+from .chunks import ChunkCache
 from .table import PageTable
 
 # The members of decoding.h's Stretch.

@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from ..formats.dtypes import is_float
+from .formats.dtypes import is_float
 
 NOT_A_TIME = np.iinfo(np.int64).min
 

@@ -18,7 +18,7 @@ from ..formats.manifest import FileEntry, Total, join_totals
 from ..formats.page import encode_page, lay_out
 from ..formats.streams import AlignedWriteStream
 from ..sizes import GiB, MiB
-from .home import Home
+from ..store.home import Home
 
 FILE_BYTES = 8 * GiB  # a file ends with the page that reaches this size once decoded,
 FILE_VECTORS = 1 << 18  # or that gives its index this many vectors

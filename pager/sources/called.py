@@ -22,10 +22,10 @@ from ..memory.views import host_view
 from ..native import _core
 from ..remote.retries import giving_up_at
 from ..sizes import MiB
+from ..transfer.files import SourceFile, native_form
+from ..transfer.transport import buffered
 from .chunks import ChunkCache
-from .files import SourceFile, native_form
 from .forms import ArrayFile, first_offset
-from .transport import buffered
 
 _SLICED_BAND_BYTES = 4 * MiB  # a GPU's ring must hold one for each core
 

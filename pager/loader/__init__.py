@@ -11,23 +11,23 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..dataset import Dataset, check_dataset
+from ..devices import check_device_name
+from ..order.ranks import check_ranks, resolve_ranks
+from ..order.schedule import Schedule, Settings
+from ..order.shares import Share, Stage
+from ..plan.batches import BatchPlanner
+from ..plan.chunked import chunking_of
+from ..plan.columns import Columns
+from ..plan.on_host import sized
+from ..progress import progress_bar
+from ..sinks import check_framework, choose_sink
+from ..sizes import parse_count, parse_size
+from ..stats import Stats
+from ..transfer.prefetch import Prefetcher
+from ..transfer.transport import check_transport
 from .batcher import Batcher
-from .dataset import Dataset, check_dataset
-from .devices import check_device_name
-from .order.ranks import check_ranks, resolve_ranks
-from .order.schedule import Schedule, Settings
-from .order.shares import Share, Stage
 from .outputs import batch_fields, batch_outputs
-from .plan.batches import BatchPlanner
-from .plan.chunked import chunking_of
-from .plan.columns import Columns
-from .plan.on_host import sized
-from .progress import progress_bar
-from .sinks import check_framework, choose_sink
-from .sizes import parse_count, parse_size
-from .stats import Stats
-from .transfer.prefetch import Prefetcher
-from .transfer.transport import check_transport
 
 
 def _check_shuffle(shuffle: object) -> bool | str:

@@ -12,8 +12,8 @@ import numpy as np
 from ..formats.index import Int64s
 from ..formats.page import SECTOR_BYTES, SUM_BYTES, trailer_bytes
 from ..sizes import KiB
-from ..store.table import PageTable
-from .transport import cacheable_bytes
+from ..transfer.transport import cacheable_bytes
+from .table import PageTable
 
 _ADVICE_BYTES = 256 * KiB  # the kernel cuts longer advice short
 

@@ -10,8 +10,8 @@ from ..formats.index import Int64s
 from ..formats.page import SECTOR_BYTES, SUM_BYTES
 from ..formats.streams import align_up
 from ..order.intervals import edges_of, joined
-from ..transfer.chunks import Upcoming
 from ..transfer.files import SourceFile
+from .chunks import Upcoming
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

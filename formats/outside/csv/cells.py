@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .arrow_cells import cells_of
-from .contents import Cells
-from .csv_layout import MISSING_NUMBERS
+from ..arrow_cells import cells_of
+from ..contents import Cells
+from .layout import MISSING_NUMBERS
 
 _INTEGER = r"^-?[0-9]+$"
 _FLOAT = r"(?i)^-?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity)$"

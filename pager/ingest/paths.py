@@ -8,7 +8,7 @@ from typing import Any
 
 from ..dataset import Dataset
 from ..formats.errors import not_found_error
-from ..formats.outside.zarr_store import is_zarr_object
+from ..formats.outside.zarr import is_zarr_object
 from ..remote.urls import Url, parse_place
 
 _SPARKS = re.compile(r"_(SUCCESS$|(common_)?metadata$|committed_|started_)")  # beside its shards

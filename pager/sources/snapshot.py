@@ -15,10 +15,10 @@ from ..formats.schema import field_vectors, row_bytes, stored_order
 from ..formats.streams import align_up
 from ..order.intervals import cut, edges_of
 from ..remote import REQUESTS
+from ..store.bucket import Bucket
+from ..store.home import Home
 from ..transfer.files import History
-from .bucket import Bucket
 from .encoded import FILE, NBYTES, EncodedTable
-from .home import Home
 from .source import Source
 from .stored_files import INDEXES, DataFile, data_files
 from .table import PageTable

@@ -20,10 +20,10 @@ from ..formats.schema import Field, field_vectors, stored_order
 from ..formats.streams import AlignedReadStream, read_vec
 from ..progress import progress_bar
 from ..stats import Stats
+from ..store.bucket import Bucket
 from ..transfer.block import Block, Part
 from ..transfer.prefetch import Plan, Prefetcher, depth_for
 from ..transfer.transport import Transport
-from .bucket import Bucket
 from .snapshot import Snapshot
 from .stored_files import DataFile
 

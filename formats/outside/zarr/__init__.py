@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import CorruptionError, FormatError
-from .arrays import Array, Chunked, Place, Witness
-from .contents import Contents, damage, plain_attrs
-from .tree import MAX_DEPTH, Node, tree_contents
-from .zarr_chunks import local_array, witness_of
+from ...errors import CorruptionError, FormatError
+from ..arrays import Array, Chunked, Place, Witness
+from ..contents import Contents, damage, plain_attrs
+from ..tree import MAX_DEPTH, Node, tree_contents
+from .chunks import local_array, witness_of
 
 METADATA = ("zarr.json", ".zarray", ".zgroup")
 _PICKLED = "it has the pickle codec, and nothing is ever unpickled"
@@ -194,7 +194,7 @@ def open_zarr(source: Any) -> Contents:
     """From a path, a store, or an open array or group."""
     import zarr
 
-    from .zarr_dtypes import register_dtypes
+    from .dtypes import register_dtypes
 
     register_dtypes()
     name = zarr_name(source) if is_zarr_object(source) else source

@@ -13,7 +13,7 @@ from ..errors import CorruptionError
 from ..formats.outside.arrays import Array, InChunkFiles, InFile, changed_error
 from ..formats.outside.vecs import odd_vector
 from ..native import _core
-from .files import OpenFile, SourceFile, native_form
+from ..transfer.files import OpenFile, SourceFile, native_form
 
 Opener = Callable[[str], OpenFile]
 

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import limits
-from .._crc32c import crc32c
-from ..dtypes import as_bytes
-from ..errors import CorruptionError
-from .arrays import Array, Chunked, InChunkFiles, Place, Witness
-from .contents import damage
+from ... import limits
+from ..._crc32c import crc32c
+from ...dtypes import as_bytes
+from ...errors import CorruptionError
+from ..arrays import Array, Chunked, InChunkFiles, Place, Witness
+from ..contents import damage
 
 _ABSENT = (1 << 64) - 1  # the offset and the length, in a shard's index
 _KEPT_INDEXES = 1024

@@ -4,17 +4,17 @@ import itertools
 import operator
 from typing import Any
 
-from .devices import Device
-from .formats.schema import Schema, field_vectors
-from .native._core import KIND_ITEMS, KIND_OFFSETS, DriverFailure, gather
-from .order.shares import Share
-from .plan.columns import Columns
-from .plan.layout import Layout
-from .sinks import Sink
-from .transfer.arena import Lease
-from .transfer.faults import driver_error
-from .transfer.prefetch import Prefetcher
-from .values import join_vectors
+from ..devices import Device
+from ..formats.schema import Schema, field_vectors
+from ..native._core import KIND_ITEMS, KIND_OFFSETS, DriverFailure, gather
+from ..order.shares import Share
+from ..plan.columns import Columns
+from ..plan.layout import Layout
+from ..sinks import Sink
+from ..transfer.arena import Lease
+from ..transfer.faults import driver_error
+from ..transfer.prefetch import Prefetcher
+from ..values import join_vectors
 
 
 class _Held:

@@ -1,0 +1,1 @@
+"""Files of other formats as fields: which members, of what type, and where they are cached."""

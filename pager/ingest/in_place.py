@@ -1,0 +1,102 @@
+"""Makes a source of files that are read where they lie."""
+
+import dataclasses
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ..dataset import Dataset
+from ..errors import FormatError
+from ..formats.outside.arrays import Array, Reader
+from ..formats.outside.contents import Contents
+from ..formats.outside.members import coded_cells
+from ..formats.schema import Field
+from ..sources.called import HostReader
+from ..sources.in_place import InPlace
+from .column import TIME_DTYPE
+from .datasets import is_dataset, must_be_downloaded, open_source
+from .options import Options, chosen_members
+from .output import Output
+from .recipe import Recipe
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Computed(Array):
+    """A field that is stacked, cast or given other codes as it is read."""
+
+    output: Output
+    field: Field
+    members: list[tuple[Array, tuple[str, ...] | None]]  # with their categories
+
+    def read(self, reader: Reader, start: int, stop: int) -> NDArray[Any]:
+        cells = []
+        for column, (array, labels) in zip(self.output.columns, self.members, strict=True):
+            each = coded_cells(array.read(reader, start, stop), labels, array.path)
+            cells.append(column.recoded(each))
+        rendered: NDArray[Any] = self.output.render(cells, self.field, self.path)
+        return rendered
+
+    def parts(self) -> tuple[Array, ...]:
+        return tuple(part for array, _ in self.members for part in array.parts())
+
+
+def _array(contents: Contents, output: Output, field: Field) -> Array:
+    members = [contents.members[column.name] for column in output.columns]
+    found = [(member.array, member.categories) for member in members if member.array]
+    array, labels = found[0]
+    dtype = field.attrs.get(TIME_DTYPE) if array.dtype.kind in "mM" else field.dtype.name
+    same_codes = labels is None or labels == (field.categories or ())[: len(labels)]
+    shape = (array.shape[0], *field.shape)
+    if not output.stacked and (array.dtype.name, array.shape) == (dtype, shape) and same_codes:
+        return array
+    computed = _Computed(contents.path, field.dtype, shape, output, field, found)
+    computed.read(HostReader(), 0, 0)  # tells now if the shapes do not fit
+    return computed
+
+
+def needs_converting(path: str, what: str = "it") -> FormatError:
+    return FormatError(
+        f"{path}: {what} cannot be read in place. Make a dataset of it with pager.convert or "
+        "`pager convert`, or open it with cache=DIR, which converts it once"
+    )
+
+
+def open_in_place(items: list[Any], options: Options, may_convert: bool) -> InPlace | None:
+    """None if they must be converted, and may be."""
+    recipe, reader, files = Recipe(options), HostReader(), []
+    chosen = None if options.fields is None else set(chosen_members(options.fields))
+    for item in items:
+        if must_be_downloaded(item):
+            if may_convert:
+                return None
+            raise needs_converting(str(item), "a file of this kind under a URL")
+        contents = open_source(item, options)
+        if not contents.in_place:
+            contents.resources.close()
+            if may_convert:
+                return None
+            if isinstance(item, Dataset) or is_dataset(item):
+                what = "a view or change of a dataset"
+                what = "a dataset beside other sources" if len(items) > 1 else what
+                raise needs_converting(contents.path, what)
+            raise needs_converting(contents.path)
+        path, members = contents.path, contents.members
+        for name, member in members.items():
+            if member.problem or member.array or (chosen is not None and name not in chosen):
+                continue
+            if may_convert:
+                return None
+            if not member.is_text or chosen is not None:
+                raise needs_converting(path, repr(name))
+            member.problem = "text gets codes only with pager.convert, or with cache=DIR"
+        recipe.meet(contents)
+        recipe.observe({name: members[name].read(reader, 0, 0) for name in recipe.members()}, path)
+        files.append(contents)
+    fields = recipe.finish(stacklevel=3)
+    if any(field.kind != "dense" for field in fields.values()):  # as like= may have it
+        if may_convert:
+            return None
+        raise needs_converting(files[0].path)
+    shards = [{n: _array(file, o, fields[n]) for n, o in recipe.outputs.items()} for file in files]
+    name = files[0].path + f" and {len(files) - 1} more" * (len(files) > 1)
+    return InPlace(name, fields, recipe.attrs, shards)

@@ -1,0 +1,1 @@
+"""From the batches that a writer is given to data files."""
