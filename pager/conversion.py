@@ -18,7 +18,7 @@ from .ingest.recipe import Recipe
 from .ingest.shards import convert_shards
 from .ingest.stream import observe, size_of, write_while_it_fits
 from .progress import Advance, progress_bar
-from .store.places import read_snapshot
+from .sources.snapshot import read_snapshot
 from .writer import Writer
 
 _WRITER_OPTIONS: tuple[str, ...] = ("mode", "page_bytes", "compression", "attrs")

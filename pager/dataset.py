@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .export.zarr_group import to_zarr
 from .formats.limits import MAX_COUNT, MAX_DIMENSIONS
 from .formats.schema import Field
 from .order.axes import spanned_axes
@@ -112,13 +113,6 @@ class Dataset:
                 raise IndexError(f"row {row} is out of range for {count} rows")
         return np.asarray(rows.astype(np.int64) % max(count, 1))
 
-    def _rows_within(self, start: int, nbytes: int) -> int:
-        """How many rows from `start` on take about so much; at least one."""
-        rows = min(max(nbytes // max(self._selection.nbytes(1), 1), 1), len(self) - start)
-        while rows > 1 and self.subset(slice(start, start + rows)).nbytes > 2 * nbytes:
-            rows //= 2
-        return rows
-
     def select(self, names: str | Iterable[str]) -> "Dataset":
         """The same rows with only these fields, in this order. The others are not read."""
         chosen = [names] if isinstance(names, str) or not np.iterable(names) else list(names)
@@ -130,8 +124,7 @@ class Dataset:
                 raise ValueError(f"there is no field {name!r}; the fields are {list(fields)}")
         if not chosen or len(set(chosen)) < len(chosen):
             raise ValueError(f"select needs one or more different fields, not {chosen}")
-        picked = {name: fields[name] for name in chosen}
-        return Dataset(Selection(self._source, picked, self._selection.view))
+        return Dataset(self._selection.with_fields(chosen))
 
     def subset(self, rows: Any) -> "Dataset":
         """These rows alone: a slice, a mask, or row numbers, whose order and repeats are kept.
@@ -202,9 +195,7 @@ class Dataset:
 
     def to_zarr(self, path: str | os.PathLike[str], *, progress: bool | None = None) -> None:
         """Write these rows as a new Zarr group, with a member for each field."""
-        from .export.zarr_group import to_zarr
-
-        to_zarr(self, path, progress)
+        to_zarr(self._selection, path, progress)
 
 
 def _on_host(key: Any) -> NDArray[Any]:

@@ -14,8 +14,8 @@ from .ingest.paths import expand, listed
 from .remote.disk_cache import DiskCache
 from .remote.urls import Url, parse_place
 from .sizes import parse_size
-from .sources.snapshot import Snapshot
-from .store.places import home_of, read_snapshot
+from .sources.snapshot import Snapshot, read_snapshot
+from .store.places import home_of
 
 
 def _as_it_is(item: Any, options: Options) -> Snapshot | None:

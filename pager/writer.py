@@ -15,7 +15,8 @@ from .errors import PagerError
 from .formats.limits import MAX_NESTING, nests_too_deeply
 from .formats.schema import Field, check_fits
 from .sizes import parse_size
-from .store.places import begin_writing, home_of, read_snapshot
+from .sources.snapshot import read_snapshot
+from .store.places import begin_writing, home_of
 from .store.transaction import MODES
 from .writing.datafiles import DataFiles
 from .writing.filler import PageFiller

@@ -91,7 +91,7 @@ class Request:
     threads: int
 
 
-class Batch(NamedTuple):
+class CellBatch(NamedTuple):
     cells: dict[str, Cells | str]  # or why the member cannot be a field
     done: float  # the share of the file, up to here
 
@@ -105,25 +105,25 @@ class Contents:
     attrs: dict[str, Any] = dataclasses.field(default_factory=dict)
     in_place: bool = False  # its arrays stay readable, without a descriptor
     inferred: bool = False  # types and widths come from the values, and may widen
-    stream: Callable[[Request], Iterator[Batch]] | None = None  # unless members read themselves
+    stream: Callable[[Request], Iterator[CellBatch]] | None = None  # unless members read themselves
     doubts: list[str] = dataclasses.field(default_factory=list)  # to warn of, once it is read
     resources: contextlib.ExitStack = dataclasses.field(default_factory=contextlib.ExitStack)
 
     def __post_init__(self) -> None:
         check_member_count(len(self.members), self.path)
 
-    def batches(self, request: Request) -> Iterator[Batch]:
+    def batches(self, request: Request) -> Iterator[CellBatch]:
         """At least one, so that a file without rows still gives its types."""
         return (self.stream or self._member_batches)(request)
 
-    def _member_batches(self, request: Request) -> Iterator[Batch]:
+    def _member_batches(self, request: Request) -> Iterator[CellBatch]:
         start, rows = 0, self.members[request.names[0]].rows or 0
         while members := {name: self.members[name] for name in request.names}:
             share, stop = request.batch_bytes // math.isqrt(len(members)), rows
             for member in members.values() if rows else ():
                 stop = min(stop, max(member.reach(request.reader, start, share), start + 1))
             cells = {name: m.read(request.reader, start, stop) for name, m in members.items()}
-            yield Batch(cells, stop / max(rows, 1))
+            yield CellBatch(cells, stop / max(rows, 1))
             if (start := stop) == rows:
                 return
 

@@ -9,9 +9,9 @@ import numpy as np
 from .. import _libsvm
 from ..errors import FormatError
 from .ahead import map_ahead
-from .contents import Batch, Cells, Contents, Member, Request
+from .contents import CellBatch, Cells, Contents, Member, Request
 from .members import stated_width
-from .text import NO_TEXT, Block, Text
+from .text import NO_TEXT, Lines, Text
 
 _SAMPLE_BYTES = 1 << 20
 _ROW = re.compile(rb"[-+0-9.,eE]*([ \t]+(qid|[0-9]+):[-+0-9.a-zA-Z]+)*[ \t]*")
@@ -35,7 +35,7 @@ def open_libsvm(
         sample = next(blocks, NO_TEXT).text
     has_qid = b"qid:" in sample and b"qid:" in re.sub(rb"#[^\r\n]*", b"", sample)
 
-    def parse(block: Block) -> Batch:
+    def parse(block: Lines) -> CellBatch:
         lines, labels, entries = _libsvm.count(block.text)
         ends, qids = np.zeros((2, lines + 1), np.int64), np.empty(lines, np.uint64)
         kinds, label_values = np.empty(lines, np.uint8), np.empty(labels)
@@ -62,9 +62,9 @@ def open_libsvm(
             "label": Cells(label_values[: label_ends[-1]], offsets=label_ends),
             "qid": _qids(qids, kinds),
         }
-        return Batch(cells, block.done)
+        return CellBatch(cells, block.done)
 
-    def stream(request: Request) -> Iterator[Batch]:
+    def stream(request: Request) -> Iterator[CellBatch]:
         blocks = text.blocks(request.batch_bytes // 8) if sample else [NO_TEXT]
         return map_ahead(parse, blocks, request.threads)
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ..errors import CorruptionError
 from .ahead import ahead, map_ahead
-from .contents import Batch, Contents, Request, damage, require
+from .contents import CellBatch, Contents, Request, damage, require
 
 MAGIC = b"PAR1"
 _BATCHES_AHEAD = 12  # in the making, over all threads
@@ -103,19 +103,19 @@ def open_parquet(path: str) -> Contents:
                             return "us"
         return "ns"
 
-    def stream(request: Request) -> Iterator[Batch]:
+    def stream(request: Request) -> Iterator[CellBatch]:
         options = {
             "read_dictionary": _few_values(metadata),
             "coerce_int96_timestamp_unit": int96_unit(request),
         }
 
-        def batches(task: _Task, threads: bool = False) -> Iterator[Batch]:
+        def batches(task: _Task, threads: bool = False) -> Iterator[CellBatch]:
             for batch in read(task, list(request.names), request.batch_bytes, threads, **options):
                 with reading():
-                    yield Batch(batch_cells(batch, list(request.names), routes), task.done)
+                    yield CellBatch(batch_cells(batch, list(request.names), routes), task.done)
 
         if not metadata.num_rows:
-            yield Batch(batch_cells(no_rows(schema), members, routes), 1.0)
+            yield CellBatch(batch_cells(no_rows(schema), members, routes), 1.0)
             return
         chosen = leaves_of(request.names)
         tasks = list(_tasks(metadata, chosen, request.batch_bytes // 2))

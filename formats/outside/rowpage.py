@@ -13,7 +13,7 @@ import numpy as np
 
 from ..errors import CorruptionError
 from ..streams import AlignedReadStream, read_vec
-from .contents import Batch, Cells, Contents, Member, Request
+from .contents import CellBatch, Cells, Contents, Member, Request
 from .members import stated_width
 
 _ENTRY = np.dtype([("column", "<u4"), ("value", "<f4")])
@@ -40,14 +40,14 @@ def _pages(path: str, mapping: Any) -> Iterator[tuple[Any, Any, float]]:
 
 
 def open_row_page(path: str, *, n_features: int | None = None) -> Contents:
-    def batch(offsets: Any, entries: Any, done: float) -> Batch:
+    def batch(offsets: Any, entries: Any, done: float) -> CellBatch:
         entries = entries[offsets[0] : offsets[-1]]
         indices, values = entries["column"].copy(), entries["value"].copy()
         width = stated_width(indices, n_features, path)
         cells = Cells(values, offsets=offsets - offsets[0], indices=indices, width=width)
-        return Batch({"data": cells}, done)
+        return CellBatch({"data": cells}, done)
 
-    def stream(request: Request) -> Iterator[Batch]:
+    def stream(request: Request) -> Iterator[CellBatch]:
         yield batch(np.zeros(1, np.int64), np.empty(0, _ENTRY), 0.0)
         if not os.path.getsize(path):
             return

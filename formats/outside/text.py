@@ -29,13 +29,13 @@ _MARKS = {
 }
 
 
-class Block(NamedTuple):
+class Lines(NamedTuple):
     text: bytes
     offset: int  # within all the text
     done: float  # the share of the file, up to here
 
 
-NO_TEXT = Block(b"", 0, 1.0)  # stands for an empty file
+NO_TEXT = Lines(b"", 0, 1.0)  # stands for an empty file
 
 
 def last_line_end(text: bytes, stop: int | None = None) -> int:
@@ -66,7 +66,7 @@ class Text:
 
     def blocks(
         self, nbytes: int, cut: Callable[[bytes], int] = last_line_end
-    ) -> Generator[Block, None, None]:
+    ) -> Generator[Lines, None, None]:
         """Of about so many bytes. `cut` finds where the last whole record of some text ends."""
         with contextlib.ExitStack() as files:
             file = stream = files.enter_context(open(self.path, "rb"))
@@ -98,7 +98,7 @@ class Text:
                 text = text if offset else text.removeprefix(codecs.BOM_UTF8)
                 text = text if more else text.removesuffix(b"\x1a")  # ends a DOS file
                 if text := text if decoder else guesser.utf8(text):
-                    yield Block(text, offset, file.tell() / size)
+                    yield Lines(text, offset, file.tell() / size)
                     offset += len(text)
 
     def _decoded(self, decoder: codecs.IncrementalDecoder, raw: bytes, more: bool) -> bytes:

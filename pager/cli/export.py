@@ -17,5 +17,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     dataset, _ = open_paths(arguments)
-    export(dataset, arguments.target, arguments.to)
+    export(dataset._selection, arguments.target, arguments.to)
     print(f"{printable(arguments.target)}: {rows_and_size(dataset)}")

@@ -16,6 +16,7 @@ from ..cuda.context import get_context
 from ..dataset import Dataset
 from ..devices import choose_gpu
 from ..loader import Loader
+from ..plan.on_host import rows_within
 from ..probe.ceilings import Link, cache_speed, disk_speed
 from ..probe.samples import largest_files
 from ..sinks import FRAMEWORKS, Output, choose_sink
@@ -124,7 +125,7 @@ def _ceilings(loader: Loader, shuffled: bool) -> Callable[[str], float | None]:
         if stage == "link":
             return None if ordinal is None else Link(ordinal).speed()
         selection = dataset._selection
-        table = selection.table(selection.view.between(0, dataset._rows_within(0, GiB)))
+        table = selection.table(selection.view.between(0, rows_within(selection, 0, GiB)))
         if files := largest_files(file.path for file in table.stored_files):  # or it is a URL
             with contextlib.suppress(OSError):  # O_DIRECT is refused
                 return disk_speed(files, shuffled) if stage == "disk" else cache_speed(files)

@@ -2,8 +2,8 @@
 
 import os
 
-from ..dataset import Dataset
 from ..formats.outside import vecs
+from ..plan.selection import Selection
 from .flat import to_flat_file
 from .target import PathLike, extension
 from .zarr_group import to_zarr
@@ -12,13 +12,13 @@ FORMATS = ("zarr", "npy", *vecs.DTYPES)
 
 
 def export(
-    ds: Dataset, path: PathLike, format: str | None = None, progress: bool | None = None
+    selection: Selection, path: PathLike, format: str | None = None, progress: bool | None = None
 ) -> None:
     """By default in the format that the extension names."""
     format = format or extension(path)
     if format not in FORMATS:
         raise ValueError(f"{os.fsdecode(path)}: end it in .{', .'.join(FORMATS)}, or give --to")
     if format == "zarr":
-        to_zarr(ds, path, progress)
+        to_zarr(selection, path, progress)
     else:
-        to_flat_file(ds, path, format, progress)
+        to_flat_file(selection, path, format, progress)

@@ -7,22 +7,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..casts import Changed, cast_exactly
-from ..dataset import Dataset
 from ..errors import FormatError
 from ..formats.dtypes import ML_FLOATS, as_bytes
 from ..formats.outside import vecs
 from ..formats.schema import Field
+from ..plan.on_host import exact_nbytes
+from ..plan.selection import Selection
 from ..progress import progress_bar
 from .target import PathLike, extension, new_file
 from .values import field_values
 
 
-def _only_field(ds: Dataset, format: str) -> tuple[str, Field]:
-    if len(ds.fields) != 1:
+def _only_field(selection: Selection, format: str) -> tuple[str, Field]:
+    fields = selection.viewed_fields
+    if len(fields) != 1:
         raise FormatError(
-            f".{format} holds one field, and there are {list(ds.fields)}; pick one with --fields"
+            f".{format} holds one field, and there are {list(fields)}; pick one with --fields"
         )
-    ((name, field),) = ds.fields.items()
+    ((name, field),) = fields.items()
     has_width = len(field.shape) == 1 and field.shape[0] is not None and field.shape[0] < 1 << 31
     if field.kind != "dense" or (
         field.dtype.name in ML_FLOATS if format == "npy" else not has_width
@@ -34,14 +36,17 @@ def _only_field(ds: Dataset, format: str) -> tuple[str, Field]:
     return name, field
 
 
-def to_flat_file(ds: Dataset, path: PathLike, format: str, progress: bool | None) -> None:
-    name, field = _only_field(ds, format)
-    with new_file(path) as file, progress_bar(progress, "export", ds.nbytes) as advance:
+def to_flat_file(selection: Selection, path: PathLike, format: str, progress: bool | None) -> None:
+    name, field = _only_field(selection, format)
+    with (
+        new_file(path) as file,
+        progress_bar(progress, "export", exact_nbytes(selection)) as advance,
+    ):
         if format == "npy":
-            shape = (len(ds), *field.shape)
+            shape = (selection.view.rows, *field.shape)
             header = {"descr": field.dtype.str, "fortran_order": False, "shape": shape}
             np.lib.format.write_array_header_1_0(file, header)
-        for values in field_values(ds, advance):
+        for values in field_values(selection, advance):
             values = values if format == "npy" else _vectors(values, format, f"field {name!r}")
             file.write(as_bytes(values).data)
 

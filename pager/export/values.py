@@ -3,18 +3,19 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ..dataset import Dataset
+from ..plan.on_host import read_batch, rows_within
+from ..plan.selection import Selection
 from ..progress import Advance
 from ..sizes import MiB
 
 _BATCH_BYTES = 64 * MiB
 
 
-def field_values(ds: Dataset, advance: Advance) -> Iterator[Any]:
-    """Of a dataset with one field."""
+def field_values(selection: Selection, advance: Advance) -> Iterator[Any]:
+    """Yield the values of a selection that has one field, in the order of its rows."""
     start = 0
-    while start < len(ds):
-        rows = ds._rows_within(start, _BATCH_BYTES)
-        yield from ds[start : start + rows].values()
-        advance(ds._selection.nbytes(rows))
+    while start < selection.view.rows:
+        rows = rows_within(selection, start, _BATCH_BYTES)
+        yield from read_batch(selection.between(start, start + rows)).values()
+        advance(selection.nbytes(rows))
         start += rows

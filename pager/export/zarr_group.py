@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..dataset import Dataset
 from ..errors import FormatError
 from ..formats.dtypes import ML_FLOATS
 from ..formats.outside.tree import OWN, RESERVED_ATTRS
 from ..formats.schema import field_vectors
+from ..plan.on_host import exact_nbytes
+from ..plan.selection import Selection
 from ..progress import Advance, progress_bar
 from ..sizes import MiB
 from ..values import Csr, Ragged
@@ -50,32 +51,33 @@ def _attributes(attrs: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
     return attrs | ({OWN: own} if own else {})
 
 
-def _field_to_zarr(root: Any, name: str, ds: Dataset, advance: Advance) -> None:
-    field, own = ds.fields[name], dict[str, Any]()
+def _field_to_zarr(root: Any, name: str, selection: Selection, advance: Advance) -> None:
+    field, rows = selection.viewed_fields[name], selection.view.rows
+    own: dict[str, Any] = {}
     own |= {"dtype": field.dtype.name} if field.dtype.name in ML_FLOATS else {}
     own |= {} if field.categories is None else {"categories": list(field.categories)}
     attrs = _attributes(field.attrs, own)
     if field.kind == "dense":
-        array = _ZarrVector(root, name, field.dtype, (len(ds), *field.shape), attributes=attrs)
-        for values in field_values(ds, advance):
+        array = _ZarrVector(root, name, field.dtype, (rows, *field.shape), attributes=attrs)
+        for values in field_values(selection, advance):
             array.add(values)
         return
     _, *vectors = field_vectors(field)
-    items = (ds.nbytes - 8 * len(ds)) // sum(vector.width for vector in vectors)
+    items = (exact_nbytes(selection) - 8 * rows) // sum(vector.width for vector in vectors)
     names, encoding = ("offsets", "values"), dict[str, Any]({"encoding-type": "ragged"})
     if field.kind == "sparse":
         names = ("indptr", "indices", "data")  # type: ignore[assignment]
-        shape = [len(ds), *field.shape]
+        shape = [rows, *field.shape]
         encoding = {"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": shape}
     group = root.create_group(name, attributes=attrs | encoding)
-    offsets = _ZarrVector(group, names[0], np.dtype(np.int64), (len(ds) + 1,))
+    offsets = _ZarrVector(group, names[0], np.dtype(np.int64), (rows + 1,))
     arrays = [
         _ZarrVector(group, n, v.dtype, (items, *v.shape))
         for n, v in zip(names[1:], vectors, strict=True)
     ]
     offsets.add(np.zeros(1, np.int64))
     before = 0
-    for value in field_values(ds, advance):
+    for value in field_values(selection, advance):
         assert isinstance(value, Ragged | Csr)
         ends, *parts = (getattr(value, each) for each in names)
         offsets.add(ends[1:] + before)
@@ -95,12 +97,15 @@ def _check_zarr_names(names: list[str]) -> None:
             )
 
 
-def to_zarr(ds: Dataset, path: PathLike, progress: bool | None = None) -> None:
+def to_zarr(selection: Selection, path: PathLike, progress: bool | None = None) -> None:
     import zarr
 
-    _check_zarr_names(names := list(ds.fields))
-    with whole_or_absent(path) as draft, progress_bar(progress, "export", ds.nbytes) as advance:
-        attrs = _attributes(ds.attrs, {"fields": names})
+    _check_zarr_names(names := list(selection.viewed_fields))
+    with (
+        whole_or_absent(path) as draft,
+        progress_bar(progress, "export", exact_nbytes(selection)) as advance,
+    ):
+        attrs = _attributes(selection.source.attrs, {"fields": names})
         root = zarr.create_group(zarr.storage.LocalStore(draft), zarr_format=3, attributes=attrs)
         for name in names:
-            _field_to_zarr(root, name, ds.select(name), advance)
+            _field_to_zarr(root, name, selection.with_fields([name]), advance)

@@ -14,11 +14,13 @@ from ..formats.outside.arrays import Reader
 from ..formats.outside.contents import Cells, Contents, Member
 from ..formats.outside.members import coded_cells
 from ..formats.outside.zarr import METADATA, is_zarr_folder
+from ..plan.on_host import rows_within
 from ..remote.objects import downloaded
 from ..remote.urls import Url
+from ..sources.snapshot import read_snapshot
 from ..store.bucket import Bucket
 from ..store.folder import Folder
-from ..store.places import home_of, read_snapshot
+from ..store.places import home_of
 from ..values import Csr, Ragged
 from .options import Options
 
@@ -75,7 +77,7 @@ class _FieldMember(Member):
     dataset: Dataset  # of that field alone
 
     def reach(self, reader: Reader, start: int, nbytes: int) -> int:
-        return start + self.dataset._rows_within(start, nbytes)
+        return start + rows_within(self.dataset._selection, start, nbytes)
 
     def read(self, reader: Reader, start: int, stop: int) -> Cells:
         (value,) = self.dataset[start:stop].values()

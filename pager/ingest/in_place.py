@@ -13,18 +13,18 @@ from ..formats.outside.members import coded_cells
 from ..formats.schema import Field
 from ..sources.called import HostReader
 from ..sources.in_place import InPlace
-from .column import TIME_DTYPE
 from .datasets import is_dataset, must_be_downloaded, open_source
+from .field_recipe import FieldRecipe
 from .options import Options, chosen_members
-from .output import Output
 from .recipe import Recipe
+from .survey import TIME_DTYPE
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class _Computed(Array):
     """A field that is stacked, cast or given other codes as it is read."""
 
-    output: Output
+    output: FieldRecipe
     field: Field
     members: list[tuple[Array, tuple[str, ...] | None]]  # with their categories
 
@@ -40,7 +40,7 @@ class _Computed(Array):
         return tuple(part for array, _ in self.members for part in array.parts())
 
 
-def _array(contents: Contents, output: Output, field: Field) -> Array:
+def _array(contents: Contents, output: FieldRecipe, field: Field) -> Array:
     members = [contents.members[column.name] for column in output.columns]
     found = [(member.array, member.categories) for member in members if member.array]
     array, labels = found[0]

@@ -7,9 +7,9 @@ from typing import Any
 from ..errors import FormatError, SchemaError
 from ..formats.outside.contents import Cells, Contents
 from ..formats.schema import Field, column_categories
-from .column import Column, Unusable
+from .field_recipe import FieldRecipe
 from .options import Choice, Options, chosen_members
-from .output import Output
+from .survey import MemberSurvey, Unusable
 
 _LISTED = 40  # names in a message
 
@@ -26,13 +26,13 @@ class Recipe:
     def __init__(self, options: Options, inherited: Mapping[str, Field] | None = None) -> None:
         """`inherited` are the fields of a dataset that is being appended to."""
         self._options, self._inherited = options, inherited or {}
-        self.outputs: dict[str, Output] = {}
+        self.outputs: dict[str, FieldRecipe] = {}
         self.attrs: dict[str, Any] = {}
         self._first_path, self._defaults = "", set[str]()
         self.doubts: dict[str, None] = {}
         self._left_out: dict[str, str] = {}
 
-    def _columns(self) -> list[Column]:
+    def _columns(self) -> list[MemberSurvey]:
         return [column for output in self.outputs.values() for column in output.columns]
 
     def members(self) -> list[str]:
@@ -97,14 +97,16 @@ class Recipe:
                 raise SchemaError(
                     f"field {name!r} has other categories in like= than in the dataset"
                 )
-        self.outputs = {n: Output(n, c, targets.get(n), self._options) for n, c in choice.items()}
+        self.outputs = {
+            n: FieldRecipe(n, c, targets.get(n), self._options) for n, c in choice.items()
+        }
 
-    def leave_out(self, output: Output, member: str, reason: str, path: str) -> None:
+    def leave_out(self, output: FieldRecipe, member: str, reason: str, path: str) -> None:
         if self._options.fields is not None or output.name in self._inherited:
             raise FormatError(f"{path}: {member!r} cannot be a field: {reason}")
         self._drop(output, member, f"{path}: {member!r} is left out: {reason}")
 
-    def _drop(self, output: Output, member: str, message: str) -> None:
+    def _drop(self, output: FieldRecipe, member: str, message: str) -> None:
         self._left_out[member] = message
         del self.outputs[output.name]
         if not self.outputs:

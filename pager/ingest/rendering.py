@@ -11,7 +11,7 @@ from ..errors import SchemaError
 from ..formats.outside.contents import Cells
 from ..formats.schema import Field
 from ..values import Csr, Ragged
-from .column import TIME_DTYPE, Column
+from .survey import TIME_DTYPE, MemberSurvey
 
 
 def _counts(times: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[np.int64]:
@@ -24,7 +24,7 @@ def _counts(times: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[np.int64]:
 class Renderer:
     """For cells that the column has observed."""
 
-    column: Column
+    column: MemberSurvey
     field: Field
     path: str  # of the file, for messages
     rounding: bool  # as for `cast_exactly`

@@ -64,6 +64,14 @@ def exact_nbytes(selection: Selection) -> int:
     return nbytes
 
 
+def rows_within(selection: Selection, start: int, nbytes: int) -> int:
+    """Count the rows from `start` on that take about `nbytes`. There is always at least one."""
+    rows = min(max(nbytes // max(selection.nbytes(1), 1), 1), selection.view.rows - start)
+    while rows > 1 and exact_nbytes(selection.between(start, start + rows)) > 2 * nbytes:
+        rows //= 2
+    return rows
+
+
 def sized(selection: Selection) -> Selection:
     """The same, with the size of its own rows. A large subset is judged by 1024 even samples.
 

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import json
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,12 @@ class Selection:
 
     def with_view(self, view: View) -> "Selection":
         return Selection(self.source, self.fields, view)
+
+    def with_fields(self, names: Iterable[str]) -> "Selection":
+        return Selection(self.source, {name: self.fields[name] for name in names}, self.view)
+
+    def between(self, start: int, stop: int) -> "Selection":
+        return self.with_view(self.view.between(start, stop))
 
     @functools.cached_property
     def viewed_fields(self) -> dict[str, Field]:

@@ -2,13 +2,16 @@
 
 import _thread
 import contextlib
+import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from ..errors import CorruptionError, FormatError
+from ..formats.errors import not_found_error
 from ..formats.index import Int64s
-from ..formats.manifest import VERSION, Manifest, Total
+from ..formats.manifest import MANIFEST_NAME, VERSION, Manifest, Total
 from ..formats.outside.ahead import map_ahead
 from ..formats.page import SECTOR_BYTES
 from ..formats.schema import field_vectors, row_bytes, stored_order
@@ -156,3 +159,31 @@ class Snapshot(Source):
         return EncodedTable(
             images, table.starts, table.stops, plain, payloads, sizes, table, stretches
         )
+
+
+def read_snapshot(home: Home) -> Snapshot:
+    """Return the dataset at its last commit. Only the manifest is read."""
+    while True:
+        if (manifest := home.read_manifest()) is None:
+            if not isinstance(error := _not_a_dataset(home), CorruptionError):
+                raise error
+            # A writer may have committed or given up while that looked.
+            if (manifest := home.read_manifest()) is None:
+                raise _not_a_dataset(home)
+        snapshot = Snapshot(home, manifest)
+        # An overwrite that came before the snapshot's hold may have overlooked it.
+        if isinstance(home, Bucket) or not manifest.files:
+            return snapshot
+        if manifest.files[0].name.encode() in (home.read_small(MANIFEST_NAME) or b""):
+            return snapshot
+        if home.read_manifest() == manifest:  # JSON has other ways to spell a name
+            return snapshot
+
+
+def _not_a_dataset(home: Home) -> Exception:
+    path = home.path
+    if not (home.names() if isinstance(home, Bucket) else os.path.exists(path)):
+        return not_found_error(path)
+    if home.has_orphans():
+        return CorruptionError(f"{path}: there are data files, but {MANIFEST_NAME} is missing")
+    return FormatError(f"{path}: no dataset has been committed here: there is no {MANIFEST_NAME}")

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ..formats.schema import Schema, field_vectors, schema_row_bytes, stored_order, stored_vectors
 from ..sizes import MiB
 from .datafiles import DataFiles
-from .intake import Batch
+from .intake import GivenBatch
 
 _BACKGROUND_BYTES = 1 * MiB  # smaller pages are written faster than they are handed to a thread
 
@@ -29,7 +29,7 @@ class _Page:
         self._used = [0] * len(self._buffers)
         self.rows = self.nbytes = 0
 
-    def add(self, batch: Batch, start: int, stop: int, nbytes: int) -> None:
+    def add(self, batch: GivenBatch, start: int, stop: int, nbytes: int) -> None:
         at = 0
         for name in self._names:
             _, _, fetches, offsets = batch.columns[name]
@@ -82,7 +82,7 @@ class PageFiller:
         self._thread = ThreadPoolExecutor(1, "pager-write")
         self._writing: Future[None] | None = None
 
-    def add(self, batch: Batch) -> None:
+    def add(self, batch: GivenBatch) -> None:
         ragged = [
             (offsets, width)
             for name, width in self._item_bytes.items()

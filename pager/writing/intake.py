@@ -15,16 +15,16 @@ from ..values import Csr, Ragged
 from .arrays import Fetch, take_array
 
 
-class Column(NamedTuple):
+class GivenField(NamedTuple):
     field: Field
     rows: int
     fetches: list[Fetch]  # of rows, or of items: one for each vector but the offsets
     offsets: Int64s | None = None
 
 
-class Batch(NamedTuple):
+class GivenBatch(NamedTuple):
     fields: dict[str, Field]
-    columns: dict[str, Column]
+    columns: dict[str, GivenField]
     rows: int
 
 
@@ -34,7 +34,7 @@ def is_batch(data: object) -> bool:
     )
 
 
-def take_batch(data: Any) -> Batch:
+def take_batch(data: Any) -> GivenBatch:
     """Check a whole batch. Dense arrays and ragged values are not copied."""
     if not is_batch(data):
         raise TypeError(
@@ -60,16 +60,18 @@ def take_batch(data: Any) -> Batch:
     lengths = {name: column.rows for name, column in columns.items()}
     if len(set(lengths.values())) > 1:
         raise SchemaError(f"the fields of a batch must have the same number of rows: {lengths}")
-    return Batch({name: c.field for name, c in columns.items()}, columns, max(lengths.values()))
+    return GivenBatch(
+        {name: c.field for name, c in columns.items()}, columns, max(lengths.values())
+    )
 
 
-def _column(name: str, value: Any) -> Column:
+def _column(name: str, value: Any) -> GivenField:
     if isinstance(value, Ragged):
         return _ragged_column(name, value)
     if (csr := _as_csr(name, value)) is not None:
         return _sparse_column(name, csr)
     shape, dtype, fetch = take_array(name, value)
-    return Column(Field("dense", dtype, shape[1:]), shape[0], [fetch])
+    return GivenField(Field("dense", dtype, shape[1:]), shape[0], [fetch])
 
 
 def _whole(name: str, what: str, value: Any, kinds: str = "") -> NDArray[Any]:
@@ -100,12 +102,14 @@ def _offsets(name: str, value: Any, items: int) -> Int64s:
     return offsets
 
 
-def _ragged_column(name: str, value: Ragged) -> Column:
+def _ragged_column(name: str, value: Ragged) -> GivenField:
     shape, dtype, fetch = take_array(name, value.values)
     if 0 in shape[1:] or len(shape) > MAX_DIMENSIONS:
         raise ValueError(f"the values of the ragged field {name!r} cannot have the shape {shape}")
     offsets = _offsets(name, value.offsets, shape[0])
-    return Column(Field("ragged", dtype, (None, *shape[1:])), len(offsets) - 1, [fetch], offsets)
+    return GivenField(
+        Field("ragged", dtype, (None, *shape[1:])), len(offsets) - 1, [fetch], offsets
+    )
 
 
 def _as_csr(name: str, value: Any) -> Csr | None:
@@ -121,7 +125,7 @@ def _as_csr(name: str, value: Any) -> Csr | None:
     return Csr(value.data, value.indices, value.indptr, value.shape)
 
 
-def _sparse_column(name: str, csr: Csr) -> Column:
+def _sparse_column(name: str, csr: Csr) -> GivenField:
     rows, width = csr.shape
     data, indices = _whole(name, "data", csr.data), _whole(name, "indices", csr.indices, "iu")
     offsets = _offsets(name, csr.indptr, len(data))
@@ -137,7 +141,7 @@ def _sparse_column(name: str, csr: Csr) -> Column:
     field = Field("sparse", data.dtype.newbyteorder("="), (width,))
     indices = indices.astype(field_vectors(field)[1].dtype, copy=False)
     offsets, indices, data = _canonical(offsets - offsets[0], indices, data)
-    return Column(field, rows, [lambda a, b: indices[a:b], lambda a, b: data[a:b]], offsets)
+    return GivenField(field, rows, [lambda a, b: indices[a:b], lambda a, b: data[a:b]], offsets)
 
 
 def _canonical(

@@ -7,8 +7,8 @@ from typing import Any
 
 from ...errors import FormatError
 from ..ahead import ahead, map_ahead
-from ..contents import Batch, Contents, Member, Request, damage, require
-from ..text import NO_TEXT, Block, Text
+from ..contents import CellBatch, Contents, Member, Request, damage, require
+from ..text import NO_TEXT, Lines, Text
 from .layout import MISSING, find_layout
 
 SAMPLE_BYTES = 1 << 18
@@ -83,7 +83,7 @@ def open_csv(
 
     doubts = list(layout.doubts)
 
-    def stream(request: Request) -> Iterator[Batch]:
+    def stream(request: Request) -> Iterator[CellBatch]:
         request.texts.update(_strings(text))
         spelling = Spelling(
             layout.sep,
@@ -116,7 +116,7 @@ def _strings(values: Any) -> list[str]:
     return [str(value) for value in ([values] if is_one else values)]
 
 
-def _rows_from(blocks: Iterator[Block], start: int) -> Iterator[Block]:
+def _rows_from(blocks: Iterator[Lines], start: int) -> Iterator[Lines]:
     for block in itertools.dropwhile(lambda b: b.offset + len(b.text) <= start, blocks):
         skipped = max(start - block.offset, 0)
-        yield Block(block.text[skipped:], block.offset + skipped, block.done)
+        yield Lines(block.text[skipped:], block.offset + skipped, block.done)

@@ -12,10 +12,10 @@ from pyarrow import csv
 
 from ...errors import FormatError
 from ..arrow_cells import cells_of
-from ..contents import Batch, Cells, Request
-from ..text import Block, Text, last_line_end
+from ..contents import CellBatch, Cells, Request
+from ..text import Lines, Text, last_line_end
 from .cells import Doubt, Spelling, note_mark, read_words
-from .layout import Layout
+from .layout import CsvLayout
 
 _QUOTED = rb'"(?:[^"]++|"")*+"'
 _UNQUOTED = "if quotes mean nothing in this file, say so with quoting=False"
@@ -30,7 +30,7 @@ _DATE = re.compile(
 class _Rows:
     """The text of rows, with cells between quotes kept whole."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: CsvLayout) -> None:
         self._layout, self._local = layout, threading.local()
         sep = self._sep = re.escape(layout.sep.encode())
         bounds = sep + rb"\r\n" + b" " * layout.padded_quotes + b"\t" * (layout.sep == " ")
@@ -81,7 +81,7 @@ class _Rows:
 
 class Parser:
     def __init__(
-        self, text: Text, layout: Layout, spelling: Spelling, request: Request, doubts: list[str]
+        self, text: Text, layout: CsvLayout, spelling: Spelling, request: Request, doubts: list[str]
     ) -> None:
         self._doubts = doubts
         self._text, self._layout, self._spelling, self._request = text, layout, spelling, request
@@ -90,7 +90,7 @@ class Parser:
         self._empty_cells = rb"(?<![^\r\n])%b+[\r\n]+[^\r\n%b]" % (sep, sep)  # above other rows
         self._spare = layout.names[len(layout.names) - layout.spare :]
 
-    def parse(self, block: Block) -> Batch:
+    def parse(self, block: Lines) -> CellBatch:
         quote = self.rows.open_quote(block.text, len(block.text)) if block.done == 1 else None
         if quote is not None:
             raise FormatError(
@@ -112,9 +112,9 @@ class Parser:
                 f"{self._text.path}: its last row, which starts with {total[1].decode()!r}, is "
                 "read as values; if it sums up the others, drop it with subset(slice(-1))"
             )
-        return Batch(cells, block.done)
+        return CellBatch(cells, block.done)
 
-    def _table(self, text: bytes, block: Block, names: list[str], texts: Iterable[str]) -> Any:
+    def _table(self, text: bytes, block: Lines, names: list[str], texts: Iterable[str]) -> Any:
         layout, spelling, wrong = self._layout, self._spelling, []
 
         def odd_row(row: Any) -> str:
@@ -161,13 +161,13 @@ class Parser:
             ) from None
         return table.combine_chunks(), mark
 
-    def _at(self, block: Block, cell: str) -> str:
+    def _at(self, block: Lines, cell: str) -> str:
         bounds = re.escape(self._layout.sep.encode()) + rb'\r\n" \t+'
         pattern = rb"(?<![^%b])%b(?![^%b])" % (bounds, re.escape(cell.encode()), bounds)
         found = re.search(pattern, block.text)
         return self._text.at(block.offset + found.start()) if found else self._text.path
 
-    def _cells(self, text: bytes, block: Block) -> dict[str, Cells | str]:
+    def _cells(self, text: bytes, block: Lines) -> dict[str, Cells | str]:
         names, texts = list(self._request.names), set(self._request.texts)
         spare = [name for name in self._spare if name not in names]
         dates = self._spelling.date_formats

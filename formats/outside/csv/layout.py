@@ -30,7 +30,7 @@ _OTHER_VALUE = re.compile(r"true|false|[0-9]{1,4}([-/.:][0-9]{1,4}){1,2}([ T][-+
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
+class CsvLayout:
     sep: str  # a space stands for any run of blanks
     start: int  # the offset of the first row of values
     names: list[str]
@@ -283,7 +283,7 @@ def find_layout(
     skiprows: int = 0,
     missing: tuple[str, ...] = MISSING,
     quoting: bool = True,
-) -> Layout:
+) -> CsvLayout:
     lines = sample.splitlines(keepends=True)
     if skiprows < len(lines) and (hint := re.fullmatch(rb'"?sep=(.)"?\s*', lines[skiprows])):
         sep, skiprows = sep or hint[1].decode(), skiprows + 1  # a line that Excel obeys
@@ -306,7 +306,7 @@ def find_layout(
     names = _unique([cell or str(at) for at, cell in enumerate(cells)])
     escaped = re.escape(sep).encode()
     padded = sep != " " and re.search(rb'(^|%b) +"|" +(%b|\r?$)' % (escaped, escaped), sample, re.M)
-    return Layout(
+    return CsvLayout(
         sep,
         row.stop if has_header else row.start,
         names,

@@ -12,12 +12,12 @@ from ..errors import SchemaError
 from ..formats.dtypes import is_float
 from ..formats.outside.contents import Cells
 from ..formats.schema import COLUMN_CATEGORIES, Field, column_categories
-from .column import MEANINGS, TIME_DTYPE, Column
 from .options import Options, members_of
 from .rendering import Renderer
+from .survey import MEANINGS, TIME_DTYPE, MemberSurvey
 
 
-class Output:
+class FieldRecipe:
     """One field. With a `target`, its kind, dtype and shape are settled beforehand."""
 
     def __init__(
@@ -29,7 +29,7 @@ class Output:
         if target:
             known = column_categories(target) if self.stacked else {str(choice): target.categories}
         self.columns = [
-            Column(
+            MemberSurvey(
                 part,
                 options.max_categories,
                 options.fill.get(part, options.fill.get(name, options.fill.get(None))),

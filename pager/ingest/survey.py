@@ -39,7 +39,7 @@ class _Type:
         return f"{form[self.kind].format(what)} of shape {self.shape}"
 
 
-class Column:
+class MemberSurvey:
     def __init__(
         self, name: str, max_categories: int, fill: Any, known: tuple[str, ...] | None, frozen: bool
     ) -> None:
@@ -109,7 +109,7 @@ class Column:
             self._learn(cells.labels)
         return self.recoded(cells)
 
-    def absorb(self, other: "Column") -> None:
+    def absorb(self, other: "MemberSurvey") -> None:
         """What a copy has learnt from a later file."""
         assert self.type and other.type
         self.inferred &= other.inferred
@@ -120,7 +120,7 @@ class Column:
         self.misread |= other.misread
         self._learn(list(other._codes))
 
-    def has_the_codes_of(self, other: "Column") -> bool:
+    def has_the_codes_of(self, other: "MemberSurvey") -> bool:
         return all(self._codes.get(label) == code for label, code in other._codes.items())
 
     def _joined(self, old: _Type, new: _Type, path: str) -> _Type:
