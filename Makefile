@@ -17,12 +17,14 @@ test: .venv/installed-dev
 	$(BIN)/python -m pytest
 
 test-long: .venv/installed-dev
-	$(BIN)/python -m pytest tests/test_fuzz*.py tests/test_crashes.py tests/test_corruption.py --long --timeout 0
+	$(BIN)/python -m pytest tests/formats/test_fuzz.py tests/formats/outside/test_fuzz_outside.py \
+		tests/store/test_crashes.py tests/sources/test_corruption.py --long --timeout 0
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 compilers: .venv/installed-dev
 	PYTHON=$(CURDIR)/$(BIN)/python .ci/compilers

@@ -3,19 +3,20 @@
 A target makes its samples in a folder, and returns a function `case(rng, folder)`. That writes a
 damaged file and returns the things to try with it, by name. To repeat one case:
 
-    python tests/fuzzing.py test_fuzz datasets FOLDER SEED SEED+1
+    python tests/fuzzing.py tests/formats/test_fuzz.py datasets FOLDER SEED SEED+1
 """
 
 import collections
 import copy
 import faulthandler
-import importlib
+import inspect
 import json
 import os
 import pathlib
 import random
 import re
 import resource
+import runpy
 import shutil
 import subprocess
 import sys
@@ -101,7 +102,7 @@ def fuzz(target, folder, cases):
     outcomes, faults, seed = collections.Counter(), {}, 0
     env = os.environ | {"ARROW_DEFAULT_MEMORY_POOL": "system", "PYTHONPATH": str(ROOT)}
     while seed < cases and len(faults) < 20:
-        arguments = target.__module__, target.__name__, folder / str(seed), seed, cases
+        arguments = inspect.getfile(target), target.__name__, folder / str(seed), seed, cases
         command = [sys.executable, __file__, *map(str, arguments)]
         child = subprocess.run(command, capture_output=True, text=True, errors="replace", env=env)
         assert child.stdout, child.stderr
@@ -140,7 +141,7 @@ def _attempt(action):
     return "ok", None
 
 
-def _main(module, name, folder, start, stop):
+def _main(file, name, folder, start, stop):
     def report(*record):
         print(json.dumps(record), file=sys.__stdout__, flush=True)
 
@@ -149,7 +150,7 @@ def _main(module, name, folder, start, stop):
     faulthandler.enable()
     samples, work = pathlib.Path(folder, "samples"), pathlib.Path(folder, "case")
     samples.mkdir(parents=True)
-    case = getattr(importlib.import_module(module), name)(samples)
+    case = runpy.run_path(file)[name](samples)
     _limit_memory()
     for seed in range(int(start), int(stop)):
         shutil.rmtree(work, ignore_errors=True)

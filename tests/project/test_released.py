@@ -5,18 +5,17 @@ Its values follow from arithmetic, so that they do not depend on NumPy's generat
 
 import hashlib
 import json
-import pathlib
 import shutil
 
 import ml_dtypes
 import numpy as np
 import pytest
-from support import assert_same, checked_order, joined, order_of, read_manifest, rows_of
+from support import ROOT, assert_same, checked_order, joined, order_of, read_manifest, rows_of
 
 import pager
 from pager.formats.frames import KIND_NAMES, kind_names
 
-FIXTURES, ROWS = pathlib.Path(__file__).parent / "fixtures/v1", 600
+FIXTURES, ROWS = ROOT / "tests/fixtures/v1", 600
 VIEWS = {
     "all": lambda ds: ds,
     "subset": lambda ds: ds.subset(np.arange(ROWS) % 7 > 0),

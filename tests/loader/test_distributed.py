@@ -55,9 +55,9 @@ def rows_in(ranks, epoch):
 
 
 def test_two_ranks_are_killed_mid_epoch_and_three_go_on(dataset, tmp_path):
-    killed = torchrun(2, "tests/ddp_worker.py", dataset, tmp_path, 7)
+    killed = torchrun(2, "tests/loader/ddp_worker.py", dataset, tmp_path, 7)
     assert killed.returncode and "SIGKILL" in killed.stderr
-    resumed = torchrun(3, "tests/ddp_worker.py", dataset, tmp_path, -1)
+    resumed = torchrun(3, "tests/loader/ddp_worker.py", dataset, tmp_path, -1)
     assert resumed.returncode == 0, resumed.stderr
     before, after = logs(tmp_path, "2"), logs(tmp_path, "3")
     assert list(map(len, before + after)) == [7, 7, 9 + 14, 9 + 14, 9 + 14]
@@ -67,7 +67,7 @@ def test_two_ranks_are_killed_mid_epoch_and_three_go_on(dataset, tmp_path):
 
 @pytest.mark.parametrize("devices", [1, 2])
 def test_lightning_takes_a_loader_as_it_is(dataset, tmp_path, devices):
-    done = run(ROOT / "tests/lightning_worker.py", dataset, tmp_path, devices)
+    done = run(ROOT / "tests/loader/lightning_worker.py", dataset, tmp_path, devices)
     assert done.returncode == 0, done.stderr
     whole, resumed = logs(tmp_path, "whole"), logs(tmp_path, "resumed")
     assert len(whole) == len(resumed) == devices

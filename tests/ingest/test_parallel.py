@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from support import assert_same, assert_tidy, rows_of, sample, saved
+from support import ROOT, assert_same, assert_tidy, rows_of, sample, saved
 
 import pager
 from pager.cli import main
@@ -150,7 +150,8 @@ def test_a_dask_cluster_that_loses_a_worker(shards, path, tmp_path):
         ) as cluster,
         distributed.Client(cluster) as client,
     ):
-        client.run(exec, "import sys; sys.path.append(%r)" % os.path.dirname(__file__))  # noqa: UP031
+        folders = [os.path.dirname(__file__), str(ROOT / "tests")]
+        client.run(exec, f"import sys; sys.path += {folders!r}")
         client.run(die_once_in_mid_shard, tmp_path / "died")
         ds = pager.convert(shards, path, executor=client.get_executor(), page_bytes="4KiB")
     assert (tmp_path / "died").exists() and ds[:]["data"].tolist() == list(range(36_000))
