@@ -52,14 +52,14 @@ def test_categories_and_units_survive(tmp_path, convert):
 
 
 def test_npy_and_vecs(tmp_path, ds, data):
-    export(ds.select("x").windows(2), tmp_path / "x.NPY")
+    export(ds.select("x").windows(2)._selection, tmp_path / "x.NPY")
     assert np.load(tmp_path / "x.NPY").tobytes() == data["x"].tobytes()
-    export(ds.select("x"), tmp_path / "x.fvecs")
+    export(ds.select("x")._selection, tmp_path / "x.fvecs")
     assert (
         np.fromfile(tmp_path / "x.fvecs", "f4").reshape(-1, 33)[:, 1:].tobytes()
         == data["x"].tobytes()
     )
-    export(ds.select("odd"), tmp_path / "odd", "ivecs")
+    export(ds.select("odd")._selection, tmp_path / "odd", "ivecs")
     assert_same(pager.open(tmp_path / "odd", format="ivecs")[:], {"data": data["odd"].astype("i4")})
 
 
@@ -76,7 +76,7 @@ def test_refusals_leave_nothing_behind(tmp_path, mixed_ds, path):
         (odd, "a.txt", ValueError, "end it in"),
     ):
         with pytest.raises(error, match=message):
-            export(ds, tmp_path / name)
+            export(ds._selection, tmp_path / name)
     with pytest.raises(FileExistsError):
         mixed_ds.to_zarr(path)
     assert sorted(tmp_path.iterdir()) == before
