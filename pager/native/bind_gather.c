@@ -87,9 +87,8 @@ PyObject *py_measure(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!PyArg_ParseTuple(args, "y#KpO&O&k", &files, &files_bytes, &bodies, &verify, INTO(layout),
                           INTO(column), &threads))
         return NULL;
-    const Stored stored = {(const File *)files, (size_t)files_bytes / sizeof(File),
-                           (const Extent *)bodies,
-                           verify && files_bytes && !((const File *)files)->form};
+    const Stored stored = stored_in((const File *)files, (size_t)files_bytes / sizeof(File),
+                                    (const Extent *)bodies, verify);
     Outcome outcome;
     Py_BEGIN_ALLOW_THREADS
     outcome = gather_marks(&layout, bodies ? &stored : NULL, &column, threads);

@@ -42,7 +42,7 @@ typedef struct {
     int64_t path;
     int64_t nbytes;
     int64_t verified; /* if not 0, single rows come from the mapping, and these bits are for sums */
-    const struct Form *form; /* NULL for a data file; a job's files all have one, or none has */
+    const struct Form *form; /* NULL for a data file; one job may have files of both kinds */
     int64_t filler;
 } File;
 
@@ -78,6 +78,9 @@ typedef struct {
 static inline int64_t whole_sectors(int64_t nbytes) {
     return (nbytes + SECTOR_BYTES - 1) & -(int64_t)SECTOR_BYTES;
 }
+
+/* Whether its extents are whole sectors, with sums that the caller of file_read is to check. */
+static inline bool file_has_sums(const File *file) { return !file->form; }
 
 /* The sectors of `extent` from `offset` on, as an extent of their own. */
 Extent extent_within(const Extent *extent, int64_t offset, int64_t nbytes);

@@ -13,10 +13,15 @@
 #define MANY_EXTENTS 32
 
 static bool is_valid(const Job *job, const Extent *extent) {
-    return extent->file >= 0 && (size_t)extent->file < job->file_count && extent->offset >= 0 &&
-           extent->nbytes >= 0 && extent->nbytes <= INT64_MAX - SECTOR_BYTES - extent->offset &&
-           (job->files->form || (extent->offset | extent->nbytes) % SECTOR_BYTES == 0) &&
-           extent->sums_offset >= 0;
+    if (extent->file < 0 || (size_t)extent->file >= job->file_count) return false;
+    const bool whole = (extent->offset | extent->nbytes) % SECTOR_BYTES == 0;
+    return extent->offset >= 0 && extent->nbytes >= 0 &&
+           extent->nbytes <= INT64_MAX - SECTOR_BYTES - extent->offset &&
+           (whole || !file_has_sums(&job->files[extent->file])) && extent->sums_offset >= 0;
+}
+
+static bool is_verified(const Job *job, const Extent *extent) {
+    return job->stored.verify && file_has_sums(&job->files[extent->file]);
 }
 
 static void *duplicate(Bytes bytes) {
@@ -45,22 +50,24 @@ int job_init(Job *job, Bytes files, Bytes extents, Bytes pack, uintptr_t target,
     };
     if (!job->files || !job->extents || !job->starts) return ENOMEM;
     if (files.count % sizeof(File) || extents.count % sizeof(Extent)) return EINVAL;
-    job->verify = verify && job->file_count && !job->files->form;
+    job->stored = stored_in(job->files, job->file_count, NULL, verify);
     if (pack.count) return count ? EINVAL : init_pack(job, pack, capacity);
     job->registered = true;
     for (size_t at = 0; at < job->file_count; at++)
         job->registered &= job->files[at].route == ROUTE_REGISTERED;
+    bool any_verified = false;
     for (size_t at = 0; at < count; at++) {
         const Extent *extent = &job->extents[at];
         if (!is_valid(job, extent) ||
             (size_t)whole_sectors(extent->nbytes) > capacity - job->nbytes)
             return EINVAL;
+        any_verified |= is_verified(job, extent);
         job->starts[at] = job->nbytes;
         job->nbytes += (size_t)whole_sectors(extent->nbytes);
     }
     job->starts[count] = job->nbytes;
     job->registered &= count <= MANY_EXTENTS || job->nbytes / count >= SHORT_BYTES;
-    if (job->verify) {
+    if (any_verified) {
         size_t sectors = job->nbytes / SECTOR_BYTES;
         job->expected = malloc(2 * sectors * sizeof(uint32_t) + 1);
         if (!job->expected) return ENOMEM;
@@ -94,7 +101,8 @@ size_t job_packed_slice(const Job *job, size_t from, size_t usual) {
 
 static Outcome fill_packed(const Job *job, i64 from, i64 to, uint8_t *buffer) {
     const Pack *pack = job->pack;
-    Stored stored = {job->files, job->file_count, pack->bodies, job->verify};
+    Stored stored = job->stored;
+    stored.bodies = pack->bodies;
     Outcome total = {0};
     for (size_t at = 0; !total.fault.kind && at < job->column_count; at++) {
         const Column *column = &pack->columns[at];
@@ -126,10 +134,10 @@ Extent job_part(const Job *job, size_t from, size_t to) {
 }
 
 size_t job_chunked_slice(const Job *job, size_t from, size_t usual) {
-    if (from == job->nbytes || !job->files->form) return usual;
+    if (from == job->nbytes) return usual;
     const Extent rest = job_part(job, from, job->nbytes);
     const Form *form = job->files[rest.file].form;
-    if (form->kind != FORM_CALLED || !form->chunk_bytes || rest.offset % SECTOR_BYTES)
+    if (!form || form->kind != FORM_CALLED || !form->chunk_bytes || rest.offset % SECTOR_BYTES)
         return usual;
     const i64 chunks = (rest.offset + (i64)usual - 1) / form->chunk_bytes + 1;
     return (size_t)least(chunks * form->chunk_bytes - rest.offset, whole_sectors(rest.nbytes));
@@ -147,7 +155,8 @@ static size_t even_share(const Job *job, size_t most) {
 
 size_t job_called_slice(const Job *job, size_t from, size_t most) {
     if (job->pack) return even_share(job, (size_t)least((i64)most, 2 * TASK_BYTES));
-    const size_t rest = from < job->nbytes ? (size_t)job_part(job, from, job->nbytes).nbytes : 0;
+    if (from == job->nbytes) return 0;
+    const size_t rest = (size_t)whole_sectors(job_part(job, from, job->nbytes).nbytes);
     return rest < most + most / 2 ? rest : most;
 }
 
@@ -177,7 +186,8 @@ Outcome job_fill(Job *job, size_t from, size_t to, uint8_t *buffer, bool on_host
         if (many) untried = at + many;
         const Extent *extent = &job->extents[at];
         const File *file = &job->files[extent->file];
-        uint32_t *crcs = job->expected ? job->expected + job->starts[at] / SECTOR_BYTES : NULL;
+        uint32_t *crcs =
+            is_verified(job, extent) ? job->expected + job->starts[at] / SECTOR_BYTES : NULL;
         size_t nbytes = job->starts[at + many] - job->starts[at];
         if (many > 1 && buffer && file_copy_many(file, extent, many, buffer, hurry, crcs)) {
             outcome.read_bytes += nbytes;
@@ -187,7 +197,7 @@ Outcome job_fill(Job *job, size_t from, size_t to, uint8_t *buffer, bool on_host
                       &outcome);
             nbytes = (size_t)whole_sectors(part.nbytes);
         }
-        if (job->found && on_host && !outcome.fault.kind)
+        if (crcs && on_host && !outcome.fault.kind)
             crc32c_sectors(buffer, nbytes / SECTOR_BYTES, job->found + from / SECTOR_BYTES);
         from += nbytes;
         if (buffer) buffer += nbytes;
@@ -198,11 +208,12 @@ Outcome job_fill(Job *job, size_t from, size_t to, uint8_t *buffer, bool on_host
 Fault job_compare(const Job *job) {
     Fault fault = {0};
     for (size_t at = 0; job->expected && !fault.kind && at < job->extent_count; at++) {
+        if (!is_verified(job, &job->extents[at])) continue;
         const size_t sector = job->starts[at] / SECTOR_BYTES;
         fault = compare_crcs(&job->extents[at], job->expected + sector, job->found + sector);
     }
     for (size_t at = 0; !fault.kind && at < job->file_count; at++) {
-        if (!job->files[at].verified || !job->files[at].form) break;
+        if (!job->files[at].verified || file_has_sums(&job->files[at])) continue;
         fault = form_check(&job->files[at]);
         fault.file = (i64)at;
     }

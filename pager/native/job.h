@@ -31,9 +31,9 @@ typedef struct {
     size_t column_count;
     uintptr_t target;
     size_t nbytes;
-    bool verify;
+    Stored stored;      /* the files, as a packed job reads them */
     bool registered;    /* sectors of files with ROUTE_REGISTERED, and not many short extents */
-    uint32_t *expected; /* a CRC per sector; both are NULL unless sectors are verified */
+    uint32_t *expected; /* a CRC per sector; both are NULL unless some extent is verified */
     uint32_t *found;
 } Job;
 
@@ -53,9 +53,9 @@ static inline const Decoding *job_decoding(const Job *job) {
     return job->pack && job->pack->decoding.frames ? &job->pack->decoding : NULL;
 }
 
-/* Whether its bytes come by requests, each of which is a long wait. */
+/* Whether some of its bytes come by requests, each of which is a long wait. */
 static inline bool job_is_called(const Job *job) {
-    return job->file_count && job->files->route == ROUTE_CALLED && !job_decoding(job);
+    return job->stored.called && !job_decoding(job);
 }
 
 /* For such a job: so much from `from` on that few requests are made, and many at a time. */

@@ -130,7 +130,7 @@ Outcome gather_marks(const Layout *layout, const Stored *stored, const Column *o
     survey.task_rows = is_sequential(layout) && layout->runs == 1 ? 1 << 17
                        : stored                                   ? 1 << 12
                                                                   : 1 << 15;
-    const bool called = stored && stored->files->route == ROUTE_CALLED;
+    const bool called = stored && stored->called;
     if (called && layout->runs > 1) survey.task_rows = MARK_ROWS;
     const size_t tasks = (size_t)((rows + survey.task_rows - 1) / survey.task_rows);
     if (!(survey.totals = malloc(tasks * sizeof(i64) + 1)))

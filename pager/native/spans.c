@@ -107,8 +107,8 @@ static void move_from_mappings(void *argument) {
         const Extent *body = &stored.bodies[span->segment];
         const File *file = &stored.files[body->file];
         const u64 last = (u64)(span->address + span->nbytes - 1) / GROUP_BYTES;
-        for (u64 group = (u64)span->address / GROUP_BYTES; stored.verify && group <= last;
-             group++) {
+        const bool verify = stored.verify && file_has_sums(file);
+        for (u64 group = (u64)span->address / GROUP_BYTES; verify && group <= last; group++) {
             const u64 bit = group_bit(group, span->segment);
             if (__atomic_load_n((u64 *)file->verified + bit / 64, __ATOMIC_RELAXED) >> bit % 64 & 1)
                 continue;
@@ -152,9 +152,11 @@ static void read_sectors(Mover *mover, i64 segment, i64 from, i64 to) {
     const Stored *stored = mover->stored;
     const Extent extent = extent_within(&stored->bodies[segment], from, to - from);
     uint32_t expected[READ_BYTES / SECTOR_BYTES], found[READ_BYTES / SECTOR_BYTES];
-    file_read(&stored->files[extent.file], &extent, mover->scratch, false, &extent,
-              stored->verify ? expected : NULL, &mover->outcome);
-    if (!stored->verify || mover->outcome.fault.kind) return;
+    const File *file = &stored->files[extent.file];
+    const bool verify = stored->verify && file_has_sums(file);
+    file_read(file, &extent, mover->scratch, false, &extent, verify ? expected : NULL,
+              &mover->outcome);
+    if (!verify || mover->outcome.fault.kind) return;
     crc32c_sectors(mover->scratch, (size_t)extent.nbytes / SECTOR_BYTES, found);
     mover->outcome.fault = compare_crcs(&extent, expected, found);
 }
@@ -163,9 +165,10 @@ static void move_by_reading(Mover *mover) {
     Span *span = mover->spans, *end = span + mover->count, *sorted = span + 1;
     while (sorted < end && compare_spans(sorted - 1, sorted) <= 0) sorted++;
     if (sorted < end) qsort(span, mover->count, sizeof *span, compare_spans);
-    const i64 grain = mover->stored->files->form ? 1 : SECTOR_BYTES;
-    const i64 gap = mover->stored->files->route == ROUTE_CALLED ? CALLED_GAP_BYTES : GAP_BYTES;
     while (span < end) {
+        const File *file = &mover->stored->files[mover->stored->bodies[span->segment].file];
+        const i64 grain = file_has_sums(file) ? SECTOR_BYTES : 1;
+        const i64 gap = file->route == ROUTE_CALLED ? CALLED_GAP_BYTES : GAP_BYTES;
         const i64 from = span->address & -grain, limit = from + READ_BYTES;
         i64 to = least(span->address + span->nbytes, limit);
         Span *next = span + 1;
@@ -187,7 +190,16 @@ static void move_by_reading(Mover *mover) {
 
 /* ---- The mover ---- */
 
-static bool reads(const Stored *stored) { return stored && !stored->files->verified; }
+Stored stored_in(const File *files, size_t file_count, const Extent *bodies, bool verify) {
+    Stored stored = {files, file_count, bodies, verify, .mapped = true};
+    for (size_t at = 0; at < file_count; at++) {
+        stored.mapped &= files[at].verified != 0;
+        stored.called |= files[at].route == ROUTE_CALLED;
+    }
+    return stored;
+}
+
+static bool reads(const Stored *stored) { return stored && !stored->mapped; }
 
 void mover_start(Mover *mover, const Stored *stored, const Column *cast) {
     mover->stored = stored, mover->cast = cast;

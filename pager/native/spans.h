@@ -18,8 +18,12 @@ typedef struct {
     const File *files;
     size_t file_count;
     const Extent *bodies; /* for each segment, the sectors that hold it */
-    bool verify;
+    bool verify;          /* the files that have sums */
+    bool mapped;          /* all of the files give single rows from their mappings */
+    bool called;          /* some of the files are read by requests */
 } Stored;
+
+Stored stored_in(const File *files, size_t file_count, const Extent *bodies, bool verify);
 
 typedef struct {
     const Stored *stored; /* NULL for memory */
