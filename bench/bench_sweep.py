@@ -14,7 +14,7 @@ from pager.devices import gpu as gpu_device
 from pager.probe.ceilings import read_speed
 from pager.sizes import MiB
 
-# Readers; then in MiB a slice, a copy, the ring and a trial of pace.h, where 0 is never to hurry.
+# Readers; then in MiB a slice, a copy, the ring and a trial of pace.h, where 0 is never to stream.
 CACHED = [
     (12, 2, 16, 96, 192),
     (12, 2, 16, 96, 0),

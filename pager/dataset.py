@@ -79,7 +79,7 @@ class Dataset:
         raise TypeError(f"a dataset cannot be searched; for a field, ask {key!r:.60} in ds.fields")
 
     def _choose(self, key: Any) -> tuple[View, tuple[int, ...]]:
-        """The chosen rows, and the shape in which they were given."""
+        """Return a view of the chosen rows, and the shape in which they were given."""
         view = self._selection.view
         if isinstance(key, slice):
             start, stop, step = key.indices(len(self))
@@ -94,7 +94,7 @@ class Dataset:
         return view.pick(rows.reshape(-1)), rows.shape
 
     def _row_numbers(self, key: Any) -> NDArray[Any]:
-        """Or a mask."""
+        """Check a key, and return it as a mask or as row numbers that are not negative."""
         is_names = isinstance(key, list) and key and isinstance(key[0], str)
         if isinstance(key, str | tuple) or is_names:
             raise TypeError(

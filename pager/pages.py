@@ -4,14 +4,16 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
+from . import linux
 from .devices import open_device
-from .plan.budget import check_minimum
+from .plan.checks import check_band_fits, check_slot_fits
 from .plan.columns import Columns
 from .plan.pages import PagePlanner
+from .plan.route import Means, choose_page_route
 from .plan.selection import Selection
 from .sizes import parse_size
 from .stats import Stats
-from .transfer.prefetch import Plan, Prefetcher, depth_for
+from .transfer.prefetch import Prefetcher
 from .transfer.transport import Transport
 from .values import join_vectors
 
@@ -56,20 +58,17 @@ class Pages(Iterator[Page]):
         limit = None if memory is None else parse_size(memory, "memory")
         self._fields, self._row, self._stop = selection.fields, 0, selection.view.rows
         self._device, self._stats = open_device(device), Stats()
-        selection.source.check_band_fits(list(selection.fields))
+        check_band_fits(selection)
         history, nbytes = selection.source.history, selection.nbytes()
-        routes = Transport(transport, self._device, history, self._stop, nbytes)
-        planner = PagePlanner(selection, routes, verify)
-        note = f", and a loop needs {2 * planner.slot_bytes}, as it holds one while taking the next"
-        check_minimum(limit, planner.slot_bytes, "page", note)
+        carrier = Transport(transport, self._device, history, self._stop, nbytes)
+        means = Means(limit, self._device.prefetch_bytes, linux.decoding_threads())
+        route = choose_page_route(selection, selection.compression, means)
+        note = f", and a loop needs {2 * route.block_bytes}, as it holds one while taking the next"
+        check_slot_fits(limit, route.block_bytes, "page", note)
         self._vectors = [(c.name, c.shape, c.dtype) for c in Columns(selection.viewed_fields)]
-        ahead = selection.ahead_bytes(self._device.prefetch_bytes)
-        depth = depth_for(self._device, planner.slot_bytes, planner.blocks, ahead)
-        plan = Plan(
-            planner.blocks_from, planner.slot_bytes, depth, callers=selection.calling_threads
-        )
+        plan = PagePlanner(selection, route, carrier, verify).plan()
         self._prefetcher = Prefetcher(
-            plan, self._device, routes, self._stats, memory=limit, verify=verify
+            plan, self._device, carrier, self._stats, memory=limit, verify=verify
         )
 
     @property

@@ -3,7 +3,6 @@ import itertools
 import os
 import pathlib
 import signal
-import struct
 import subprocess
 
 import hypothesis
@@ -14,6 +13,7 @@ from support import HAS_GPU, ROOT, mixed_sample, rows_of, sample
 import pager
 from pager.cli import main
 from pager.native import _core
+from pager.native.abi import GpuStruct
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.update(s3_server.Server(port=1).environment())  # no stray S3 URL leaves loopback
@@ -111,9 +111,12 @@ def driver(tmp_path_factory):
         [*command, "-o", library], cwd=ROOT, check=True, env={"PATH": os.environ["PATH"]}
     )
     driver = ctypes.CDLL(library)
-    functions = (getattr(driver, name, None) for name, _ in _core.DRIVER_FUNCTIONS)
-    pointers = [1, 1, 2, 3, *(ctypes.cast(f, ctypes.c_void_p).value or 0 for f in functions)]
-    driver.table = struct.pack(f"{len(pointers)}P", *pointers)
+    functions = {
+        name: ctypes.cast(getattr(driver, name, None), ctypes.c_void_p).value or 0
+        for name, _ in _core.DRIVER_FUNCTIONS
+    }
+    kernels = {"checksum_kernel": 1, "gather_kernel": 2, "decode_kernel": 3}
+    driver.table = bytes(GpuStruct(context=1, **kernels, **functions))
     driver.fail_after(ctypes.c_long(-1))
     return driver
 

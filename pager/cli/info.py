@@ -30,7 +30,7 @@ def _meaning(field: Field) -> str:
 
 
 def _encoding(dataset: Dataset, name: str) -> dict[str, Any]:
-    totals = dataset._source.totals(name)
+    totals = dataset._source.totals[name]
     kinds = kind_names(functools.reduce(operator.or_, (total.kinds for total in totals)))
     nbytes, saved = sum(total.nbytes for total in totals), sum(total.saved for total in totals)
     ratio = nbytes / max(nbytes - saved, 1) if saved else 1.0

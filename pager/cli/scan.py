@@ -125,8 +125,9 @@ def _ceilings(loader: Loader, shuffled: bool) -> Callable[[str], float | None]:
         if stage == "link":
             return None if ordinal is None else Link(ordinal).speed()
         selection = dataset._selection
-        table = selection.table(selection.view.between(0, rows_within(selection, 0, GiB)))
-        if files := largest_files(file.path for file in table.stored_files):  # or it is a URL
+        first_rows = selection.view.between(0, rows_within(selection, 0, GiB))
+        table = selection.table(*first_rows.source_rows())
+        if files := largest_files(file.path for file in table.stored.files):  # or it is a URL
             with contextlib.suppress(OSError):  # O_DIRECT is refused
                 return disk_speed(files, shuffled) if stage == "disk" else cache_speed(files)
         return None

@@ -23,13 +23,13 @@ typedef struct {
 } Tile;
 
 SHARED u32 source_bytes(const Tile *tile) {
-    return tile->unit_bytes ? tile->unit_bytes : tile->column->from.size;
+    return tile->unit_bytes ? tile->unit_bytes : tile->column->from_type.size;
 }
 
 SHARED void move_unit(const Tile *tile, i64 from, u32 at) {
     const u32 size = tile->unit_bytes;
-    char *to = tile->target + at * (size ? size : tile->column->to.size);
-    if (!size) cast_element(tile->column->from, (const void *)from, tile->column->to, to);
+    char *to = tile->target + at * (size ? size : tile->column->to_type.size);
+    if (!size) cast_element(tile->column->from_type, (const void *)from, tile->column->to_type, to);
     if (size == 16) *(uint4 *)to = __ldg((const uint4 *)from);
     if (size == 8) *(u64 *)to = __ldg((const u64 *)from);
     if (size == 4) *(u32 *)to = __ldg((const u32 *)from);
@@ -161,7 +161,7 @@ SHARED void write_integers(const Tile *tile) {
             value = before[tile->first + at] - before[0] + column->items;
         }
         const Type int64 = {FAMILY_INT, 8, 0, 0};
-        cast_element(int64, &value, column->to, tile->target + at * column->to.size);
+        cast_element(int64, &value, column->to_type, tile->target + at * column->to_type.size);
     }
 }
 
@@ -193,7 +193,7 @@ KERNEL gather(const __grid_constant__ Launch launch) {
     const bool cast = is_cast(&column);
     const i64 first = (i64)(blockIdx.x - work->first_tile) * work->tile_units;
     const u32 units = (u32)least(column.nbytes / size - first, work->tile_units);
-    char *target = (char *)column.target + first * (cast ? column.to.size : size);
+    char *target = (char *)column.target + first * (cast ? column.to_type.size : size);
     const Tile tile = {&launch, &layout, &column, first, units, cast ? 0 : size, target};
 
     if (column.kind == KIND_NUMBERS || column.kind == KIND_OFFSETS) write_integers(&tile);

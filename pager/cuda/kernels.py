@@ -2,13 +2,13 @@
 
 import functools
 import re
-import struct
 from importlib import resources
 from typing import Any
 
 from .. import formats, native
 from ..errors import DeviceError
 from ..native import _core
+from ..native.abi import GpuStruct
 from . import queries
 from .context import Context
 
@@ -47,15 +47,13 @@ def load_kernel(context: Context, name: str, function: str | None = None) -> Any
 
 @functools.cache
 def native_gpu(context: Context) -> bytes:
-    """The `Gpu` of gpu.h. A function that is newer than the driver stays NULL."""
+    """Pack the `Gpu` of gpu.h. A function that is newer than the driver stays NULL."""
     major, minor = queries.driver_version() or (0, 0)
     legacy_stream = 1  # CU_GET_PROC_ADDRESS_LEGACY_STREAM: stream 0 is the ordinary default stream
-    pointers = [context.handle, *(load_kernel(context, name).ptr for name in KERNELS)]
-    for name, version in _core.DRIVER_FUNCTIONS:
-        known = version <= 1000 * major + 10 * minor
-        pointers.append(
-            int(context.call("cuGetProcAddress", name.encode(), version, legacy_stream))
-            if known
-            else 0
-        )
-    return struct.pack(f"{len(pointers)}P", *pointers)
+    kernels = {f"{name}_kernel": load_kernel(context, name).ptr for name in KERNELS}
+    functions = {
+        name: int(context.call("cuGetProcAddress", name.encode(), version, legacy_stream))
+        for name, version in _core.DRIVER_FUNCTIONS
+        if version <= 1000 * major + 10 * minor
+    }
+    return bytes(GpuStruct(context=context.handle, **kernels, **functions))

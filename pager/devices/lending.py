@@ -97,7 +97,7 @@ class Lender:
         ]
         if len(waiting) >= _FENCE_ARRAYS or sum(waiting) >= _FENCE_BYTES:
             memories, fence = self._take_returned(), _core.Fence(self._native)
-            fence.mark_context()
+            fence.cover_context()
             self._fenced.append((fence, memories))
 
 

@@ -11,7 +11,7 @@ from ..formats.outside.arrays import Array, Reader
 from ..formats.outside.contents import Contents
 from ..formats.outside.members import coded_cells
 from ..formats.schema import Field
-from ..sources.called import HostReader
+from ..sources.computed import HostReader
 from ..sources.in_place import InPlace
 from .datasets import is_dataset, must_be_downloaded, open_source
 from .field_recipe import FieldRecipe

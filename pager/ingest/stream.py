@@ -11,7 +11,7 @@ from ..formats.outside.contents import Cells, Request
 from ..formats.schema import Field
 from ..remote.urls import Url
 from ..sizes import MiB
-from ..sources.called import HostReader
+from ..sources.computed import HostReader
 from .datasets import open_source
 from .options import Options
 from .recipe import Recipe

@@ -13,13 +13,16 @@ import numpy as np
 
 from ..dataset import Dataset, check_dataset
 from ..devices import check_device_name
+from ..order.chunking import Chunking
 from ..order.ranks import check_ranks, resolve_ranks
 from ..order.schedule import Schedule, Settings
 from ..order.shares import Share, Stage
+from ..order.shuffle import choose_chunking
 from ..plan.batches import BatchPlanner
-from ..plan.chunked import chunking_of
+from ..plan.checks import check_band_fits, check_mixing
 from ..plan.columns import Columns
 from ..plan.on_host import sized
+from ..plan.selection import Selection
 from ..progress import progress_bar
 from ..sinks import check_framework, choose_sink
 from ..sizes import parse_count, parse_size
@@ -36,6 +39,18 @@ def _check_shuffle(shuffle: object) -> bool | str:
     if isinstance(shuffle, str) and shuffle == "full":
         return "full"
     raise ValueError(f'shuffle must be False, True or "full", not {shuffle!r}')
+
+
+def _chunking(selection: Selection, shuffle_bytes: int) -> Chunking | None:
+    traits = selection.traits
+    return choose_chunking(
+        selection.view,
+        traits.file_edges,
+        traits.bands,
+        source_row_bytes=selection.source_bytes(1),
+        hard_to_pick=selection.is_strided or traits.computed,
+        shuffle_bytes=shuffle_bytes,
+    )
 
 
 def _following(settings: Settings, stage: Stage, rank: int, share: Share) -> Share:
@@ -79,8 +94,10 @@ class Loader:
         )
         shuffle, seed = _check_shuffle(shuffle), parse_count(seed, "seed", None)
         window, selection = parse_size(shuffle_bytes, "shuffle_bytes", 1), self._selection
-        selection.source.check_band_fits(list(selection.fields))
-        chunking = chunking_of(selection, window, self._batch_size) if shuffle is True else None
+        check_band_fits(selection)
+        chunking = _chunking(selection, window) if shuffle is True else None
+        if chunking:
+            check_mixing(selection, chunking, window, self._batch_size)
         vectors = len(Columns(selection.fields))
         self._schedule = Schedule(
             Settings(len(ds), selection.nbytes(), vectors, shuffle, seed, window, chunking)

@@ -43,7 +43,7 @@ class Batcher:
         self._held: _Held | None = None
 
     def batch(self, share: Share, start: int, rows: int) -> dict[str, Any]:
-        """These rows of the share, filled on the framework's current stream."""
+        """Return these rows of the share, filled on the framework's current stream."""
         self._prefetcher.check_process()
         with self._prefetcher.lock:
             held, row, stop = self._held, start, start + rows
@@ -92,7 +92,7 @@ class Batcher:
         self._sink.close()
 
     def _lengths(self, held: _Held, start: int, stop: int) -> list[int]:
-        """Of each array. The rows may lie in blocks that are still to come."""
+        """Work out the length of each array of a batch, whose rows may lie in later blocks."""
         row = min(stop, held.stop)
         items = held.layout.items(start - held.start, row - held.start)
         while row < stop:
@@ -114,7 +114,7 @@ class Batcher:
     def _take(self, share: Share, row: int) -> _Held:
         self._release()
         block, lease = self._prefetcher.take(share, row)
-        layout, columns, *_ = block.contents
+        layout, columns = block.contents.layout, block.contents.columns
         if id(columns) not in self._natives:
             pairs = zip(columns, self._sink.outputs, strict=True)
             self._natives[id(columns)] = b"".join(c.native(output.dtype) for c, output in pairs)

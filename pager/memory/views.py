@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..native import _core
+
 
 class _HostBytes:
     def __init__(self, ptr: int, nbytes: int, owner: object, writable: bool) -> None:
@@ -20,6 +22,13 @@ class _HostBytes:
 
 def address(array: NDArray[Any]) -> int:
     return int(array.__array_interface__["data"][0])
+
+
+def values_at(addresses: NDArray[np.int64], nbytes: int) -> NDArray[np.int64]:
+    """Read the uint32 or the int64 at each of these host addresses. The address 0 gives 0."""
+    numbers = np.array(addresses, order="C")
+    _core.load(numbers, nbytes)
+    return numbers
 
 
 def host_view(

@@ -1,21 +1,35 @@
 """Addresses are plain integers, and the caller keeps what they point to alive.
 
-`gpu` is None for the CPU, or the packed `Gpu` of gpu.h. `files` and `extents` are buffers of int64
-rows laid out as in file.h, which explains the routes and faults. `pack` is job.h's Pack, or empty.
-Layouts and columns are those of layout.h, and are trusted. pump.h has the pump's contract.
+Structs arrive as buffers, laid out as in abi.py. `gpu` is a Gpu, or None for the CPU. `files` and
+`extents` hold any number of their structs, and `pack` is a Pack with its columns, or empty. Layouts
+and columns are trusted. file.h explains accesses and faults, and pump.h has the pump's contract.
 """
 
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
-Fault: TypeAlias = tuple[int, int, int, int, int, int]  # kind, code, file, offset, expected, found
-Outcome: TypeAlias = tuple[Fault | None, int, int, int, int, int, int]  # as in file.h
+class Fault(NamedTuple):
+    kind: int
+    code: int
+    file: int
+    offset: int
+    expected: int
+    found: int
 
-ROUTE_BUFFERED: int
-ROUTE_DIRECT: int
-ROUTE_DIRECT_IF_COLD: int
-ROUTE_MAPPED: int
-ROUTE_REGISTERED: int
-ROUTE_CALLED: int
+class Outcome(NamedTuple):
+    fault: Fault | None
+    read_bytes: int
+    direct_bytes: int
+    disk_bytes: int
+    link_ns: int
+    starved_ns: int
+    behind_fence: int
+
+ACCESS_BUFFERED: int
+ACCESS_DIRECT: int
+ACCESS_DIRECT_IF_COLD: int
+ACCESS_MAPPED: int
+ACCESS_REGISTERED: int
+ACCESS_REQUESTS: int
 FAULT_NONE: int
 FAULT_OS: int
 FAULT_SHORT: int
@@ -27,11 +41,11 @@ FAULT_RAISED: int
 FAULT_FRAME: int
 FAULT_DRIVER: int
 FAULT_CANCELLED: int
-FORM_PLAIN: int
-FORM_PIECES: int
-FORM_CHUNKS: int
-FORM_CALLED: int
-FORM_IMAGE: int
+ADAPTER_PLAIN: int
+ADAPTER_PIECES: int
+ADAPTER_CHUNKS: int
+ADAPTER_FILLER: int
+ADAPTER_DECODED: int
 KIND_DENSE: int
 KIND_NUMBERS: int
 KIND_OFFSETS: int
@@ -62,7 +76,7 @@ class Fence:
     """The GPU work that may still read one slot. On the CPU it is always empty."""
 
     def __init__(self, gpu: bytes | None, /) -> None: ...
-    def mark_context(self) -> None: ...
+    def cover_context(self) -> None: ...
     def passed(self) -> bool: ...
     def clear(self) -> None: ...
 
@@ -126,7 +140,7 @@ def gather(
 def measure(
     files: bytes, bodies: int, verify: bool, layout: bytes, column: bytes, threads: int, /
 ) -> Outcome:
-    """gather.h's gather_marks. `bodies` is 0 if the offsets are in memory."""
+    """Fill in the layout's item index. `bodies` is 0 if the offsets are in memory."""
 
 def load(addresses: Any, nbytes: int, /) -> None:
     """Replace int64 addresses, other than 0, by the uint32 or the int64 that each points to."""

@@ -1,6 +1,9 @@
-/* Bindings for the gather and the permutation. */
-#include "bindings.h"
+#include "bind_gather.h"
+
+#include "bind_fence.h"
 #include "gather.h"
+#include "gpu_gather.h"
+#include "items.h"
 
 /* An "O&" converter for bytes that hold exactly the struct which `into` describes. */
 typedef struct {
@@ -33,7 +36,7 @@ static void aim(Column *column, const Layout *layout, i64 target, i64 rows_befor
         column->items = integer_at(items, column->field);
     if (column->kind == KIND_ITEMS) before = column->items * column->width;
     if (column->kind == KIND_DENSE) before = column_bytes(layout, column, 0, rows_before);
-    column->target = target + before / column->from.size * column->to.size;
+    column->target = target + before / column->from_type.size * column->to_type.size;
 }
 
 PyObject *py_gather(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -91,7 +94,7 @@ PyObject *py_measure(PyObject *Py_UNUSED(module), PyObject *args) {
                                     (const Extent *)bodies, verify);
     Outcome outcome;
     Py_BEGIN_ALLOW_THREADS
-    outcome = gather_marks(&layout, bodies ? &stored : NULL, &column, threads);
+    outcome = index_items(&layout, bodies ? &stored : NULL, &column, threads);
     Py_END_ALLOW_THREADS
     return outcome_tuple(&outcome);
 }

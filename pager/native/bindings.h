@@ -5,31 +5,26 @@
 #include <Python.h>
 
 #include <errno.h>
+#include <string.h>
 #include <unistd.h>
 
-#include "fence.h"
 #include "file.h"
+#include "gpu.h"
 
-typedef struct {
-    PyObject_HEAD
-    Gpu gpu;
-    Fence fence;
-    pid_t pid;
-} FenceObject;
+/* module.c makes these three, the types from their descriptions. */
+extern PyObject *driver_failure;
+extern PyTypeObject *fault_type, *outcome_type;
+extern PyStructSequence_Desc fault_description, outcome_description;
 
-extern PyTypeObject *fence_type;
-extern PyType_Spec pump_spec;
-
+/* Raises the exception for an errno, and returns NULL. */
 PyObject *raise_errno(int error);
+
+/* Returns None for the CUresult 0, and raises DriverFailure for any other. */
 PyObject *none_or_failure(int status);
+
 PyObject *outcome_tuple(const Outcome *outcome);
+
 void free_object(PyObject *self);
+
+/* An "O&" converter. None stands for the CPU, and gives a Gpu with no context. */
 int to_gpu(PyObject *object, void *gpu);
-
-bool prepare_fillers(void);
-
-PyObject *py_read(PyObject *module, PyObject *args);
-PyObject *py_gather(PyObject *module, PyObject *args);
-PyObject *py_measure(PyObject *module, PyObject *args);
-PyObject *py_load(PyObject *module, PyObject *args);
-PyObject *py_permute(PyObject *module, PyObject *args);

@@ -16,10 +16,10 @@ static i64 stored_at(const Stretch *s, i64 number) {
 
 Frame frame_of(const Stretch *s, i64 slot, i64 number) {
     const i64 start = number * FRAME_BYTES, size = s->lane_bytes;
-    const i64 from = most(s->from, start), to = least(s->to, start + FRAME_BYTES);
+    const i64 from = most(s->start, start), to = least(s->stop, start + FRAME_BYTES);
     return (Frame){
         (const Word *)((slot & s->in_slot) + s->source + stored_at(s, number)),
-        (char *)(slot + s->target + (from - s->from)),
+        (char *)(slot + s->target + (from - s->start)),
         s->marks ? s->marks[number + 1] - s->marks[number] : 0,
         (unsigned)size,
         (unsigned short)(least(s->nbytes - start, FRAME_BYTES) / size),
@@ -41,13 +41,13 @@ static const Stretch *stretch_at(const Decoding *decoding, i64 frame) {
 }
 
 static i64 number_in(const Stretch *s, i64 frame) {
-    return s->from / FRAME_BYTES + (frame - s->first_frame);
+    return s->start / FRAME_BYTES + (frame - s->first_frame);
 }
 
 Fault decoding_run(const Decoding *decoding, i64 slot, i64 first, i64 stop, Frame *table) {
     const Stretch *s = stretch_at(decoding, first);
     for (i64 at = first; at < least(stop, decoding->frames); at++) {
-        s += number_in(s, at) * FRAME_BYTES >= s->to;
+        s += number_in(s, at) * FRAME_BYTES >= s->stop;
         const Frame frame = frame_of(s, slot, number_in(s, at));
         if (table)
             table[at - first] = frame;
@@ -62,18 +62,20 @@ Fault decoding_fault(const Decoding *decoding, i64 frame) {
     return frame_fault(s, number_in(s, frame));
 }
 
-/* ---- Images ---- */
+/* ---- Decoded files ---- */
 
 static void read_frames(const File *file, const Extent *body, Stretch s, i64 first, i64 stop,
                         Outcome *outcome) {
-    const i64 low = s.marks ? stored_at(&s, first) : most(s.from, first * FRAME_BYTES);
-    const i64 high = s.marks ? stored_at(&s, stop) : least(s.to, stop * FRAME_BYTES);
+    const i64 low = s.marks ? stored_at(&s, first) : most(s.start, first * FRAME_BYTES);
+    const i64 high = s.marks ? stored_at(&s, stop) : least(s.stop, stop * FRAME_BYTES);
     const i64 from = (s.offset + low) & -SECTOR_BYTES;
     const Extent sectors = extent_within(body, from, whole_sectors(s.offset + high) - from);
     uint32_t expected[READ_SECTORS], found[READ_SECTORS];
     uint8_t *scratch = aligned_alloc(SECTOR_BYTES, (size_t)sectors.nbytes);
     if (!scratch) return (void)(outcome->fault = os_fault(from));
-    file_read(file, &sectors, scratch, false, &sectors, expected, outcome);
+    outcome->fault = file_read_bytes(file, &sectors, scratch, false, &outcome->direct_bytes);
+    outcome->read_bytes += (size_t)sectors.nbytes;
+    if (!outcome->fault.kind) outcome->fault = file_read_crcs(file, &sectors, expected);
     if (!outcome->fault.kind) {
         crc32c_sectors(scratch, (size_t)sectors.nbytes / SECTOR_BYTES, found);
         outcome->fault = compare_crcs(&sectors, expected, found);
@@ -86,22 +88,20 @@ static void read_frames(const File *file, const Extent *body, Stretch s, i64 fir
     free(scratch);
 }
 
-void image_read(const File *given, const Image *image, const Extent *extent, uint8_t *buffer,
-                Outcome *outcome) {
-    File file = *given;
-    file.form = NULL;
+void decoded_file_read(const File *file, const DecodedFile *decoded, const Extent *extent,
+                       uint8_t *buffer, Outcome *outcome) {
     const i64 end = extent->offset + extent->nbytes;
     outcome->fault = (Fault){0};
-    for (i64 at = find(image->offsets, image->count, extent->offset);
-         !outcome->fault.kind && at < image->count && image->offsets[at] < end; at++) {
-        Stretch s = image->stretches[at];
-        s.from = most(extent->offset - image->offsets[at], 0);
-        s.to = least(end - image->offsets[at], s.nbytes);
-        s.target = (i64)buffer + (image->offsets[at] + s.from - extent->offset);
-        const i64 stop = s.from < s.to ? (s.to + FRAME_BYTES - 1) / FRAME_BYTES : 0;
-        for (i64 first = s.from / FRAME_BYTES; !outcome->fault.kind && first < stop;
+    for (i64 at = find(decoded->offsets, decoded->count, extent->offset);
+         !outcome->fault.kind && at < decoded->count && decoded->offsets[at] < end; at++) {
+        Stretch s = decoded->stretches[at];
+        s.start = most(extent->offset - decoded->offsets[at], 0);
+        s.stop = least(end - decoded->offsets[at], s.nbytes);
+        s.target = (i64)buffer + (decoded->offsets[at] + s.start - extent->offset);
+        const i64 stop = s.start < s.stop ? (s.stop + FRAME_BYTES - 1) / FRAME_BYTES : 0;
+        for (i64 first = s.start / FRAME_BYTES; !outcome->fault.kind && first < stop;
              first += READ_FRAMES)
-            read_frames(&file, &image->bodies[s.file], s, first, least(first + READ_FRAMES, stop),
+            read_frames(file, &decoded->bodies[s.file], s, first, least(first + READ_FRAMES, stop),
                         outcome);
     }
 }

@@ -5,14 +5,14 @@
 #include "frames.h"
 #include "shared.h"
 
-/* A row of an int64 array made in Python. */
 typedef struct {
     i64 first_frame; /* among those of its list */
     i64 source;      /* where the stored vector would start, were all of it there */
     i64 in_slot;     /* -1 if the source counts from the slot, as the target does; else 0 */
     i64 target;
     const uint32_t *marks; /* NULL if the vector is raw, and only to be copied */
-    i64 from, to, nbytes;  /* within the plain vector, and its size */
+    i64 start, stop;       /* the bytes that are wanted of the plain vector */
+    i64 nbytes;            /* of the whole plain vector */
     i64 lane_bytes;
     i64 file, offset; /* of the stored vector */
 } Stretch;
@@ -40,8 +40,8 @@ typedef struct {
     const Stretch *stretches; /* each vector whole; `file` is the number of its page */
     i64 count;
     const Extent *bodies;
-} Image;
+} DecodedFile;
 
 /* Reads, verifies and decodes. What lies between two vectors is left as it is in the buffer. */
-void image_read(const File *file, const Image *image, const Extent *extent, uint8_t *buffer,
-                Outcome *outcome);
+void decoded_file_read(const File *file, const DecodedFile *decoded, const Extent *extent,
+                       uint8_t *buffer, Outcome *outcome);

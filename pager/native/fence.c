@@ -8,21 +8,21 @@
 /* Streams go by id, not by handle: a handle can be reused, or mean another stream per thread. */
 static int event_for(Fence *fence, const Gpu *gpu, unsigned long long stream_id, void **event) {
     size_t at = 0;
-    while (at < fence->used && fence->marks[at].stream_id != stream_id) at++;
+    while (at < fence->used && fence->events[at].stream_id != stream_id) at++;
     if (at == fence->created) {
-        Mark *marks = realloc(fence->marks, (at + 1) * sizeof *marks);
-        if (!marks) return ERROR_OUT_OF_MEMORY;
-        fence->marks = marks;
-        int status = gpu->cuEventCreate(&marks[at].event, EVENT_DISABLE_TIMING);
+        StreamEvent *events = realloc(fence->events, (at + 1) * sizeof *events);
+        if (!events) return ERROR_OUT_OF_MEMORY;
+        fence->events = events;
+        int status = gpu->cuEventCreate(&events[at].event, EVENT_DISABLE_TIMING);
         if (status) return status;
         fence->created++;
     }
-    if (at == fence->used) fence->marks[fence->used++].stream_id = stream_id;
-    *event = fence->marks[at].event;
+    if (at == fence->used) fence->events[fence->used++].stream_id = stream_id;
+    *event = fence->events[at].event;
     return 0;
 }
 
-int fence_mark_stream(Fence *fence, const Gpu *gpu, void *stream) {
+int fence_cover_stream(Fence *fence, const Gpu *gpu, void *stream) {
     unsigned long long stream_id;
     void *event;
     int status = gpu->cuStreamGetId(stream, &stream_id);
@@ -30,7 +30,7 @@ int fence_mark_stream(Fence *fence, const Gpu *gpu, void *stream) {
     return status ? status : gpu->cuEventRecord(event, stream);
 }
 
-int fence_mark_context(Fence *fence, const Gpu *gpu) {
+int fence_cover_context(Fence *fence, const Gpu *gpu) {
     if (!gpu->cuCtxRecordEvent) return gpu->cuCtxSynchronize();
     void *event;
     int status = event_for(fence, gpu, WHOLE_CONTEXT, &event);
@@ -40,12 +40,12 @@ int fence_mark_context(Fence *fence, const Gpu *gpu) {
 int fence_query(const Fence *fence, const Gpu *gpu) {
     int status = 0;
     for (size_t at = 0; !status && at < fence->used; at++)
-        status = gpu->cuEventQuery(fence->marks[at].event);
+        status = gpu->cuEventQuery(fence->events[at].event);
     return status;
 }
 
 void fence_destroy(Fence *fence, const Gpu *gpu) {
-    for (size_t at = 0; at < fence->created; at++) gpu->cuEventDestroy(fence->marks[at].event);
-    free(fence->marks);
+    for (size_t at = 0; at < fence->created; at++) gpu->cuEventDestroy(fence->events[at].event);
+    free(fence->events);
     *fence = (Fence){0};
 }

@@ -8,19 +8,19 @@
 typedef struct {
     unsigned long long stream_id;
     void *event;
-} Mark;
+} StreamEvent;
 
 typedef struct {
-    Mark *marks;
-    size_t used;    /* marks that hold work; reset it to 0 once that work has finished */
-    size_t created; /* marks that have an event */
+    StreamEvent *events;
+    size_t used;    /* events that hold work; reset it to 0 once that work has finished */
+    size_t created; /* events that the driver has made */
 } Fence;
 
 /* Cover all that has been queued on `stream`. */
-int fence_mark_stream(Fence *fence, const Gpu *gpu, void *stream);
+int fence_cover_stream(Fence *fence, const Gpu *gpu, void *stream);
 
 /* Cover all that has been queued on any stream. Drivers before 12.5 wait for it instead. */
-int fence_mark_context(Fence *fence, const Gpu *gpu);
+int fence_cover_context(Fence *fence, const Gpu *gpu);
 
 /* 0 once all the work has finished, and ERROR_NOT_READY before. */
 int fence_query(const Fence *fence, const Gpu *gpu);

@@ -13,7 +13,7 @@
 #include <emmintrin.h>
 #endif
 
-#include "form.h"
+#include "filler.h"
 #include "guard.h"
 #include "shared.h"
 
@@ -139,10 +139,11 @@ static void copy_extents(void *argument) {
 }
 
 bool file_copy_many(const File *file, const Extent *extents, size_t count, uint8_t *buffer,
-                    bool hurry, uint32_t *crcs) {
-    const bool mapped = file->route == ROUTE_MAPPED || file->route == ROUTE_REGISTERED;
-    const bool may_hurry = file->route == ROUTE_BUFFERED || file->route == ROUTE_DIRECT_IF_COLD;
-    if (file->form || !file->mapping || !(mapped || (hurry && may_hurry))) return false;
+                    bool streaming, uint32_t *crcs) {
+    const bool mapped = file->access == ACCESS_MAPPED || file->access == ACCESS_REGISTERED;
+    const bool may_stream =
+        file->access == ACCESS_BUFFERED || file->access == ACCESS_DIRECT_IF_COLD;
+    if (file->adapter || !file->mapping || !(mapped || (streaming && may_stream))) return false;
     int64_t end = 0;
     for (const Extent *extent = extents; extent < extents + count; extent++) {
         const int64_t sums_end = extent->sums_offset + extent->nbytes / SECTOR_BYTES * 4;
@@ -152,7 +153,7 @@ bool file_copy_many(const File *file, const Extent *extents, size_t count, uint8
     }
     if (end > file->nbytes) return false;
     if (!mapped && (!guard_is_up() || is_cold(file, &extents[noise() % count]))) return false;
-    Copies copies = {(const uint8_t *)file->mapping, extents, count, buffer, crcs, hurry};
+    Copies copies = {(const uint8_t *)file->mapping, extents, count, buffer, crcs, streaming};
     return copy_guarded(file, end, copy_extents, &copies);
 }
 
@@ -190,60 +191,37 @@ static Fault read_direct(const File *file, const Extent *extent, uint8_t *buffer
 }
 
 Fault file_call(const File *file, const Extent *extent, uint8_t *buffer) {
-    const bool filled = !extent->nbytes || call_filler(file->filler, extent, buffer);
+    const bool filled =
+        !extent->nbytes || call_filler(file->filler, extent->offset, extent->nbytes, buffer);
     return (Fault){.kind = filled ? FAULT_NONE : FAULT_RAISED, .offset = extent->offset};
 }
 
-Fault file_read_bytes(const File *file, const Extent *extent, uint8_t *buffer, bool hurry,
+Fault file_read_bytes(const File *file, const Extent *extent, uint8_t *buffer, bool streaming,
                       size_t *direct_bytes) {
-    if (file->route == ROUTE_CALLED) return file_call(file, extent, buffer);
+    if (file->access == ACCESS_REQUESTS) return file_call(file, extent, buffer);
     if (!buffer) return file_check_length(file, extent->offset + extent->nbytes);
-    bool mapped = file->route == ROUTE_MAPPED || file->route == ROUTE_REGISTERED;
-    bool probing = file->route == ROUTE_DIRECT_IF_COLD;
-    if (file->route == ROUTE_DIRECT || (probing && is_cold(file, extent))) {
+    bool mapped = file->access == ACCESS_MAPPED || file->access == ACCESS_REGISTERED;
+    bool probing = file->access == ACCESS_DIRECT_IF_COLD;
+    if (file->access == ACCESS_DIRECT || (probing && is_cold(file, extent))) {
         Fault fault = read_direct(file, extent, buffer);
         bool refused = fault.kind == FAULT_OS && (fault.code == EINVAL || fault.code == EFAULT);
         if (!fault.kind) *direct_bytes += (size_t)extent->nbytes;
         if (!refused) return fault;
-    } else if (mapped ||
-               (hurry && file->mapping && guard_is_up() && (probing || !is_cold(file, extent)))) {
-        if (copy_from_mapping(file, extent, buffer, hurry)) return (Fault){0};
+    } else if (mapped || (streaming && file->mapping && guard_is_up() &&
+                          (probing || !is_cold(file, extent)))) {
+        if (copy_from_mapping(file, extent, buffer, streaming)) return (Fault){0};
     }
     return read_fully(file->fd, buffer, extent->nbytes, extent->offset);
 }
 
-static Fault read_crcs(const File *file, const Extent *extent, uint32_t *crcs) {
+Fault file_read_crcs(const File *file, const Extent *extent, uint32_t *crcs) {
     int64_t count = extent->nbytes / SECTOR_BYTES;
     const Extent sums = {.offset = extent->sums_offset, .nbytes = 4 * count};
-    Fault fault = file->route == ROUTE_CALLED
+    Fault fault = file->access == ACCESS_REQUESTS
                       ? file_call(file, &sums, (uint8_t *)crcs)
                       : read_fully(file->fd, (uint8_t *)crcs, sums.nbytes, sums.offset);
     if (!fault.kind) untag(extent, crcs);
     return fault;
-}
-
-void file_read(const File *given, const Extent *extent, uint8_t *buffer, bool hurry,
-               const Extent *summed, uint32_t *crcs, Outcome *outcome) {
-    File file = *given;
-    const int64_t kind = file.form ? file.form->kind : FORM_PLAIN;
-    const bool own_fd =
-        file.fd < 0 && kind != FORM_CHUNKS && kind != FORM_CALLED && file.route != ROUTE_CALLED;
-    if (own_fd) file.fd = open((const char *)file.path, O_RDONLY | O_CLOEXEC);
-    Fault fault;
-    if (own_fd && file.fd < 0) {
-        fault = os_fault(extent->offset);
-    } else if (kind == FORM_IMAGE) {
-        image_read(&file, file.form->image, extent, buffer, outcome);
-        fault = outcome->fault;
-    } else {
-        fault = (file.form ? form_read : file_read_bytes)(&file, extent, buffer, hurry,
-                                                          &outcome->direct_bytes);
-        outcome->read_bytes += (size_t)extent->nbytes;
-    }
-    if (crcs && !fault.kind) fault = read_crcs(&file, summed, crcs); /* sums follow their data */
-    if (own_fd && file.fd >= 0) close((int)file.fd);
-    fault.file = extent->file;
-    outcome->fault = fault;
 }
 
 Fault compare_crcs(const Extent *extent, const uint32_t *expected, const uint32_t *found) {

@@ -1,4 +1,4 @@
-/* Reading sectors of a file, and their sums, by any route. Nothing here locks. */
+/* Reading sectors of a file, and their sums, by any kind of access. Nothing here locks. */
 #pragma once
 
 #include <stdbool.h>
@@ -7,13 +7,13 @@
 
 #include "crc32c.h"
 
-#define ROUTES(X)                                                                                  \
-    X(ROUTE_BUFFERED)       /* read through the page cache */                                      \
-    X(ROUTE_DIRECT)         /* read with O_DIRECT, or through the cache if that is refused */      \
-    X(ROUTE_DIRECT_IF_COLD) /* the cache for what it holds, O_DIRECT for the rest */               \
-    X(ROUTE_MAPPED)         /* the CPU copies from a mapping */                                    \
-    X(ROUTE_REGISTERED)     /* the GPU copies from a registered mapping */                         \
-    X(ROUTE_CALLED)         /* the file's `filler` fetches the bytes from elsewhere */
+#define ACCESSES(X)                                                                                \
+    X(ACCESS_BUFFERED)       /* read through the page cache */                                     \
+    X(ACCESS_DIRECT)         /* read with O_DIRECT, or through the cache if that is refused */     \
+    X(ACCESS_DIRECT_IF_COLD) /* the cache for what it holds, O_DIRECT for the rest */              \
+    X(ACCESS_MAPPED)         /* the CPU copies from a mapping */                                   \
+    X(ACCESS_REGISTERED)     /* the GPU copies from a registered mapping */                        \
+    X(ACCESS_REQUESTS)         /* the file's `filler` fetches the bytes from elsewhere */
 
 #define FAULTS(X)                                                                                  \
     X(FAULT_NONE)                                                                                  \
@@ -21,7 +21,7 @@
     X(FAULT_SHORT)    /* the file ends before `offset` */                                          \
     X(FAULT_CHECKSUM) /* the sector at `offset` has the sum `found` instead of `expected` */       \
     X(FAULT_OFFSETS)  /* those of the source row `offset` are out of order or out of range */      \
-    X(FAULT_CHANGED)  /* this and the next two are form.h's */                                     \
+    X(FAULT_CHANGED)  /* this and the next two are adapter.h's */                                  \
     X(FAULT_PREFIX)   /* the int32 at `offset` is `found` instead of `expected` */                 \
     X(FAULT_RAISED)   /* the filler has the exception, under `offset` */                           \
     X(FAULT_FRAME)    /* the one at `offset` is malformed */                                       \
@@ -29,26 +29,25 @@
     X(FAULT_CANCELLED)
 
 #define ENUMERATE(name) name,
-enum { ROUTES(ENUMERATE) };
+enum { ACCESSES(ENUMERATE) };
 enum { FAULTS(ENUMERATE) };
 #undef ENUMERATE
 
-/* Both of these are rows of int64 arrays made in Python. */
 typedef struct {
-    int64_t route;
+    int64_t access;
     int64_t fd;        /* if this is -1, `path` is opened for each read */
-    int64_t direct_fd; /* for the two direct routes; likewise */
-    int64_t mapping;   /* of the whole file; the two mapped routes need it, others may use it */
+    int64_t direct_fd; /* for the two kinds of direct access; likewise */
+    int64_t mapping;   /* of the whole file; mapped access needs it, and any other may use it */
     int64_t path;
     int64_t nbytes;
     int64_t verified; /* if not 0, single rows come from the mapping, and these bits are for sums */
-    const struct Form *form; /* NULL for a data file; one job may have files of both kinds */
+    const struct Adapter *adapter; /* NULL for a data file; one job may have files of both kinds */
     int64_t filler;
 } File;
 
 typedef struct {
     int64_t file;        /* position in the job's files */
-    int64_t offset;      /* whole sectors, like nbytes, unless the file has a form */
+    int64_t offset;      /* whole sectors, like nbytes, unless the file has an adapter */
     int64_t nbytes;
     int64_t sums_offset; /* where the file holds the first sector's sum, and the others after it */
     int64_t tag; /* sum = CRC ^ tag for the first sector, and the tag counts up from there */
@@ -79,33 +78,33 @@ static inline int64_t whole_sectors(int64_t nbytes) {
     return (nbytes + SECTOR_BYTES - 1) & -(int64_t)SECTOR_BYTES;
 }
 
-/* Whether its extents are whole sectors, with sums that the caller of file_read is to check. */
-static inline bool file_has_sums(const File *file) { return !file->form; }
+/* Whether its extents are whole sectors, with sums that whoever reads them is to check. */
+static inline bool file_has_sums(const File *file) { return !file->adapter; }
 
 /* The sectors of `extent` from `offset` on, as an extent of their own. */
 Extent extent_within(const Extent *extent, int64_t offset, int64_t nbytes);
 
-/* Read an extent into `buffer`, and the CRCs that `summed` should have into `crcs`, unless that is
- * NULL. A NULL buffer, for a mapped route, only checks that the file is long enough.
+/* Read the file's own bytes into `buffer`, by its access. Unless that is by requests, the file must
+ * have a descriptor. A NULL buffer, for a mapped file, only checks that the file is long enough.
  *
- * `hurry` allows a copy from the mapping that bypasses the CPU's cache. That costs a thread less
- * than a read, but the whole may be slower: see pace.h. */
-void file_read(const File *file, const Extent *extent, uint8_t *buffer, bool hurry,
-               const Extent *summed, uint32_t *crcs, Outcome *outcome);
-
-/* The same for short extents, which go end to end, with the system calls that one of them would
- * take. It works only where file_read would copy from the mapping. If it fails, read each. */
-bool file_copy_many(const File *file, const Extent *extents, size_t count, uint8_t *buffer,
-                    bool hurry, uint32_t *crcs);
-
-/* By way of its filler. */
-Fault file_call(const File *file, const Extent *extent, uint8_t *buffer);
-
-/* The file's own bytes, by its route. Unless that is called, it must have a descriptor. */
-Fault file_read_bytes(const File *file, const Extent *extent, uint8_t *buffer, bool hurry,
+ * `streaming` allows a copy from the mapping that bypasses the CPU's cache. That costs a thread
+ * less than a read, but the whole may be slower: see pace.h. */
+Fault file_read_bytes(const File *file, const Extent *extent, uint8_t *buffer, bool streaming,
                       size_t *direct_bytes);
 
-/* From errno. */
+/* Read the CRCs that the extent's sectors should have. */
+Fault file_read_crcs(const File *file, const Extent *extent, uint32_t *crcs);
+
+/* Copy short extents end to end, and their CRCs unless `crcs` is NULL, with the system calls that
+ * one of them would take. It works only where file_read_bytes would copy from the mapping. If it
+ * returns false, read each extent by itself. */
+bool file_copy_many(const File *file, const Extent *extents, size_t count, uint8_t *buffer,
+                    bool streaming, uint32_t *crcs);
+
+/* Have the file's filler put the extent into `buffer`. */
+Fault file_call(const File *file, const Extent *extent, uint8_t *buffer);
+
+/* FAULT_OS, with the current errno. */
 Fault os_fault(int64_t offset);
 
 /* FAULT_SHORT if the file ends before `end`. */

@@ -25,7 +25,7 @@ SHARED void put(Output *out, i64 segment, i64 address, i64 nbytes) {
     mover_add(&out->mover, segment, address + skipped, nbytes, out->target);
     out->left -= nbytes;
     out->target +=
-        out->mover.cast ? nbytes / out->column->from.size * out->column->to.size : nbytes;
+        out->mover.cast ? nbytes / out->column->from_type.size * out->column->to_type.size : nbytes;
 }
 
 SHARED void put_rows(void *visitor, i64 segment, i64 row, i64 rows) {
@@ -38,7 +38,7 @@ SHARED void put_rows(void *visitor, i64 segment, i64 row, i64 rows) {
 static void put_single_rows(Output *out, const Walker *walker, i64 start, i64 stop) {
     const Layout l = *out->layout;
     const Column column = *out->column;
-    const i64 target_bytes = column.width / column.from.size * column.to.size;
+    const i64 target_bytes = column.width / column.from_type.size * column.to_type.size;
     for (; start < stop; start += GROUP) {
         const int count = (int)least(GROUP, stop - start);
         i64 rows[GROUP], segments[GROUP];
@@ -117,11 +117,11 @@ static void put_items(Output *out, i64 position, i64 from) {
     const Layout *l = out->layout;
     const i64 *before = items_before(l, out->column->field), *place = places(l, out->column->field);
     const i64 width = out->column->width;
-    i64 row = find(before, l->marked - 1, before[position] + from / width);
+    i64 row = find(before, l->indexed - 1, before[position] + from / width);
     out->skip = from - (before[row] - before[position]) * width;
     while (out->left) {
         const i64 first = row++; /* rows that follow each other in the source make one span */
-        while (row < l->marked - 1 &&
+        while (row < l->indexed - 1 &&
                (before[row] - before[first]) * width < out->skip + out->left &&
                place[row] - place[first] == before[row] - before[first])
             row++;
@@ -134,7 +134,7 @@ static void put_integers(const Layout *l, const Column *column, i64 position, i6
                          uint8_t *target) {
     Walker walker;
     walker_start(&walker, l, column->kind == KIND_NUMBERS ? stop - start : 0);
-    for (; start < stop; start += GROUP, target += GROUP * column->to.size) {
+    for (; start < stop; start += GROUP, target += GROUP * column->to_type.size) {
         const int count = (int)least(GROUP, stop - start);
         i64 runs[GROUP], values[GROUP];
         if (column->kind == KIND_NUMBERS) {
@@ -145,7 +145,7 @@ static void put_integers(const Layout *l, const Column *column, i64 position, i6
             for (int at = 0; at < count; at++)
                 values[at] = before[start + at] - before[0] + column->items;
         }
-        cast_elements(column->from, (const uint8_t *)values, column->to, target, count);
+        cast_elements(column->from_type, (const uint8_t *)values, column->to_type, target, count);
     }
 }
 
@@ -196,7 +196,8 @@ static Outcome gather_task(void *argument, size_t number) {
     const Column *column = batch->columns;
     for (; number >= tasks_of(column); column++) number -= tasks_of(column);
     const i64 from = (i64)number * TASK_BYTES, to = least(from + TASK_BYTES, column->nbytes);
-    uint8_t *target = (uint8_t *)column->target + from / column->from.size * column->to.size;
+    uint8_t *target =
+        (uint8_t *)column->target + from / column->from_type.size * column->to_type.size;
     return gather_on_host(batch->layout, NULL, column, batch->position, from, to, target);
 }
 

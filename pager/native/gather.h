@@ -1,7 +1,6 @@
 /* The gather: copies and casts the rows at a stretch of a layout's positions. */
 #pragma once
 
-#include "fence.h"
 #include "spans.h"
 
 /* The bytes, before any cast, that these rows have in the column. */
@@ -15,15 +14,3 @@ Outcome gather_on_host(const Layout *layout, const Stored *stored, const Column 
 /* Fill the columns, whose `target`, `nbytes` and `items` are set, from segments in memory. A large
  * batch takes several threads. */
 void gather_batch(const Layout *layout, const Column *columns, size_t count, i64 position);
-
-/* Read the offsets of all positions, and fill in their marks. */
-Outcome gather_marks(const Layout *layout, const Stored *stored, const Column *offsets,
-                     size_t threads);
-
-/* Queue the columns, whose `target`, `nbytes` and `items` are set, on `stream`, and add that work
- * to `fence`. `copy` has the GPU's addresses; its tables are NULL if they fit in the launch.
- *
- * The GPU must be current. A stream that is being captured is refused: replaying the graph would
- * read a slot that holds other rows. */
-int gather_on_gpu(const Gpu *gpu, const Layout *layout, const Layout *copy, const Column *columns,
-                  size_t count, i64 position, i64 rows, void *stream, Fence *fence);

@@ -3,9 +3,10 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "form.h"
+#include "adapter.h"
 #include "gather.h"
 #include "parallel.h"
+#include "read.h"
 
 #define SLICE_ROWS 8192
 #define TASK_BYTES (1 << 19)
@@ -54,7 +55,7 @@ int job_init(Job *job, Bytes files, Bytes extents, Bytes pack, uintptr_t target,
     if (pack.count) return count ? EINVAL : init_pack(job, pack, capacity);
     job->registered = true;
     for (size_t at = 0; at < job->file_count; at++)
-        job->registered &= job->files[at].route == ROUTE_REGISTERED;
+        job->registered &= job->files[at].access == ACCESS_REGISTERED;
     bool any_verified = false;
     for (size_t at = 0; at < count; at++) {
         const Extent *extent = &job->extents[at];
@@ -136,24 +137,25 @@ Extent job_part(const Job *job, size_t from, size_t to) {
 size_t job_chunked_slice(const Job *job, size_t from, size_t usual) {
     if (from == job->nbytes) return usual;
     const Extent rest = job_part(job, from, job->nbytes);
-    const Form *form = job->files[rest.file].form;
-    if (!form || form->kind != FORM_CALLED || !form->chunk_bytes || rest.offset % SECTOR_BYTES)
+    const Adapter *adapter = job->files[rest.file].adapter;
+    if (!adapter || adapter->kind != ADAPTER_FILLER || !adapter->chunk_bytes ||
+        rest.offset % SECTOR_BYTES)
         return usual;
-    const i64 chunks = (rest.offset + (i64)usual - 1) / form->chunk_bytes + 1;
-    return (size_t)least(chunks * form->chunk_bytes - rest.offset, whole_sectors(rest.nbytes));
+    const i64 chunks = (rest.offset + (i64)usual - 1) / adapter->chunk_bytes + 1;
+    return (size_t)least(chunks * adapter->chunk_bytes - rest.offset, whole_sectors(rest.nbytes));
 }
 
 /* A share of the job for each of the ranges that it has, but at most `most`. */
 static size_t even_share(const Job *job, size_t most) {
     const Layout *layout = job->pack ? &job->pack->layout : NULL;
     const i64 ranges = !layout            ? (i64)job->extent_count
-                       : layout->shuffled ? layout->marked
+                       : layout->shuffled ? layout->indexed
                                           : layout->runs * (i64)job->column_count;
-    const i64 shares = ranges < 1 ? 1 : least(ranges, 2 * CALLED_THREADS);
+    const i64 shares = ranges < 1 ? 1 : least(ranges, 2 * REQUEST_THREADS);
     return (size_t)least(whole_sectors((i64)job->nbytes / shares + 1), (i64)most);
 }
 
-size_t job_called_slice(const Job *job, size_t from, size_t most) {
+size_t job_remote_slice(const Job *job, size_t from, size_t most) {
     if (job->pack) return even_share(job, (size_t)least((i64)most, 2 * TASK_BYTES));
     if (from == job->nbytes) return 0;
     const size_t rest = (size_t)whole_sectors(job_part(job, from, job->nbytes).nbytes);
@@ -170,7 +172,7 @@ static size_t short_extents(const Job *job, size_t at, size_t from, size_t to) {
     return stop - at;
 }
 
-Outcome job_fill(Job *job, size_t from, size_t to, uint8_t *buffer, bool on_host, bool hurry) {
+Outcome job_fill(Job *job, size_t from, size_t to, uint8_t *buffer, bool on_host, bool streaming) {
     const Decoding *decoding = job_decoding(job);
     if (decoding)
         return (Outcome){.fault =
@@ -189,12 +191,12 @@ Outcome job_fill(Job *job, size_t from, size_t to, uint8_t *buffer, bool on_host
         uint32_t *crcs =
             is_verified(job, extent) ? job->expected + job->starts[at] / SECTOR_BYTES : NULL;
         size_t nbytes = job->starts[at + many] - job->starts[at];
-        if (many > 1 && buffer && file_copy_many(file, extent, many, buffer, hurry, crcs)) {
+        if (many > 1 && buffer && file_copy_many(file, extent, many, buffer, streaming, crcs)) {
             outcome.read_bytes += nbytes;
         } else {
             const Extent part = job_part(job, from, to);
-            file_read(file, &part, buffer, hurry, extent, job->starts[at + 1] <= to ? crcs : NULL,
-                      &outcome);
+            const bool ends_here = job->starts[at + 1] <= to;
+            read_extent(file, &part, buffer, streaming, extent, ends_here ? crcs : NULL, &outcome);
             nbytes = (size_t)whole_sectors(part.nbytes);
         }
         if (crcs && on_host && !outcome.fault.kind)
@@ -214,14 +216,14 @@ Fault job_compare(const Job *job) {
     }
     for (size_t at = 0; !fault.kind && at < job->file_count; at++) {
         if (!job->files[at].verified || file_has_sums(&job->files[at])) continue;
-        fault = form_check(&job->files[at]);
+        fault = adapter_check(&job->files[at]);
         fault.file = (i64)at;
     }
     return fault;
 }
 
 static size_t task_bytes(const Job *job) {
-    return job_is_called(job) ? even_share(job, (job->pack ? 2 : 16) * TASK_BYTES) : TASK_BYTES;
+    return job_is_remote(job) ? even_share(job, (job->pack ? 2 : 16) * TASK_BYTES) : TASK_BYTES;
 }
 
 static Outcome fill_task(void *argument, size_t number) {
@@ -233,7 +235,7 @@ static Outcome fill_task(void *argument, size_t number) {
 
 Outcome job_run(Job *job, size_t threads) {
     const size_t tasks = (job->nbytes + task_bytes(job) - 1) / task_bytes(job);
-    threads = job_is_called(job) ? CALLED_THREADS : (size_t)least((i64)threads, (i64)tasks / 2);
+    threads = job_is_remote(job) ? REQUEST_THREADS : (size_t)least((i64)threads, (i64)tasks / 2);
     Outcome outcome = in_parallel(threads, tasks, fill_task, job);
     if (!outcome.fault.kind) outcome.fault = job_compare(job);
     return outcome;

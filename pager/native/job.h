@@ -1,7 +1,7 @@
 /* A job: bytes for one address, of one of three kinds.
  *
  *   sectors: extents of files, laid end to end and checked sector by sector where they land;
- *            those of files with a form are not checked, and each lands on a sector of its own
+ *            those of files with an adapter are not checked, and each lands on a sector of its own
  *   packed:  columns of rows that the host gathers, checking the sectors that they come from
  *   decoding: frames that earlier jobs have brought. On a GPU, the job's bytes are their list.
  *
@@ -32,7 +32,7 @@ typedef struct {
     uintptr_t target;
     size_t nbytes;
     Stored stored;      /* the files, as a packed job reads them */
-    bool registered;    /* sectors of files with ROUTE_REGISTERED, and not many short extents */
+    bool registered;    /* sectors of files with ACCESS_REGISTERED, and not many short extents */
     uint32_t *expected; /* a CRC per sector; both are NULL unless some extent is verified */
     uint32_t *found;
 } Job;
@@ -54,12 +54,12 @@ static inline const Decoding *job_decoding(const Job *job) {
 }
 
 /* Whether some of its bytes come by requests, each of which is a long wait. */
-static inline bool job_is_called(const Job *job) {
-    return job->stored.called && !job_decoding(job);
+static inline bool job_is_remote(const Job *job) {
+    return job->stored.remote && !job_decoding(job);
 }
 
 /* For such a job: so much from `from` on that few requests are made, and many at a time. */
-size_t job_called_slice(const Job *job, size_t from, size_t most);
+size_t job_remote_slice(const Job *job, size_t from, size_t most);
 
 /* The longest stretch of one extent that starts at the job's byte `from` and does not pass `to`.
  * The next one starts after whole sectors. */
@@ -73,8 +73,8 @@ size_t job_packed_slice(const Job *job, size_t from, size_t usual);
 
 /* Put the job's bytes from `from` up to `to` into `buffer`, and read the expected sums of each
  * extent that ends there. If `on_host`, the buffer is the target: also fill in `found`, or decode.
- * See file_read for the rest. */
-Outcome job_fill(Job *job, size_t from, size_t to, uint8_t *buffer, bool on_host, bool hurry);
+ * See read_extent for the rest. */
+Outcome job_fill(Job *job, size_t from, size_t to, uint8_t *buffer, bool on_host, bool streaming);
 
 /* Fill and check all of a job whose target is host memory. */
 Outcome job_run(Job *job, size_t threads);

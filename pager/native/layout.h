@@ -4,7 +4,7 @@
  * address
  *
  * A run is a stretch of positions whose source rows are `step` apart. A segment is a stretch of
- * source rows whose every vector is contiguous. pager/plan/layout.py builds both structs.
+ * source rows whose every vector is contiguous.
  *
  * After `along`, runs count the numbers of sub-tensors, which lead to source rows by the terms of
  * each dense column's parts. pager/order/along.py explains those. */
@@ -36,7 +36,7 @@ typedef struct {
     i64 vectors; /* per segment */
     i64 repeats; /* after `along`, how many rows each row of a ragged field makes; else 0 */
     i64 part_words;
-    i64 marked;  /* the positions that `marks` covers, plus one */
+    i64 indexed; /* the positions that `item_index` covers, plus one */
     i64 base;    /* is added to the addresses of each segment whose vector 0 is -1 rather than 0 */
     /* End to end: each run's first position, and the end; each run's first source row; each run's
      * first row number; each piece's distance from the first source row; each segment's first row,
@@ -44,7 +44,7 @@ typedef struct {
      * `along`, where each vector's `Parts` are from here on, and those. */
     const i64 *tables;
     /* For each ragged field: the count of items before each position, then each one's place. */
-    i64 *marks;
+    i64 *item_index;
 } Layout;
 
 typedef struct {
@@ -52,7 +52,7 @@ typedef struct {
     i64 vector; /* For offsets, the next two vectors hold the least and most that they may be. */
     i64 field;  /* among the ragged ones */
     i64 width;  /* bytes of a source row, or of an item */
-    Type from, to;
+    Type from_type, to_type;
     i64 target; /* an address; when packing, an offset */
     i64 nbytes; /* before the cast */
     i64 items;  /* that come before the first row in the target */
@@ -115,8 +115,10 @@ SHARED i64 piece_bytes(const Layout *l, const Column *column) {
     return parts_of(l, column)->strands * parts_of(l, column)->strand_bytes;
 }
 
-SHARED i64 *items_before(const Layout *l, i64 field) { return l->marks + 2 * field * l->marked; }
-SHARED i64 *places(const Layout *l, i64 field) { return items_before(l, field) + l->marked; }
+SHARED i64 *items_before(const Layout *l, i64 field) {
+    return l->item_index + 2 * field * l->indexed;
+}
+SHARED i64 *places(const Layout *l, i64 field) { return items_before(l, field) + l->indexed; }
 
 /* Of a source row, or of an item. */
 SHARED i64 address_of(const Layout *l, const Column *column, i64 segment, i64 number) {
@@ -136,6 +138,6 @@ SHARED i64 find(const i64 *edges, i64 count, i64 value) {
     return at;
 }
 
-SHARED bool is_cast(const Column *column) { return !same_type(column->from, column->to); }
+SHARED bool is_cast(const Column *column) { return !same_type(column->from_type, column->to_type); }
 
 #endif

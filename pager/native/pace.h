@@ -1,4 +1,4 @@
-/* Decides by trial whether readers should hurry (see file_read).
+/* Decides by trial whether readers should use streaming copies (see file_read_bytes).
  *
  * With few or slow cores that gains speed, but where plain reads keep the link busy it loses a
  * quarter, as the bytes go through main memory once more. Which of the two holds differs between
@@ -9,12 +9,12 @@
 #include <stddef.h>
 
 typedef struct {
-    size_t trial_bytes; /* 0 never to hurry */
-    bool hurry;
+    size_t trial_bytes; /* 0 never to stream */
+    bool streaming;
     size_t streak;    /* earlier trials in a row of the same way */
-    double speeds[2]; /* in the latest trials without and with hurrying */
+    double speeds[2]; /* in the latest trials without and with streaming */
     unsigned trials_until_stale; /* of the way that is not in use */
-    unsigned patience;           /* what that was when hurrying last began */
+    unsigned patience;           /* what that was when streaming last began */
     size_t unsettled_bytes;      /* may still have been read the other way */
     size_t nbytes, link_ns, starved_ns;
 } Pace;

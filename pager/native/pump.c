@@ -148,8 +148,8 @@ static bool next_slice(Pump *pump, Slice *slice) {
     if (pump->on_gpu && !staged) usual = config->copy_bytes;
     usual = ticket->job.pack ? job_packed_slice(&ticket->job, ticket->claimed, usual)
                              : job_chunked_slice(&ticket->job, ticket->claimed, usual);
-    if (job_is_called(&ticket->job))
-        usual = job_called_slice(&ticket->job, ticket->claimed,
+    if (job_is_remote(&ticket->job))
+        usual = job_remote_slice(&ticket->job, ticket->claimed,
                                  smaller(4 * config->slice_bytes, config->disk_slice_bytes));
     if (decodes) usual = SECTOR_BYTES; /* of the list, for 2 MiB of frames */
     size_t left = ticket->job.nbytes - ticket->claimed;
@@ -189,12 +189,12 @@ static void read_slice(Pump *pump, Slice slice) {
     wake_a_reader(pump);
 
     if (!ticket->outcome.fault.kind) {
-        bool hurry = pump->pace.hurry;
+        bool streaming = pump->pace.streaming;
         pthread_mutex_unlock(&pump->lock);
         size_t fetched = disk_bytes();
         Outcome outcome =
-            job_fill(&ticket->job, slice.from, slice.to, slice.buffer, !pump->on_gpu, hurry);
-        fetched = job_is_called(&ticket->job) ? outcome.read_bytes : disk_bytes() - fetched;
+            job_fill(&ticket->job, slice.from, slice.to, slice.buffer, !pump->on_gpu, streaming);
+        fetched = job_is_remote(&ticket->job) ? outcome.read_bytes : disk_bytes() - fetched;
         pthread_mutex_lock(&pump->lock);
         ticket->outcome.read_bytes += outcome.read_bytes;
         ticket->outcome.direct_bytes += outcome.direct_bytes;
@@ -539,7 +539,7 @@ int pump_submit(Pump *pump, const Job *job, const Fence *fence) {
     if (!ticket) return ENOMEM;
     ticket->job = *job;
     ticket->event_count = fence->used;
-    for (size_t at = 0; at < fence->used; at++) ticket->events[at] = fence->marks[at].event;
+    for (size_t at = 0; at < fence->used; at++) ticket->events[at] = fence->events[at].event;
 
     pthread_mutex_lock(&pump->lock);
     bool closed = pump->closed;

@@ -4,13 +4,14 @@
 #include <stdlib.h>
 
 #include "guard.h"
+#include "read.h"
 
 #define AHEAD 64               /* spans between a prefetch and its use */
 #define TARGET_AHEAD 2048      /* bytes, likewise */
 #define READ_SPANS 8192        /* sorted at a time, so that neighbours share a read */
 #define READ_BYTES (1 << 20)   /* the longest read */
 #define GAP_BYTES SECTOR_BYTES /* a read passes over this much rather than start anew */
-#define CALLED_GAP_BYTES (1 << 18) /* and a request over this much */
+#define REQUEST_GAP_BYTES (1 << 18) /* and a request over this much */
 #define GROUP_BYTES (16 * SECTOR_BYTES) /* of a mapping are verified together */
 
 /* ---- Memory ---- */
@@ -55,8 +56,8 @@ static void move_from_memory(const Span *spans, size_t count, const Column *cast
         if (span + AHEAD < spans + count) prefetch(span + AHEAD);
         const uint8_t *source = (const uint8_t *)span->address;
         if (cast)
-            cast_elements(cast->from, source, cast->to, span->target,
-                          span->nbytes / cast->from.size);
+            cast_elements(cast->from_type, source, cast->to_type, span->target,
+                          span->nbytes / cast->from_type.size);
         else if (span->nbytes == 8)
             memcpy(span->target, source, 8);
         else if (span->nbytes == 16)
@@ -154,8 +155,8 @@ static void read_sectors(Mover *mover, i64 segment, i64 from, i64 to) {
     uint32_t expected[READ_BYTES / SECTOR_BYTES], found[READ_BYTES / SECTOR_BYTES];
     const File *file = &stored->files[extent.file];
     const bool verify = stored->verify && file_has_sums(file);
-    file_read(file, &extent, mover->scratch, false, &extent, verify ? expected : NULL,
-              &mover->outcome);
+    read_extent(file, &extent, mover->scratch, false, &extent, verify ? expected : NULL,
+                &mover->outcome);
     if (!verify || mover->outcome.fault.kind) return;
     crc32c_sectors(mover->scratch, (size_t)extent.nbytes / SECTOR_BYTES, found);
     mover->outcome.fault = compare_crcs(&extent, expected, found);
@@ -168,7 +169,7 @@ static void move_by_reading(Mover *mover) {
     while (span < end) {
         const File *file = &mover->stored->files[mover->stored->bodies[span->segment].file];
         const i64 grain = file_has_sums(file) ? SECTOR_BYTES : 1;
-        const i64 gap = file->route == ROUTE_CALLED ? CALLED_GAP_BYTES : GAP_BYTES;
+        const i64 gap = file->access == ACCESS_REQUESTS ? REQUEST_GAP_BYTES : GAP_BYTES;
         const i64 from = span->address & -grain, limit = from + READ_BYTES;
         i64 to = least(span->address + span->nbytes, limit);
         Span *next = span + 1;
@@ -194,7 +195,7 @@ Stored stored_in(const File *files, size_t file_count, const Extent *bodies, boo
     Stored stored = {files, file_count, bodies, verify, .mapped = true};
     for (size_t at = 0; at < file_count; at++) {
         stored.mapped &= files[at].verified != 0;
-        stored.called |= files[at].route == ROUTE_CALLED;
+        stored.remote |= files[at].access == ACCESS_REQUESTS;
     }
     return stored;
 }

@@ -4,7 +4,7 @@
 #include "file.h"
 #include "layout.h"
 
-#define CALLED_THREADS 32 /* that wait for requests; REQUESTS in pager/remote */
+#define REQUEST_THREADS 32 /* that wait for requests; REQUESTS in pager/remote */
 
 typedef struct {
     i64 segment;
@@ -20,7 +20,7 @@ typedef struct {
     const Extent *bodies; /* for each segment, the sectors that hold it */
     bool verify;          /* the files that have sums */
     bool mapped;          /* all of the files give single rows from their mappings */
-    bool called;          /* some of the files are read by requests */
+    bool remote;          /* some of the files are read by requests */
 } Stored;
 
 Stored stored_in(const File *files, size_t file_count, const Extent *bodies, bool verify);

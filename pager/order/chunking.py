@@ -1,6 +1,7 @@
-"""Blocks of a shuffle that follow a source's chunks. Saved states depend on it."""
+"""A shuffle's blocks, where some rows can only travel together. Saved states depend on it."""
 
 import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,9 +9,16 @@ from ..formats.index import Int64s
 from .view import View
 
 
+class Bands(NamedTuple):
+    """A band is a run of source rows that share their chunks, and so are decoded together."""
+
+    heights: Int64s  # the rows in each band, for each shard
+    name: str  # of the field that has the tallest
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Chunking:
-    """A band is a run of source rows that can only be decoded together."""
+    """Cuts a view into blocks of whole bands. Without chunks, each source row counts as a band."""
 
     view: View  # in storage order
     shard_edges: Int64s
@@ -26,7 +34,7 @@ class Chunking:
         return max(min(height * view.rows // max(spanned, 1), view.rows), 1)
 
     def edges(self, block_rows: int) -> Int64s:
-        """Of blocks of whole bands, each with about so many of the view's rows, or one band."""
+        """Return the edges of blocks that have about so many of the view's rows, or one band."""
         if block_rows not in self._edges:
             self._edges[block_rows] = self._find_edges(block_rows)
         return self._edges[block_rows]

@@ -11,10 +11,12 @@ from typing import Self
 
 import numpy as np
 
+from ..formats.index import Int64s
 from ..native import _core
 from ..sizes import KiB
-from .chunking import Chunking
+from .chunking import Bands, Chunking
 from .intervals import Intervals, cut, edges_of, even_part, interval, stretch, union
+from .view import View
 
 BLOCKS = 512  # per window: sorted data needs that many, and disks want them large
 _FEWEST_BLOCKS = 32
@@ -22,6 +24,32 @@ _FEWEST_BLOCKS = 32
 # each, unless that would leave a window fewer than the fewest blocks.
 _VECTOR_BYTES = 16 * KiB
 _FEWEST_VECTORS = 4
+
+
+def choose_chunking(
+    view: View,
+    shard_edges: Int64s,
+    bands: Bands | None,
+    *,
+    source_row_bytes: int,
+    hard_to_pick: bool,
+    shuffle_bytes: int,
+) -> Chunking | None:
+    """Decide whether blocks must be whole bands or, after `along`, whole source rows.
+
+    Beside much larger blocks, the ends of source rows do not matter. Where a source row is larger
+    than a block, the host picks sub-tensors out of it, so that they mix as well as any rows. It
+    does not if they are `hard_to_pick`, being strided or computed.
+    """
+    if not view.rows or not (bands or view.along):
+        return None
+    if bands:
+        return Chunking(view.in_storage_order(), shard_edges, bands.heights)
+    block_bytes = shuffle_bytes // BLOCKS
+    is_larger = source_row_bytes > max(block_bytes, 64 * KiB)
+    if hard_to_pick if is_larger else source_row_bytes > block_bytes // 16:
+        return Chunking(view.in_storage_order(), shard_edges[[0, -1]], np.ones(1, np.int64))
+    return None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,7 +106,7 @@ class Shuffle:
         return first + start, first + stop
 
     def window_key(self, start: int) -> int:
-        """For the permutation of the window that starts at this position."""
+        """Return the key that permutes the window which starts at this position."""
         return self._key(f"window {start}")
 
     def rows_of(self, start: int, stop: int) -> Intervals:

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import math
-import struct
 from typing import Any
 
 import ml_dtypes
@@ -11,10 +10,10 @@ import numpy as np
 
 from ..formats.schema import OFFSET_DTYPE, Field, Schema, field_vectors
 from ..native import _core
+from ..native.abi import ColumnStruct, TypeStruct
 
 INDEX_FIELD = Field("dense", OFFSET_DTYPE, ())  # each row's number
 
-_COLUMN = struct.Struct("4q4s4s3q")
 _KINDS = {"rows": _core.KIND_DENSE, "offsets": _core.KIND_OFFSETS, "items": _core.KIND_ITEMS}
 _FAMILIES = {
     "bool": _core.FAMILY_BOOL,
@@ -31,14 +30,17 @@ _SMALL_FAMILIES = {
 
 
 @functools.cache
-def _native_type(dtype: np.dtype[Any]) -> bytes:
-    """cast.h's Type."""
+def _native_type(dtype: np.dtype[Any]) -> TypeStruct:
     if "float" not in dtype.name or dtype.itemsize > 2:
-        return bytes([_FAMILIES[dtype.name.rstrip("0123456789")], dtype.itemsize, 0, 0])
+        return TypeStruct(family=_FAMILIES[dtype.name.rstrip("0123456789")], size=dtype.itemsize)
     ending = dtype.name[len(dtype.name.rstrip("fnuz")) :]
     info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
-    family = _SMALL_FAMILIES.get(ending, _core.FAMILY_SMALL)
-    return bytes([family, dtype.itemsize, info.nmant, 1 - info.minexp])
+    return TypeStruct(
+        family=_SMALL_FAMILIES.get(ending, _core.FAMILY_SMALL),
+        size=dtype.itemsize,
+        fraction_bits=info.nmant,
+        bias=1 - info.minexp,
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,18 +57,27 @@ class Column:
         return math.prod(self.shape) * self.dtype.itemsize
 
     def native(self, cast: np.dtype[Any] | None = None, target: int = 0, nbytes: int = 0) -> bytes:
-        types = _native_type(self.dtype), _native_type(self.dtype if cast is None else cast)
-        return _COLUMN.pack(
-            self.kind, self.vector, self.ragged, self.width, *types, target, nbytes, 0
+        struct = ColumnStruct(
+            kind=self.kind,
+            vector=self.vector,
+            field=self.ragged,
+            width=self.width,
+            from_type=_native_type(self.dtype),
+            to_type=_native_type(self.dtype if cast is None else cast),
+            target=target,
+            nbytes=nbytes,
         )
+        return bytes(struct)
 
 
 def bytes_column(address: int, target: int, nbytes: int) -> bytes:
-    return _COLUMN.pack(_core.KIND_BYTES, address, 0, 1, b"", b"", target, nbytes, 0)
+    """Make a native column that packs host memory as it is."""
+    kind = _core.KIND_BYTES
+    return bytes(ColumnStruct(kind=kind, vector=address, width=1, target=target, nbytes=nbytes))
 
 
 class Columns(list[Column]):
-    """One for each vector of the fields, in their order, and then one for the rows' numbers."""
+    """A column for each vector of the fields, in their order, and one for the rows' numbers."""
 
     def __init__(self, fields: Schema, index: str | None = None) -> None:
         self.vectors = 1  # per segment

@@ -19,7 +19,7 @@ def cut_to_fit(
     rows: int,
     nbytes: int,
 ) -> Iterator[_Made]:
-    """Blocks of so many rows, and of fewer where an attempt finds that they exceed `nbytes`."""
+    """Yield blocks of so many rows, or of fewer where an attempt finds those to exceed `nbytes`."""
     while start < stop:
         count = min(rows, stop - start)
         while not (made := attempt(start, start + count, nbytes if count > 1 else None)):

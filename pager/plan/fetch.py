@@ -12,26 +12,25 @@ import numpy as np
 from .. import linux
 from ..formats.index import Int64s
 from ..memory.recycler import Recycler
-from ..memory.views import address
+from ..memory.views import address, values_at
 from ..native import _core
+from ..native.abi import EXTENT
 from ..order.intervals import Intervals, cut, edges_of
 from ..order.view import View
-from ..sources.encoded import EncodedTable, load
 from ..sources.table import PageTable, landed_bytes
 from ..sources.warming import Warmer
-from ..transfer.block import Part
-from ..transfer.keep import Segments
+from ..transfer.block import Job
+from ..transfer.kept import Segments
 from ..transfer.transport import Transport
 from .columns import INDEX_FIELD, Columns
-from .decode import decoding
 from .layout import offsets_error
 from .selection import Selection
 from .stored import StoredRows
 
 
 class Fetched(NamedTuple):
-    part: Part
-    segments: Segments  # their addresses on the device count from the start of the part
+    job: Job
+    segments: Segments  # their addresses on the device count from the start of the job
     offsets: object = None  # owns the host's copy of ragged offsets, which the segments point to
     bytes_read: int = 0  # for those
 
@@ -40,20 +39,21 @@ class Fetcher(Protocol):
     columns: Columns  # of the segments
 
     def locate(self, rows: Intervals) -> tuple[View, Intervals]:
-        """How these ascending rows of the view are made of the segments' rows, and of which."""
+        """Say how these ascending rows of the view are made of the segments' rows, and of which."""
 
-    def fetch(self, needed: Intervals) -> Fetched: ...
+    def fetch(self, needed: Intervals) -> Fetched:
+        """Make the job that brings these of the segments' rows."""
 
     def nbytes(self, count: int) -> int:
-        """About what so many of the segments' rows take, as they are fetched."""
+        """Estimate what so many of the segments' rows take, as they are fetched."""
 
-    def decode(self, segments: Segments, nbytes: int) -> tuple[Part | None, int]:
-        """Point the segments at plain rows. Returns the part that makes them, if one is needed, and
+    def decode(self, segments: Segments, nbytes: int) -> tuple[Job | None, int]:
+        """Point the segments at plain rows. Returns the job that makes them, if one is needed, and
         what a slot takes that has `nbytes` without it."""
 
 
 class SectorFetcher:
-    """Its segments count source rows."""
+    """Brings the sectors under the rows, untouched. Its segments count source rows."""
 
     def __init__(
         self,
@@ -78,13 +78,13 @@ class SectorFetcher:
         return view, view.source_rows()
 
     def nbytes(self, count: int) -> int:
-        return int(self._selection.source_bytes(count) * self._selection.stored_share())
+        return int(self._selection.source_bytes(count) * self._selection.compression.overall)
 
     def fetch(self, needed: Intervals) -> Fetched:
-        table = self._selection.source.table(*needed, list(self._selection.fields))
+        table = self._selection.table(*needed)
         starts, stops, pages = cut(*needed, table.starts)
         if self._warmer:
-            self._warmer.warm(table.stored if isinstance(table, EncodedTable) else table, pages)
+            self._warmer.warm(table.stored, pages)
         vectors = np.zeros((len(pages), self.columns.vectors), np.int64)
         segments, offsets, bytes_read = Segments(starts, stops, vectors), None, 0
         if len(self._offsets):
@@ -100,21 +100,24 @@ class SectorFetcher:
         before, lows, highs = self._ranges(table, pages, segments)
         extents, places = table.cover_stored(pages, self._travelling, lows, highs)
         vectors[:, self._vectors[self._travelling]] = places - before
-        part = Part(table.stored_files, int(landed_bytes(extents).sum()), extents)
-        part.upcoming = table.upcoming(*needed)
-        return Fetched(part, segments, offsets, bytes_read)
+        job = Job(table.stored.files, int(landed_bytes(extents).sum()), extents)
+        job.upcoming = table.upcoming(*needed)
+        return Fetched(job, segments, offsets, bytes_read)
 
     def _ranges(
         self, table: PageTable, pages: Int64s, segments: Segments
     ) -> tuple[Int64s, Int64s, Int64s]:
-        """For each segment and vector that travels, in plain bytes: what would come before the
-        page's vector if rows counted from 0, and the range of the vector that the segment has."""
+        """Locate each segment in each vector that travels, in plain bytes.
+
+        Returns what would come before the page's vector if rows counted from 0, and the start and
+        the stop of the segment within that vector.
+        """
         starts, stops, vectors = segments
         firsts = table.starts[pages]
         entries = np.stack([firsts, starts - firsts, stops - firsts])[:, :, None]
         entries = entries.repeat(len(self._widths), axis=2)
         for column in self.columns.offsets:
-            low, high = load(vectors[:, column.vector] + 8 * np.stack([starts, stops]), 8)
+            low, high = values_at(vectors[:, column.vector] + 8 * np.stack([starts, stops]), 8)
             least, most = vectors[:, column.vector + 1], vectors[:, column.vector + 2]
             if len(wrong := np.flatnonzero((low < least) | (low > high) | (high > most))):
                 raise offsets_error(table.files, column.name, int(starts[wrong[0]]))
@@ -124,41 +127,35 @@ class SectorFetcher:
         before, lows, highs = (entries * self._widths)[:, :, self._travelling]
         return before, lows, highs
 
-    def decode(self, segments: Segments, nbytes: int) -> tuple[Part | None, int]:
-        if not self._selection.is_encoded:
+    def decode(self, segments: Segments, nbytes: int) -> tuple[Job | None, int]:
+        if not self._selection.traits.encoded:
             return None, nbytes
         starts, stops, vectors = segments
-        table = self._selection.source.table(starts, stops, list(self._selection.fields))
-        assert isinstance(table, EncodedTable)
-        pages, ours = (
-            table.starts.searchsorted(starts, "right") - 1,
-            self._vectors[self._travelling],
-        )
+        table, ours = self._selection.table(starts, stops), self._vectors[self._travelling]
+        pages = table.starts.searchsorted(starts, "right") - 1
         before, lows, highs = self._ranges(table, pages, segments)
-        sources, kept = vectors[:, ours] + before, vectors[:, 0] == 0
-        part, places, nbytes = decoding(
-            table, pages, self._travelling, (lows, highs), sources, kept, nbytes
-        )
-        vectors[:, ours], vectors[:, 0] = places - before, -1
-        return part, nbytes
+        origins, kept = vectors[:, ours] + before, vectors[:, 0] == 0
+        decoded = table.decode(pages, self._travelling, (lows, highs), origins, kept, nbytes)
+        vectors[:, ours], vectors[:, 0] = decoded.origins - before, -1
+        return decoded.job, decoded.slot_bytes
 
     def _read_offsets(
         self, table: PageTable, pages: Int64s, starts: Int64s, stops: Int64s
     ) -> tuple[Int64s, Int64s, int]:
-        """Only the host has them: it must know a batch's size before the batch can be made."""
+        """Read ragged offsets to the host, which must know a batch's size before it is made."""
         origins = table.payloads[pages][:, self._offsets] - 8 * table.starts[pages, None]
         extents, places = table.cover(
             pages, origins + 8 * starts[:, None], origins + 8 * (stops[:, None] + 1)
         )
-        offsets = self._recycler.empty((int(extents[:, 2].sum()) // 8,))
-        routes = self._transport.routes(table.files, register=False)
+        offsets = self._recycler.empty((int(extents[:, EXTENT.nbytes].sum()) // 8,))
+        files = self._transport.table(table.files, register=False)
         target, threads = (address(offsets), offsets.nbytes), linux.helper_threads()
-        bytes_read, _ = routes.read(*target, extents=extents, verify=self._verify, threads=threads)
-        return offsets, places, bytes_read
+        outcome = files.read(*target, extents=extents, verify=self._verify, threads=threads)
+        return offsets, places, outcome.read_bytes
 
 
 class Packer:
-    """Its segments count the view's rows."""
+    """Has the host gather the rows alone. Its segments count the view's rows."""
 
     def __init__(
         self, selection: Selection, index: str | None, transport: Transport, verify: bool
@@ -175,7 +172,7 @@ class Packer:
     def locate(self, rows: Intervals) -> tuple[View, Intervals]:
         return View.of(*rows), rows
 
-    def decode(self, segments: Segments, nbytes: int) -> tuple[Part | None, int]:
+    def decode(self, segments: Segments, nbytes: int) -> tuple[Job | None, int]:
         return None, nbytes  # the host has done that
 
     def stored_rows(self, rows: Intervals) -> StoredRows:
@@ -188,14 +185,14 @@ class Packer:
         if not self.columns.offsets:
             return 0
         transport, files = self._transport, stored.files
-        routes = transport.by_row(files) if mapped else transport.routes(files, register=False)
-        return stored.measure(routes, self._verify)
+        table = transport.by_row(files) if mapped else transport.table(files, register=False)
+        return stored.measure(table, self._verify)
 
     def pack(self, stored: StoredRows, labels: Intervals, mapped: bool) -> Fetched:
-        """`labels` is what the segments are to call the rows."""
+        """Make the job that packs these rows. Its segments number them as `labels` does."""
         bytes_read = self.measure(stored, mapped)
         some = [at for at, c in enumerate(self.columns) if c.kind != _core.KIND_OFFSETS]
-        part, targets = stored.pack([self._stored_columns[at] for at in some])
+        job, targets = stored.pack([self._stored_columns[at] for at in some])
         starts, stops = labels
         shifts = edges_of(stops - starts)[:-1] - starts
         vectors = np.zeros((len(starts), self.columns.vectors), np.int64)
@@ -203,11 +200,11 @@ class Packer:
             column = self.columns[at]
             width = column.width if column.kind == _core.KIND_DENSE else 0
             vectors[:, column.vector] = target + shifts * width
-        marks = stored.layout.marks
+        item_index = stored.layout.item_index
         for column, (before, _) in zip(
-            self.columns.offsets, () if marks is None else marks, strict=True
+            self.columns.offsets, () if item_index is None else item_index, strict=True
         ):
             vectors[:, column.vector] = address(before) + 8 * shifts
             vectors[:, column.vector + 2] = before[-1]
-        part = dataclasses.replace(part, mapped=mapped)
-        return Fetched(part, Segments(starts, stops, vectors), marks, bytes_read)
+        job = dataclasses.replace(job, mapped=mapped)
+        return Fetched(job, Segments(starts, stops, vectors), item_index, bytes_read)

@@ -8,67 +8,68 @@ import numpy as np
 
 from ..order.intervals import interval
 from ..order.shares import Share
-from ..transfer.keep import Keep
+from ..transfer.kept import KeptRows
 from .assemble import Assembler, Assembly
 from .cutting import cut_to_fit
-from .layout import END, Layout
+from .layout import Layout
+from .route import Route
 from .selection import Selection
 from .whole_pages import page_runs
 
 
-class InOrder:
-    def __init__(
-        self, selection: Selection, assembler: Assembler, packed: bool, rows: int, nbytes: int
-    ) -> None:
-        """A block has at most so many rows and bytes."""
-        self._selection, self._assembler, self._sizes = selection, assembler, (rows, nbytes)
-        self._follows_pages = selection.view.is_plain and not packed
-        self._follows_rows = bool(selection.view.along) and not packed
+class InPages:
+    """Gives the blocks that `InRuns` would for plain dense rows, in less of the loop's time."""
 
-    def blocks(self, share: Share, start: int, stop: int, keep: Keep | None) -> Iterator[Assembly]:
-        selection = self._selection
-        if self._follows_pages and selection.is_dense and not (keep or selection.is_encoded):
-            return self._pages(start, stop)
-        return cut_to_fit(functools.partial(self._block, keep), start, stop, *self._sizes)
+    def __init__(self, selection: Selection, assembler: Assembler) -> None:
+        self._selection, self._assembler = selection, assembler
 
-    def _block(
-        self, keep: Keep | None, start: int, stop: int, limit: int | None
-    ) -> Assembly | None:
-        view = self._selection.view
-        if self._follows_pages:  # end with the run, or with the page
-            run = int(view.edges.searchsorted(start, "right")) - 1
-            row = int(view.firsts[run] + (start - view.edges[run]))
-            table = self._selection.source.table(
-                *interval(row, row + 1), list(self._selection.fields)
-            )
-            page_stop = int(table.stops[table.stops.searchsorted(row, "right")])
-            stop = min(stop, int(view.edges[run + 1]), start + page_stop - row)
-        elif self._follows_rows and stop < view.rows:  # so that no source row travels twice
-            row = view.source_starts(stop)
-            before = bisect.bisect(
-                range(start, stop), False, key=lambda n: view.source_starts(n) == row
-            )
-            stop = start + before if before else stop
-        return self._assembler.assemble(interval(start, stop), keep, limit=limit)
-
-    def _pages(self, start: int, stop: int) -> Iterator[Assembly]:
-        """What `_block` gives for plain dense rows, for less of the loop's time."""
+    def blocks(
+        self, share: Share, start: int, stop: int, kept: KeptRows | None
+    ) -> Iterator[Assembly]:
         view, columns = self._selection.view.between(start, stop), self._assembler.columns
         widths = np.array([column.width for column in columns.stored])
-        counts = (1, 1, 1, 1, 1, columns.vectors, 0, 0)
-        runs = zip(
-            view.firsts.tolist(), view.numbers.tolist(), np.diff(view.edges).tolist(), strict=True
+        firsts, numbers, counts = view.firsts, view.numbers, np.diff(view.edges)
+        for first, number, count in np.column_stack([firsts, numbers, counts]).tolist():
+            for run in page_runs(self._selection, columns, first, first + count):
+                origins = run.places - run.starts[:, None] * widths
+                layouts = Layout.of_each(run.starts, run.stops, number - first, origins)
+                yield from map(self._assembler.with_tables, layouts, run.jobs, run.slot_bytes)
+
+
+class InRuns:
+    def __init__(self, selection: Selection, assembler: Assembler, route: Route) -> None:
+        self._selection, self._assembler, self._route = selection, assembler, route
+
+    def blocks(
+        self, share: Share, start: int, stop: int, kept: KeptRows | None
+    ) -> Iterator[Assembly]:
+        attempt = functools.partial(self._block, kept)
+        return cut_to_fit(attempt, start, stop, self._route.block_rows, self._route.block_bytes)
+
+    def _block(
+        self, kept: KeptRows | None, start: int, stop: int, limit: int | None
+    ) -> Assembly | None:
+        view = self._selection.view
+        if view.is_plain and not self._route.packed:
+            stop = min(stop, self._end_of_page(start))
+        elif view.along and not self._route.packed and stop < view.rows:
+            stop = self._end_of_source_row(start, stop)
+        return self._assembler.assemble(interval(start, stop), kept, limit=limit)
+
+    def _end_of_page(self, start: int) -> int:
+        """Find the view's row at which the page of the row `start` ends, or else its run does."""
+        view = self._selection.view
+        run = int(view.edges.searchsorted(start, "right")) - 1
+        row = int(view.firsts[run] + (start - view.edges[run]))
+        stops = self._selection.table(*interval(row, row + 1)).stops
+        page_stop = int(stops[stops.searchsorted(row, "right")])
+        return min(int(view.edges[run + 1]), start + page_stop - row)
+
+    def _end_of_source_row(self, start: int, stop: int) -> int:
+        """Move `stop` back to where a source row begins, so that no source row travels twice."""
+        view = self._selection.view
+        row = view.source_starts(stop)
+        before = bisect.bisect(
+            range(start, stop), False, key=lambda n: view.source_starts(n) == row
         )
-        for first, number, rows in runs:
-            for run in page_runs(self._selection, columns, first, first + rows):
-                starts, sizes = run.starts, run.stops - run.starts
-                words = np.broadcast_arrays(
-                    0, sizes, starts, starts + (number - first), 0, starts, END, -1
-                )
-                tables = np.column_stack([*words, run.places - starts[:, None] * widths])
-                for table, size, part in zip(
-                    np.ascontiguousarray(tables), sizes.tolist(), run.parts, strict=True
-                ):
-                    yield self._assembler.with_tables(
-                        Layout(size, table, counts), [part], part.nbytes
-                    )
+        return start + before if before else stop

@@ -1,9 +1,7 @@
 """A full shuffle takes single rows from mappings. What cannot be mapped is first put in memory."""
 
 import dataclasses
-import os
-import weakref
-from collections.abc import Sequence
+import math
 from typing import Any
 
 import numpy as np
@@ -11,26 +9,25 @@ from numpy.typing import NDArray
 
 from .. import linux
 from ..errors import BudgetError
-from ..formats.index import Int64s
-from ..formats.manifest import Total
-from ..formats.outside.arrays import InFile, Stamp
 from ..formats.page import SECTOR_BYTES
-from ..formats.schema import row_bytes
 from ..formats.streams import align_up
-from ..memory.views import address
+from ..native import _core
 from ..order.intervals import cut, edges_of
 from ..order.view import View
 from ..sizes import format_size
-from ..sources.forms import ArrayFile
-from ..sources.source import Source
-from ..sources.table import PageTable
-from ..transfer.files import History, OpenFile
-from ..transfer.transport import buffered
-from .on_host import read_batch
+from ..sources.in_memory import InMemory, MemoryFile
+from .columns import Columns
+from .on_host import exact_nbytes, read_vectors
 from .selection import Selection
 
 
-def check_ram(nbytes: int) -> None:
+def check_ram(selection: Selection) -> None:
+    """Raise unless the source rows under the view fit in RAM."""
+    starts, stops = selection.view.source_rows()
+    _check_fits(selection.source_bytes(int((stops - starts).sum())))
+
+
+def _check_fits(nbytes: int) -> None:
     if nbytes > (ram := linux.available_ram()):
         raise BudgetError(
             f'shuffle="full" needs the data in RAM, but it takes {format_size(nbytes)} and '
@@ -38,81 +35,26 @@ def check_ram(nbytes: int) -> None:
         )
 
 
-class _MemoryFile:
-    def __init__(self, nbytes: int) -> None:
-        self._file = os.fdopen(linux.memfd_create("gpu-pager"), "r+b")
-        weakref.finalize(self, self._file.close)
-        self.bytes = np.memmap(self._file, np.uint8, "w+", shape=nbytes + 1)
-
-    def file(self, name: str) -> ArrayFile:
-        """Once all of it is written. It is there for as long as this object is."""
-        opened, stamp = OpenFile(f"/proc/self/fd/{self._file.fileno()}"), Stamp.of(self._file)
-        array = InFile.packed(opened.path, self.bytes.dtype, self.bytes.shape, stamp, 0)
-        file = ArrayFile(array, lambda path: opened)
-        file.path = name
-        return file
-
-
-class _InMemory(Source):
-    """Stands for a source, of which it has some rows and fields in one table."""
-
-    def __init__(self, source: Source, memory: _MemoryFile, *pages: Int64s) -> None:
-        """`pages` are the starts, stops, payloads and sizes of the table."""
-        self.path, self.fields, self.attrs = source.path, source.fields, source.attrs
-        self.rows, self.pages, self.max_page_rows = source.rows, source.pages, source.max_page_rows
-        self._source, self.history, self.owner = source, History(), memory
-        starts, stops, payloads, sizes = pages
-        bodies = np.zeros((len(starts), 5), np.int64)
-        self._table = PageTable([memory.file(source.path)], starts, stops, bodies, payloads, sizes)
-
-    def table(self, starts: Int64s, stops: Int64s, names: Sequence[str]) -> PageTable:
-        return self._table
-
-    def totals(self, name: str) -> list[Total]:
-        return self._source.totals(name)
-
-    def max_page_bytes(self, names: Sequence[str]) -> int:
-        return self._source.max_page_bytes(names)
-
-    def verify(self, progress: bool | None) -> None:
-        self._source.verify(progress)
-
-    def storage(self) -> dict[str, Any]:
-        return self._source.storage()
-
-
 def in_ram(selection: Selection) -> Selection:
-    """The same rows from memory."""
-    load = _dense_rows if selection.is_dense else _decoded_pages
-    return dataclasses.replace(selection, source=load(selection))
-
-
-def _dense_rows(selection: Selection) -> Source:
-    """Only those under the view."""
-    selection.table(selection.view)  # proves that the files have the rows
+    """Copy the source rows under the view into memory, and select the same rows from there."""
     starts, stops = selection.view.source_rows()
+    table = selection.table(starts, stops)  # this also proves that the files have the rows
+    if not selection.is_dense:  # a layout of ragged rows can only have so many segments
+        pages = np.unique(cut(starts, stops, table.starts)[2])
+        starts, stops = table.starts[pages], table.stops[pages]
+    copied, columns = selection.with_view(View.of(starts, stops)), Columns(selection.fields)
+    _check_fits(nbytes := exact_nbytes(copied))
+    memory, places = MemoryFile(nbytes + len(columns) * (8 + SECTOR_BYTES)), [0]
+
+    def next_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+        places.append(align_up(places[-1] + math.prod(shape) * dtype.itemsize, SECTOR_BYTES))
+        return np.ndarray(shape, dtype, memory.bytes, places[-2])
+
+    arrays = read_vectors(copied, next_array)
+    # Each interval is a page. Its ragged offsets count within the items of all, which it shares.
     edges = edges_of(stops - starts)
-    widths = np.array([row_bytes(field) for field in selection.fields.values()])
-    offsets = edges_of(align_up(edges[-1] * widths, SECTOR_BYTES))
-    memory, unused = _MemoryFile(int(offsets[-1])), iter(offsets.tolist())
-
-    def place(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-        return np.ndarray(shape, dtype, memory.bytes, next(unused))
-
-    read_batch(selection.with_view(View.of(starts, stops)), place)
-    payloads, sizes = offsets[:-1] + edges[:-1, None] * widths, np.diff(edges)[:, None] * widths
-    return _InMemory(selection.source, memory, starts, stops, payloads, sizes)
-
-
-def _decoded_pages(selection: Selection) -> Source:
-    """Those that the rows lie in. Only a compressed dataset has ragged rows and no mapping."""
-    table = selection.table(selection.view)
-    pages = np.unique(cut(*selection.view.source_rows(), table.starts)[2])
-    payloads, sizes = table.payloads[pages], table.sizes[pages]
-    extents, places = table.cover(pages, payloads, payloads + sizes)
-    check_ram(nbytes := int(extents[:, 2].sum()))
-    memory, routes = _MemoryFile(nbytes), buffered(table.files)
-    target, threads = address(memory.bytes), linux.decoding_threads()
-    routes.read(target, nbytes, extents=extents, verify=True, threads=threads)
-    rows = table.starts[pages], table.stops[pages]
-    return _InMemory(selection.source, memory, *rows, places, sizes)
+    widths = np.array([c.width * (c.kind != _core.KIND_ITEMS) for c in columns])
+    payloads = places[:-1] + edges[:-1, None] * widths
+    sizes = np.where(widths, np.diff(edges)[:, None] * widths, [array.nbytes for array in arrays])
+    source = InMemory(selection.source, memory, (starts, stops), payloads, sizes)
+    return dataclasses.replace(selection, source=source)

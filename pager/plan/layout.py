@@ -3,9 +3,8 @@
 import dataclasses
 import itertools
 import os
-import struct
-from collections.abc import Callable, Sequence
-from typing import Self
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -14,14 +13,13 @@ from ..errors import BudgetError, CorruptionError
 from ..formats.index import Int64s
 from ..memory.views import address
 from ..native import _core
+from ..native.abi import LayoutStruct, PartsStruct, TermStruct, words_of
 from ..order.view import View
 from ..transfer.faults import fault_error
 from ..transfer.files import SourceFile
 from .columns import Column, Columns
 
-END = np.iinfo(np.int64).max  # follows the last segment's first row
-_LAYOUT = struct.Struct("2qQ12q")
-NO_LAYOUT = bytes(_LAYOUT.size)
+_END = np.iinfo(np.int64).max  # follows the last segment's first row
 _NO_PARTS = np.empty(0, np.int64)
 _MAX_SEGMENTS = 1 << (64 - _core.PLACE_BITS)
 
@@ -35,56 +33,112 @@ def _parts_table(view: View, columns: Sequence[Column], vectors: int) -> Int64s:
     words = [0] * vectors
     for column in columns:
         if column.kind == _core.KIND_DENSE:
-            *sizes, terms = view.parts(column.name)
+            members = view.parts(column.name)._asdict()
+            terms = members.pop("terms")
             words[column.vector] = len(words)
-            words += [*sizes, view.along.top, len(terms), *itertools.chain(*terms)]
+            words += words_of(PartsStruct(**members, top=view.along.top, terms=len(terms)))
+            for term in terms:
+                words += words_of(TermStruct(**term._asdict()))
     return np.array(words, np.int64)
+
+
+class Counts(NamedTuple):
+    """The members of a native layout that say how its tables are to be read."""
+
+    step: int
+    span: int
+    runs: int
+    pieces: int
+    segments: int
+    vectors: int
+    repeats: int = 0
+    part_words: int = 0
 
 
 @dataclasses.dataclass(slots=True)
 class Layout:
     rows: int  # the positions
     tables: Int64s
-    counts: tuple[int, ...]  # step, span, runs, pieces, segments, vectors, repeats, part_words
+    counts: Counts
     first: int = 0
     shuffled: int = 0
     key: int = 0
-    marks: Int64s | None = None  # by ragged field, then the items before each row or their places
-    copies: tuple[int, int] | None = None  # where a slot has the tables and the marks
+    item_index: Int64s | None = None  # by ragged field: the items before each row, and its place
+    copies: tuple[int, int] | None = None  # where a slot has the tables and the item index
 
     @classmethod
     def of(
         cls, view: View, segment_rows: Int64s, vectors: Int64s, columns: Sequence[Column] = ()
     ) -> Self:
-        """`columns` matter only after `along`."""
-        runs, repeats = (view.edges, view.firsts, view.numbers, view.pieces), 0
-        parts = _NO_PARTS
-        if view.along:
-            parts, repeats = _parts_table(view, columns, vectors.shape[1]), view.along.repeats
-        tables = np.concatenate([*runs, segment_rows, [END], vectors.ravel(), parts])
-        counts = view.step, view.span, len(view.firsts), len(view.pieces), *vectors.shape
-        return cls(view.rows, tables, (*counts, repeats, len(parts)))
+        """Lay a view over segments, given by their first rows. `columns` matter after `along`."""
+        parts = _parts_table(view, columns, vectors.shape[1]) if view.along else _NO_PARTS
+        runs = view.edges, view.firsts, view.numbers, view.pieces
+        tables = np.concatenate([*runs, segment_rows, [_END], vectors.ravel(), parts])
+        counts = Counts(
+            step=view.step,
+            span=view.span,
+            runs=len(view.firsts),
+            pieces=len(view.pieces),
+            segments=len(vectors),
+            vectors=vectors.shape[1],
+            repeats=view.along.repeats if view.along else 0,
+            part_words=len(parts),
+        )
+        return cls(view.rows, tables, counts)
+
+    @classmethod
+    def of_each(cls, starts: Int64s, stops: Int64s, shift: int, origins: Int64s) -> Iterator[Self]:
+        """Make a layout for each interval of source rows, as one run and one segment in a slot.
+
+        A row's number is `shift` more than its source row. `origins` say, by interval and column,
+        where source row 0 would lie.
+        """
+        rows, in_slot = stops - starts, -1
+        run = 0, rows, starts, starts + shift, 0  # edges, first row, first number, piece
+        words = np.broadcast_arrays(*run, starts, _END, in_slot)
+        tables = np.ascontiguousarray(np.column_stack([*words, origins]))
+        counts = Counts(step=1, span=1, runs=1, pieces=1, segments=1, vectors=origins.shape[1] + 1)
+        return map(cls, rows.tolist(), tables, itertools.repeat(counts))
 
     @property
     def fits_a_launch(self) -> bool:
-        return self.marks is None and len(self.tables) <= _core.INLINE_WORDS
+        return self.item_index is None and len(self.tables) <= _core.INLINE_WORDS
 
-    def native(self, base: int = 0, at: tuple[int, int] | None = None) -> bytes:
-        """With the tables and the marks on the host, or else `at` these addresses."""
-        at = at or (address(self.tables), 0 if self.marks is None else address(self.marks))
-        shuffle = self.first, self.shuffled, self.key
-        return _LAYOUT.pack(*shuffle, *self.counts, self.rows + 1, base, *at)
+    def native(self, base: int = 0) -> LayoutStruct:
+        """Make the struct, with the host's addresses. `base` is the address of the slot."""
+        counts = self.counts
+        return LayoutStruct(
+            first=self.first,
+            shuffled=self.shuffled,
+            key=self.key,
+            step=counts.step,
+            span=counts.span,
+            runs=counts.runs,
+            pieces=counts.pieces,
+            segments=counts.segments,
+            vectors=counts.vectors,
+            repeats=counts.repeats,
+            part_words=counts.part_words,
+            indexed=self.rows + 1,
+            base=base,
+            tables=address(self.tables),
+            item_index=0 if self.item_index is None else address(self.item_index),
+        )
 
     def in_slot(self, base: int) -> bytes:
-        """What `_core.gather` takes."""
-        at = (base + self.copies[0], base + self.copies[1]) if self.copies else (0, 0)
-        return self.native(base) + self.native(base, at)
+        """Pack it as `_core.gather` takes it: with the host's addresses, then with the device's."""
+        struct = self.native(base)
+        on_host = bytes(struct)
+        struct.tables, struct.item_index = (
+            (base + at for at in self.copies) if self.copies else (0, 0)
+        )
+        return on_host + bytes(struct)
 
     def items(self, start: int, stop: int) -> list[int]:
-        """Of each ragged field, in these positions."""
-        if self.marks is None:
+        """Count the items that each ragged field has in these positions."""
+        if self.item_index is None:
             return []
-        return [marks.item(0, stop) - marks.item(0, start) for marks in self.marks]
+        return [index.item(0, stop) - index.item(0, start) for index in self.item_index]
 
     def measure(
         self,
@@ -93,28 +147,27 @@ class Layout:
         stored: tuple[bytes, int, bool] = (b"", 0, False),
         empty: Callable[[tuple[int, ...]], Int64s] = _empty,
     ) -> int:
-        """Fill in `marks` from the rows' offsets. Returns the bytes read from files.
+        """Fill in `item_index` from the rows' offsets, and return the bytes read from files.
 
-        `stored` has the routes, the bodies and `verify`, unless the offsets are in memory.
+        Unless the offsets are in memory, `stored` has the native files, the address of the pages'
+        bodies, and whether to verify.
         """
         if not columns.offsets:
             return 0
-        if (segments := self.counts[4]) > _MAX_SEGMENTS:
+        if self.counts.segments > _MAX_SEGMENTS:
             raise BudgetError(
-                f"ragged rows of {segments} pages cannot be read at once; the limit is "
+                f"ragged rows of {self.counts.segments} pages cannot be read at once; the limit is "
                 f"{_MAX_SEGMENTS}. Write the dataset with a larger page_bytes"
             )
-        self.marks = empty((len(columns.offsets), 2, self.rows + 1))
-        native, nbytes = self.native(), 0
+        self.item_index = empty((len(columns.offsets), 2, self.rows + 1))
+        native, nbytes = bytes(self.native()), 0
         for column in columns.offsets:
-            fault, read, *_ = _core.measure(
-                *stored, native, column.native(), linux.helper_threads()
-            )
-            if fault and fault[0] == _core.FAULT_OFFSETS:
-                raise offsets_error(files, column.name, fault[3])
-            if fault:
-                raise fault_error(fault, files)
-            nbytes += read
+            outcome = _core.measure(*stored, native, column.native(), linux.helper_threads())
+            if outcome.fault and outcome.fault.kind == _core.FAULT_OFFSETS:
+                raise offsets_error(files, column.name, outcome.fault.offset)
+            if outcome.fault:
+                raise fault_error(outcome.fault, files)
+            nbytes += outcome.read_bytes
         return nbytes
 
 

@@ -5,13 +5,16 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .. import linux
 from ..formats.outside.members import check_indices
+from ..formats.schema import field_vectors
 from ..memory.views import address
 from ..native import _core
+from ..order.row_size import RowSize, rows_to_measure
 from ..order.view import View
-from ..transfer.transport import Routes, buffered
+from ..transfer.file_table import FileTable, buffered
 from ..values import join_vectors
 from .columns import Columns
 from .selection import Selection
@@ -20,42 +23,47 @@ from .stored import StoredRows
 _MEASURED_ROWS = 1 << 20  # at a time
 
 
-def _measured(selection: Selection, columns: Columns, view: View) -> tuple[StoredRows, Routes]:
+def _measured(selection: Selection, columns: Columns, view: View) -> tuple[StoredRows, FileTable]:
     stored = StoredRows(selection, columns, view)
-    routes = buffered(stored.files)
-    stored.measure(routes, verify=True)
-    return stored, routes
+    files = buffered(stored.files)
+    stored.measure(files, verify=True)
+    return stored, files
 
 
-def read_batch(selection: Selection, empty: Callable[..., Any] = np.zeros) -> dict[str, Any]:
-    """All rows as verified NumPy arrays, which `empty` makes from a shape and a dtype."""
-    view, columns = selection.view, Columns(selection.fields)
-    stored, routes = _measured(selection, columns, view) if view.rows else (None, buffered(()))
-    vectors: dict[str, list[Any]] = {name: [] for name in selection.fields}
+def read_vectors(selection: Selection, empty: Callable[..., NDArray[Any]]) -> list[NDArray[Any]]:
+    """Read and verify each vector of the rows, into what `empty` makes of a shape and a dtype."""
+    view, columns, arrays = selection.view, Columns(selection.fields), []
+    stored, files = _measured(selection, columns, view) if view.rows else (None, buffered(()))
     for column, viewed in zip(columns, Columns(selection.viewed_fields), strict=True):
         entries = stored.entries(column) if stored else int(column.kind == _core.KIND_OFFSETS)
-        array = empty((entries, *viewed.shape), column.dtype)
-        vectors[column.name].append(array)
+        arrays.append(empty((entries, *viewed.shape), column.dtype))
         if stored:
-            part, _ = stored.pack([column])  # which writes no padding
-            if part.upcoming:
-                routes.chunks.expect(part.upcoming)
-            target, threads = (address(array), part.nbytes), linux.helper_threads()
-            routes.read(*target, pack=part.pack, verify=True, threads=threads)
+            job, _ = stored.pack([column])  # which writes no padding
+            if job.upcoming:
+                job.upcoming.give(files.workspace)
+            target, threads = address(arrays[-1]), linux.helper_threads()
+            files.read(target, job.nbytes, pack=job.pack, verify=True, threads=threads)
+    return arrays
+
+
+def read_batch(selection: Selection) -> dict[str, Any]:
+    """Read all rows of a selection, as verified NumPy arrays."""
+    arrays, batch = iter(read_vectors(selection, np.zeros)), {}
     for name, field in selection.fields.items():
+        vectors = [next(arrays) for _ in field_vectors(field)]
         if field.kind == "sparse":
-            place = f"{selection.source.path}: field {name!r}"
-            check_indices(vectors[name][1], field.shape[0], place)
-    return {n: join_vectors(f.kind, f.shape, vectors[n]) for n, f in selection.fields.items()}
+            check_indices(vectors[1], field.shape[0], f"{selection.source.path}: field {name!r}")
+        batch[name] = join_vectors(field.kind, field.shape, vectors)
+    return batch
 
 
 def exact_nbytes(selection: Selection) -> int:
-    """For a subset with ragged fields, this reads their offsets."""
+    """Add up the size of all rows. For a subset with ragged fields, this reads their offsets."""
     if selection.has_known_size:
         return selection.nbytes()
     view, columns = selection.view.in_storage_order(), Columns(selection.fields)
     fixed = sum(c.width for c in columns if c.kind != _core.KIND_ITEMS)
-    nbytes = view.rows * (fixed + selection.added_bytes)
+    nbytes = view.rows * (fixed + selection.row_size.added_bytes)
     for start in range(0, view.rows, _MEASURED_ROWS):
         stored, _ = _measured(
             selection, columns, view.between(start, min(start + _MEASURED_ROWS, view.rows))
@@ -73,15 +81,9 @@ def rows_within(selection: Selection, start: int, nbytes: int) -> int:
 
 
 def sized(selection: Selection) -> Selection:
-    """The same, with the size of its own rows. A large subset is judged by 1024 even samples.
-
-    The order of a shuffle depends on the result.
-    """
+    """Give a subset of ragged rows the size of its own rows, in place of the source's average."""
     if selection.has_known_size:
         return selection
-    sample = selection.view.in_storage_order()
-    if sample.rows > _MEASURED_ROWS:
-        starts = np.arange(1024) * (sample.rows // 1024)
-        sample = sample.take(starts, starts + 64)
-    nbytes = exact_nbytes(selection.with_view(sample)) - sample.rows * selection.added_bytes
-    return dataclasses.replace(selection, average=(nbytes, sample.rows))
+    sample, added_bytes = rows_to_measure(selection.view), selection.row_size.added_bytes
+    nbytes = exact_nbytes(selection.with_view(sample)) - sample.rows * added_bytes
+    return dataclasses.replace(selection, measured=RowSize(nbytes, sample.rows, added_bytes))

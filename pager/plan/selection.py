@@ -2,21 +2,29 @@
 
 import dataclasses
 import functools
-import hashlib
-import json
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..formats.index import Int64s
 from ..formats.manifest import Total
 from ..formats.schema import Field, field_vectors, row_bytes
-from ..order.intervals import cut, interval
+from ..order.fingerprint import fingerprint
+from ..order.intervals import cut
+from ..order.row_size import RowSize
 from ..order.view import View
-from ..sizes import MiB
-from ..sources.encoded import EncodedTable
-from ..sources.source import Source
+from ..sources.source import Source, Traits
 from ..sources.table import PageTable
+
+_MOST_WEIGHED_FILES = 256  # whose indexes are read to learn how well a subset is compressed
+
+
+class Compression(NamedTuple):
+    """The stored bytes for each plain one."""
+
+    overall: float = 1.0
+    in_frames: float = 0.0  # the part of that which is encoded
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -24,7 +32,7 @@ class Selection:
     source: Source
     fields: dict[str, Field]  # as they are stored
     view: View
-    average: tuple[int, int] | None = None  # bytes for so many rows, if not as in the source
+    measured: RowSize | None = None  # of its own rows, if they differ from the source's
 
     def with_view(self, view: View) -> "Selection":
         return Selection(self.source, self.fields, view)
@@ -34,6 +42,17 @@ class Selection:
 
     def between(self, start: int, stop: int) -> "Selection":
         return self.with_view(self.view.between(start, stop))
+
+    def in_storage_order(self) -> "Selection":
+        return dataclasses.replace(self, view=self.view.in_storage_order())
+
+    def table(self, starts: Int64s, stops: Int64s) -> PageTable:
+        """Find the pages that hold these source rows."""
+        return self.source.table(starts, stops, list(self.fields))
+
+    @functools.cached_property
+    def traits(self) -> Traits:
+        return self.source.traits(list(self.fields))
 
     @functools.cached_property
     def viewed_fields(self) -> dict[str, Field]:
@@ -53,54 +72,35 @@ class Selection:
         return bool(self.view.along) and any(self.view.parts(n).strands > 1 for n in dense)
 
     @functools.cached_property
-    def added_bytes(self) -> int:
-        """What a row of the view has more than a source row, or less."""
-        pairs = zip(self.viewed_fields.values(), self.fields.values(), strict=True)
-        return sum(row_bytes(new) - row_bytes(old) for new, old in pairs if new.kind == "dense")
-
-    @functools.cached_property
-    def is_decoded(self) -> bool:
-        return self.source.is_decoded(list(self.fields))
-
-    @functools.cached_property
-    def calling_threads(self) -> int:
-        return self.source.calling_threads(list(self.fields))
-
-    @functools.cached_property
-    def is_encoded(self) -> bool:
-        return self.source.is_encoded(list(self.fields))
-
-    @functools.cached_property
     def _totals(self) -> list[Total]:
-        return [total for name in self.fields for total in self.source.totals(name)]
+        return [total for name in self.fields for total in self.source.totals[name]]
 
     @functools.cached_property
-    def _stored(self) -> tuple[Any, Any]:
-        """The plain and the stored bytes of each vector, in proportion to those under the view."""
-        starts, stops = self.view.source_rows() if self.is_encoded else interval(0, 0)
-        if 0 < (stops - starts).sum() < self.source.rows and self.source.are_few(starts, stops):
-            table = self.source.table(starts, stops, list(self.fields))
-            assert isinstance(table, EncodedTable)
-            starts, stops, pages = cut(starts, stops, table.starts)
-            rows = np.bincount(pages, stops - starts, len(table.starts))
-            weights = rows / (table.stops - table.starts)
-            return weights @ table.sizes, weights @ table.stored.sizes
-        sizes = np.array([(total.nbytes, total.saved) for total in self._totals], float)
-        plain, saved = sizes.reshape(-1, 2).T
+    def compression(self) -> Compression:
+        """That of the pages under the view, for which their files' indexes may be read."""
+        if not self.traits.encoded:
+            return Compression()
+        plain, stored = self._weighed_sizes() or self._total_sizes()
+        encoded, nbytes = [bool(total.kinds) for total in self._totals], max(plain.sum(), 1)
+        return Compression(float(stored.sum() / nbytes), float(stored[encoded].sum() / nbytes))
+
+    def _total_sizes(self) -> tuple[Any, Any]:
+        """Return the plain and the stored bytes of each vector in the whole source."""
+        plain, saved = np.array([(total.nbytes, total.saved) for total in self._totals], float).T
         return plain, (plain - saved).clip(0)
 
-    def stored_share(self, encoded_only: bool = False) -> float:
-        """The stored bytes for each plain one."""
-        plain, stored = self._stored
-        counted = [bool(total.kinds) or not encoded_only for total in self._totals]
-        return float(stored[counted].sum() / max(plain.sum(), 1))
-
-    def ahead_bytes(self, usual: int) -> int:
-        """The slots that full speed needs, where raw rows need the `usual`."""
-        if self.is_decoded:
-            return self.source.decode_ahead_bytes(list(self.fields))
-        usual = max(usual, self.calling_threads * 8 * MiB)  # a request for each
-        return int(usual / max(self.stored_share(), 1 / 3))
+    def _weighed_sizes(self) -> tuple[Any, Any] | None:
+        """Weigh the pages' sizes by the rows under the view, if that has part of a few files."""
+        starts, stops = self.view.source_rows()
+        if not 0 < (stops - starts).sum() < self.source.rows:
+            return None
+        if len(np.unique(cut(starts, stops, self.traits.file_edges)[2])) > _MOST_WEIGHED_FILES:
+            return None
+        table = self.table(starts, stops)
+        starts, stops, pages = cut(starts, stops, table.starts)
+        rows = np.bincount(pages, stops - starts, len(table.starts))
+        weights = rows / (table.stops - table.starts)
+        return weights @ table.sizes, weights @ table.stored.sizes
 
     @property
     def has_known_size(self) -> bool:
@@ -110,49 +110,33 @@ class Selection:
         return self.is_dense or not view.rows or (len(view.firsts), view.rows) == whole
 
     @functools.cached_property
-    def _average(self) -> tuple[int, int]:
+    def row_size(self) -> RowSize:
+        if self.measured:
+            return self.measured
+        pairs = zip(self.viewed_fields.values(), self.fields.values(), strict=True)
+        added = sum(row_bytes(new) - row_bytes(old) for new, old in pairs if new.kind == "dense")
         nbytes = sum(total.nbytes for total in self._totals)
-        return self.average or (nbytes, max(self.source.rows, 1))
+        return RowSize(nbytes, max(self.source.rows, 1), added)
 
     @functools.cached_property
     def longest_row_bytes(self) -> int:
-        """No source row takes more."""
+        """The most that any source row takes."""
         nbytes = 0
         for name, field in self.fields.items():
             first, *items = field_vectors(field)
-            nbytes += first.width + self.source.totals(name)[0].longest * sum(
-                v.width for v in items
-            )
+            longest = self.source.totals[name][0].longest
+            nbytes += first.width + longest * sum(vector.width for vector in items)
         return nbytes
 
     def source_bytes(self, source_rows: int) -> int:
-        """Decoded, if ragged rows have their average size."""
-        return -(-self._average[0] * source_rows // self._average[1])
+        """Estimate the decoded size of so many source rows."""
+        return self.row_size.of_source_rows(source_rows)
 
     def nbytes(self, rows: int | None = None) -> int:
-        """Likewise, of so many of the view's rows; by default all."""
+        """Estimate the decoded size of so many of the view's rows, or of all."""
         rows = self.view.rows if rows is None else rows
-        return self.source_bytes(rows) + rows * self.added_bytes if self.source.rows else 0
-
-    def in_storage_order(self) -> "Selection":
-        return dataclasses.replace(self, view=self.view.in_storage_order())
-
-    def table(self, view: View) -> PageTable:
-        return self.source.table(*view.source_rows(), list(self.fields))
+        return self.row_size.of_rows(rows) if self.source.rows else 0
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """Of the values and the choice of rows. Where and how they are stored does not matter."""
-        view, digest = self.view, hashlib.blake2b(digest_size=16)
-        for name in sorted(self.fields):
-            field, values = self.fields[name], self.source.signature(name)
-            digest.update(ascii((name, field.kind, field.dtype.name, field.shape, values)).encode())
-            if view.along:
-                digest.update(
-                    json.dumps([view.along.levels, view.along.tensors.get(name)]).encode()
-                )
-        lengths = tuple(length for length, _ in view.axes)
-        digest.update(repr((view.step, view.span, lengths, len(view.firsts))).encode())
-        for array in (view.edges, view.firsts, view.pieces):
-            digest.update(array.tobytes())
-        return digest.hexdigest()
+        return fingerprint(self.fields, self.source.signature, self.view)

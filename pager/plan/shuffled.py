@@ -9,11 +9,11 @@ from ..native import _core
 from ..order.intervals import Intervals, interval
 from ..order.shares import Share
 from ..order.view import View
-from ..transfer.keep import Keep
+from ..transfer.kept import KeptRows
 from .assemble import Assembler, Assembly, Positions
 from .cutting import cut_to_fit
 from .fetch import Packer
-from .selection import Selection
+from .route import Route
 from .stored import StoredRows
 
 _RUN_BYTES = 32  # at most, in a layout's tables
@@ -22,27 +22,24 @@ _RUN_BYTES = 32  # at most, in a layout's tables
 class SingleRows:
     """The pump packs rows in their final order."""
 
-    # Telling kept rows from the others costs the loop's thread time for every row.
-    WORTH_KEEPING = 0.25
+    def __init__(self, view: View, packer: Packer, assembler: Assembler, route: Route) -> None:
+        self._view, self._packer, self._assembler = view, packer, assembler
+        self._sizes = route.block_rows, route.block_bytes
 
-    def __init__(
-        self, selection: Selection, packer: Packer, assembler: Assembler, rows: int, nbytes: int
-    ) -> None:
-        """A block has at most so many rows and bytes."""
-        self._view, self._packer, self._assembler = selection.view, packer, assembler
-        self._sizes = rows, nbytes
-
-    def blocks(self, share: Share, start: int, stop: int, keep: Keep | None) -> Iterator[Assembly]:
-        """Of a full shuffle."""
+    def blocks(
+        self, share: Share, start: int, stop: int, kept: KeptRows | None
+    ) -> Iterator[Assembly]:
+        """Yield the blocks of these positions of a full shuffle."""
         assert share.shuffle
         key, (rows, nbytes) = share.shuffle.window_key(0), self._sizes
         attempt = functools.partial(self._block, self._all_rows, key, True)
-        if keep:
-            attempt = functools.partial(self._block_beside, keep, key)
+        if kept:
+            attempt = functools.partial(self._block_beside, kept, key)
             rows = max(rows * nbytes // (nbytes + rows * _RUN_BYTES), 1)
         return cut_to_fit(attempt, start, stop, rows, nbytes)
 
     def of_window(self, rows: Intervals, positions: Positions) -> Iterator[Assembly]:
+        """Yield blocks for these positions of a window that has these rows."""
         attempt = functools.partial(
             self._block, self._packer.stored_rows(rows), positions.key, False
         )
@@ -60,11 +57,11 @@ class SingleRows:
         return self._assembler.finish(View.of(*labels), [], fetched, limit=limit)
 
     def _block_beside(
-        self, keep: Keep, key: int, start: int, stop: int, limit: int | None
+        self, kept: KeptRows, key: int, start: int, stop: int, limit: int | None
     ) -> Assembly | None:
-        """The keep has the view's first rows, which all come with the first block."""
+        """Make a block of kept rows and others. The first block brings all that are to be kept."""
         total = self._view.rows
-        held, to_keep, (missing, _) = self._assembler.consult(keep, interval(0, total))
+        held, to_keep, (missing, _) = self._assembler.consult(kept, interval(0, total))
         rows = np.arange(start, stop)
         _core.permute(rows, total, key)
         absent = np.flatnonzero(rows >= missing.min(initial=total))
@@ -84,15 +81,17 @@ class Windows:
     def __init__(self, assembler: Assembler, memory: int | None, fallback: SingleRows) -> None:
         self._assembler, self._memory, self._fallback = assembler, memory, fallback
 
-    def blocks(self, share: Share, start: int, stop: int, keep: Keep | None) -> Iterator[Assembly]:
+    def blocks(
+        self, share: Share, start: int, stop: int, kept: KeptRows | None
+    ) -> Iterator[Assembly]:
         assert share.shuffle
-        limit = self._memory and self._memory - (keep.capacity if keep else 0)
+        limit = self._memory and self._memory - (kept.capacity if kept else 0)
         while start < stop:
             first, last = share.shuffle.window_at(start)
             rows = share.shuffle.rows_of(first, last)
             positions = Positions(
                 share.shuffle.window_key(first), start - first, min(stop, last) - first
             )
-            made = self._assembler.assemble(rows, keep, positions, limit)
+            made = self._assembler.assemble(rows, kept, positions, limit)
             yield from [made] if made else self._fallback.of_window(rows, positions)
             start = last

@@ -1,7 +1,6 @@
 """Rows where they are stored, for the host to gather: into arrays, or packed for a device."""
 
 import copy
-import struct
 from typing import Self
 
 import numpy as np
@@ -12,11 +11,12 @@ from ..formats.schema import row_bytes
 from ..formats.streams import align_up
 from ..memory.views import address
 from ..native import _core
+from ..native.abi import PackStruct
 from ..order.view import View
-from ..transfer.block import Part
-from ..transfer.transport import Routes
+from ..transfer.block import Job
+from ..transfer.file_table import FileTable
 from .columns import Column, Columns
-from .layout import NO_LAYOUT, Layout
+from .layout import Layout
 from .selection import Selection
 
 
@@ -24,7 +24,8 @@ class StoredRows:
     """The rows of a view, which must have some. Ragged ones need `measure` before any other use."""
 
     def __init__(self, selection: Selection, columns: Columns, view: View) -> None:
-        table = selection.table(view)
+        rows = view.source_rows()
+        table = selection.table(*rows)
         vectors = np.zeros((len(table.starts), columns.vectors), np.int64)
         for at, column in enumerate(columns.stored):
             vectors[:, column.vector] = table.payloads[:, at]
@@ -34,25 +35,25 @@ class StoredRows:
                 items = table.sizes[:, at + 1] // columns[at + 1].width
                 vectors[:, column.vector + 2] = items
         self.files, self._bodies, self._columns = table.files, table.bodies, columns
-        self._table, self._rows = table, view.source_rows() if selection.is_decoded else None
+        self._table, self._rows = table, rows if table.takes_notices else None
         self._segments = table.starts, vectors
         self._fields = selection.viewed_fields
         self.layout = Layout.of(view, *self._segments, columns)
 
     def shuffled(self, key: int, start: int, stop: int) -> Self:
-        """Those at these positions of a permutation of all."""
+        """Take the rows at these positions of the permutation with this key."""
         other, layout = copy.copy(self), self.layout
         other.layout = Layout(stop - start, layout.tables, layout.counts, start, layout.rows, key)
         return other
 
     def some(self, view: View) -> Self:
-        """Those of a view that has no others. The files and their pages stay the same."""
+        """Take the rows of a view that lies within this one. The files and pages stay the same."""
         other = copy.copy(self)
         other.layout = Layout.of(view, *self._segments, self._columns)
         return other
 
-    def measure(self, routes: Routes, verify: bool) -> int:
-        stored = routes.table, address(self._bodies), verify
+    def measure(self, table: FileTable, verify: bool) -> int:
+        stored = table.native, address(self._bodies), verify
         return self.layout.measure(self._columns, self.files, stored)
 
     def entries(self, column: Column) -> int:
@@ -67,8 +68,8 @@ class StoredRows:
             row_bytes(self._fields[column.name]) if dense else column.width
         )
 
-    def pack(self, columns: list[Column]) -> tuple[Part, Int64s]:
-        """A job that lays these columns one after another, and the offset of each."""
+    def pack(self, columns: list[Column]) -> tuple[Job, Int64s]:
+        """Make a job that lays these columns one after another. Also returns their offsets."""
         offsets, natives, end = [], [], 0
         for column in columns:
             nbytes = self.nbytes(column)
@@ -76,22 +77,20 @@ class StoredRows:
             natives.append(column.native(target=end, nbytes=nbytes))
             end += align_up(nbytes, VECTOR_ALIGNMENT)
         end = align_up(end, SECTOR_BYTES)
-        part = Part(self.files, end, pack=native_pack(self.layout, self._bodies, end, natives))
-        part.owner = self
+        job = Job(self.files, end, pack=native_pack(self.layout, self._bodies, end, natives))
+        job.owner = self
         if self._rows and not self.layout.shuffled:
             names = [column.name for column in columns if column.kind == _core.KIND_DENSE]
-            part.upcoming = self._table.upcoming(*self._rows, names)
-        return part, np.array(offsets, np.int64)
+            job.upcoming = self._table.upcoming(*self._rows, names)
+        return job, np.array(offsets, np.int64)
 
 
-def native_pack(
-    layout: Layout | None,
-    bodies: Int64s | None,
-    nbytes: int,
-    columns: list[bytes],
-    decoding: bytes = bytes(32),
-) -> bytes:
-    """job.h's Pack."""
-    where = (0, 0) if bodies is None else (address(bodies), bodies.shape[1] * (bodies.ndim == 3))
-    sizes = struct.pack("3q", *where, nbytes)
-    return b"".join([layout.native() if layout else NO_LAYOUT, sizes, decoding, *columns])
+def native_pack(layout: Layout, bodies: Int64s, nbytes: int, columns: list[bytes]) -> bytes:
+    """Make the pack of a job that gathers these native columns out of pages' `bodies`."""
+    struct = PackStruct(
+        layout=layout.native(),
+        bodies=address(bodies),
+        bodies_stride=bodies.shape[1] if bodies.ndim == 3 else 0,
+        nbytes=nbytes,
+    )
+    return b"".join([struct, *columns])

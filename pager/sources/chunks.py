@@ -18,6 +18,7 @@ from ..formats.dtypes import as_bytes
 from ..formats.outside.arrays import Chunked, Place
 from ..remote.retries import giving_up_at
 from ..sizes import MiB
+from ..transfer.workspace import Workspace
 
 ROOM_BYTES = 384 * MiB
 _AHEAD_BYTES = 1024 * MiB  # of chunks that are decoded before they are asked for
@@ -28,10 +29,13 @@ Box = tuple[range, ...]
 
 
 class Upcoming(NamedTuple):
-    """What a block will ask for."""
+    """The chunks that a job is going to ask for."""
 
     bands: list[tuple[Chunked, int]]
     band_bytes: int  # of the bands of all fields that one row lies in
+
+    def give(self, workspace: Workspace) -> None:
+        workspace.cache(ChunkCache.for_reader).expect(self)
 
 
 class _Need(NamedTuple):
@@ -60,7 +64,7 @@ class _Entry:
 
 
 def boxes(shape: tuple[int, ...], start: int, stop: int) -> Iterator[Box]:
-    """A stretch of elements in C order, as a few boxes in that order."""
+    """Cut a stretch of elements, counted in C order, into a few boxes in that order."""
     if not shape:
         yield ()
         return
@@ -88,7 +92,7 @@ def _needs(array: Chunked, start: int, out: NDArray[Any]) -> Iterator[_Need]:
 
 
 def _cuts(wanted: range, size: int) -> list[tuple[int, slice, slice]]:
-    """Along one axis: each chunk, the part of it that is wanted, and where that goes."""
+    """List, for one axis, each chunk with the part of it that is wanted and where that goes."""
     cuts = []
     for at in range(wanted.start // size, (wanted.stop - 1) // size + 1):
         low, high = max(wanted.start, at * size), min(wanted.stop, (at + 1) * size)
@@ -118,8 +122,14 @@ class ChunkCache:
         self.unwanted = threading.Event()  # ends the waits between the tries of its requests
         self.clear()
 
+    @classmethod
+    def for_reader(cls, workspace: Workspace) -> "ChunkCache":
+        cache = cls()
+        cache.unwanted = workspace.unwanted
+        return cache
+
     def clear(self) -> None:
-        """While no thread reads."""
+        """Forget all chunks. No thread may be reading."""
         with self._lock:
             self._entries: dict[Key, _Entry] = {}  # the one that was used last comes last
             self._upcoming: dict[Key, None] = {}

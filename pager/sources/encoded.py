@@ -1,87 +1,129 @@
 """Pages with encoded vectors, seen in two ways.
 
-The host reads an image of each file, in which all vectors are raw. A device is sent the frames as
-they are stored, and a list of the stretches that it is to decode.
+The host reads a decoded file, in which all vectors seem raw. A device is sent the frames as they
+are stored, and a list of the stretches that it is to decode.
 """
 
 import ctypes
 import dataclasses
-import struct
-from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..formats.frames import FRAME_BYTES, WORD_BYTES, frame_count
 from ..formats.index import Index, Int64s
-from ..memory.views import address
+from ..formats.page import SECTOR_BYTES, VECTOR_ALIGNMENT
+from ..formats.streams import align_up
+from ..memory.views import address, values_at
 from ..native import _core
-from ..transfer.files import SourceFile, native_form
-from .chunks import ChunkCache
-from .table import PageTable
-
-# The members of decoding.h's Stretch.
-FIRST_FRAME, SOURCE, IN_SLOT, TARGET, MARKS, FROM, TO, NBYTES, LANE_BYTES, FILE, OFFSET = range(11)
-STRETCH_WORDS = 11
-
-
-def whole_stretches(index: Index, lanes: Int64s) -> Int64s:
-    """By page, then by vector. Those of an image have the page's number for the file's."""
-    stretches = np.zeros((*index.plain_bytes.shape, STRETCH_WORDS), np.int64)
-    marks = address(index.marks) + index.marks.itemsize * index.first_marks
-    stretches[..., MARKS] = np.where(index.first_marks < 0, 0, marks)
-    stretches[..., NBYTES], stretches[..., LANE_BYTES] = index.plain_bytes, lanes
-    stretches[..., FILE] = np.arange(len(stretches))[:, None]
-    stretches[..., OFFSET] = index.payload_offsets
-    return stretches
+from ..native.abi import STRETCH, AdapterStruct, DecodedFileStruct, DecodingStruct, PackStruct
+from ..order.intervals import edges_of
+from ..transfer.block import Job
+from ..transfer.files import SourceFile
+from ..transfer.workspace import Workspace
+from .table import Decoded, PageTable
 
 
-class Image(SourceFile):
+class DecodedFile(SourceFile):
+    """A data file as if all its vectors were raw. C verifies and decodes whatever is read of it."""
+
     mappable = False
 
     def __init__(self, file: SourceFile, index: Index, bodies: Int64s, lanes: Int64s) -> None:
+        """`lanes` has the lane bytes of each vector."""
         super().__init__(file.path, file.nbytes, file._open)
-        self._file, self.is_called = file, file.is_called
-        self.stretches = whole_stretches(index, lanes)
-        self._owned = index, bodies
-        places = map(address, (index.plain_offsets, self.stretches))
-        self._image = ctypes.create_string_buffer(
-            struct.pack("4q", *places, index.plain_offsets.size, address(bodies))
+        self._file, self.is_remote = file, file.is_remote
+        marks = address(index.marks) + index.marks.itemsize * index.first_marks
+        self.stretches = STRETCH.array(  # each vector whole, by page and then by vector
+            index.plain_bytes.shape,
+            marks=np.where(index.first_marks < 0, 0, marks),
+            nbytes=index.plain_bytes,
+            lane_bytes=lanes,
+            file=np.arange(len(bodies))[:, None],  # here this is the number of the page
+            offset=index.payload_offsets,
         )
-        self._form = native_form(_core.FORM_IMAGE, image=ctypes.addressof(self._image))
-        self.form = ctypes.addressof(self._form)
+        decoded = DecodedFileStruct(
+            offsets=address(index.plain_offsets),
+            stretches=address(self.stretches),
+            count=index.plain_offsets.size,
+            bodies=address(bodies),
+        )
+        self._owned = index, bodies, decoded
+        self.adapter = AdapterStruct(kind=_core.ADAPTER_DECODED, decoded=ctypes.addressof(decoded))
 
-    def filler(self, chunks: ChunkCache) -> object:
-        return self._file.filler(chunks)
+    def filler(self, workspace: Workspace) -> object:
+        return self._file.filler(workspace)
 
-    def explain(self, fault: "_core.Fault") -> BaseException | None:
+    def explain(self, fault: _core.Fault) -> BaseException | None:
         return self._file.explain(fault)
-
-
-def load(addresses: Int64s, nbytes: int) -> Int64s:
-    """The integers at these addresses of the host; 0 at the address 0."""
-    numbers = np.array(addresses, order="C")
-    _core.load(numbers, nbytes)
-    return numbers
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class EncodedTable(PageTable):
-    """Its own members are those of the images."""
+    """The table of some decoded files, with that of the data files beneath them."""
 
-    stored: PageTable
-    stretches: Int64s  # by page, then by vector; their files are those of `stored`
+    beneath: PageTable
+    stretches: Int64s  # by page, then by vector; their files are those of `beneath`
+
+    @property
+    def stored(self) -> PageTable:
+        return self.beneath
 
     def cover_stored(
         self, pages: Int64s, vectors: Int64s, lows: Int64s, highs: Int64s
     ) -> tuple[Int64s, Int64s]:
-        marks = self.stretches[pages[:, None], vectors, MARKS]
+        marks = self.stretches[pages[:, None], vectors, STRETCH.marks]
         encoded = (marks != 0) & (lows < highs)
         frames = np.stack([lows // FRAME_BYTES, frame_count(highs)])
-        words = load((marks + 4 * frames) * encoded, 4)
-        return self.stored.cover_stored(
+        words = values_at((marks + 4 * frames) * encoded, 4)
+        return self.beneath.cover_stored(
             pages, vectors, *np.where(marks != 0, WORD_BYTES * words, [lows, highs])
         )
 
-    @property
-    def stored_files(self) -> Sequence[SourceFile]:
-        return self.stored.files
+    def decode(
+        self,
+        pages: Int64s,
+        vectors: Int64s,
+        ranges: tuple[Int64s, Int64s],
+        origins: Int64s,
+        kept: NDArray[np.bool_],
+        slot_bytes: int,
+    ) -> Decoded:
+        lows, highs = ranges
+        stretches = self.stretches[pages[:, None], vectors]
+        # Raw vectors that have landed in the slot stay where they are.
+        moved = (stretches[..., STRETCH.marks] != 0) | kept[:, None]
+        sizes = align_up(highs - lows, VECTOR_ALIGNMENT) * moved
+        edges = slot_bytes + edges_of(sizes.ravel())
+        targets = edges[:-1].reshape(sizes.shape)
+        stretches[..., STRETCH.source] = origins
+        stretches[..., STRETCH.in_slot] = kept[:, None] - 1
+        stretches[..., STRETCH.target] = targets
+        stretches[..., STRETCH.start], stretches[..., STRETCH.stop] = lows, highs
+        origins = np.where(moved, targets - lows, origins)
+        if not sizes.any():
+            return Decoded(None, origins, slot_bytes)
+        job = self._decoding_job(stretches[sizes > 0], align_up(int(edges[-1]), SECTOR_BYTES))
+        return Decoded(job, origins, job.target + job.nbytes)
+
+    def _decoding_job(self, stretches: Int64s, target: int) -> Job:
+        """Make the job, whose own bytes are the list of its frames. They go to `target`."""
+        skipped = stretches[:, STRETCH.start] // FRAME_BYTES
+        edges = edges_of(frame_count(stretches[:, STRETCH.stop]) - skipped)
+        stretches[:, STRETCH.first_frame], frames = edges[:-1], int(edges[-1])
+        decoding = DecodingStruct(
+            stretches=address(stretches), count=len(stretches), frames=frames, origin=target
+        )
+        nbytes = _list_bytes(frames)
+        pack = bytes(PackStruct(nbytes=nbytes, decoding=decoding))
+        return Job(self.beneath.files, nbytes, pack=pack, owner=(stretches, self), target=target)
+
+
+def _list_bytes(frames: int) -> int:
+    return align_up(frames * _core.FRAME_ENTRY_BYTES, SECTOR_BYTES)
+
+
+def decoding_bytes(plain_bytes: int, stretches: int) -> int:
+    """Return the most that `EncodedTable.decode` adds to a slot."""
+    frames = plain_bytes // FRAME_BYTES + 2 * stretches
+    return align_up(plain_bytes + stretches * VECTOR_ALIGNMENT, SECTOR_BYTES) + _list_bytes(frames)

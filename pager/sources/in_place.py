@@ -6,13 +6,12 @@ import functools
 import hashlib
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from .. import linux
-from ..errors import BudgetError
 from ..formats.dtypes import as_bytes
 from ..formats.index import Int64s
 from ..formats.manifest import Total
@@ -20,15 +19,16 @@ from ..formats.outside.arrays import Array, Chunked, InChunkFiles, InFile, Stamp
 from ..formats.page import SECTOR_BYTES
 from ..formats.schema import Field, row_bytes, schema_row_bytes
 from ..formats.streams import align_up
+from ..native.abi import EXTENT
+from ..order.chunking import Bands
 from ..order.intervals import cut, edges_of, union
 from ..progress import progress_bar
-from ..remote import REQUESTS
-from ..sizes import KiB, MiB, format_size
+from ..sizes import KiB, MiB
 from ..transfer.files import OPEN_FILES, History, OpenFile
-from .called import CalledFile, HostReader, sliced_band_bytes
+from .array_files import ArrayFile, first_offset, is_plain
 from .chunks import ChunkCache, Upcoming
-from .forms import ArrayFile, first_offset, is_plain
-from .source import Bands, Source
+from .computed import ComputedFile, HostReader, sliced_band_bytes
+from .source import Source, Traits
 from .table import PageTable, landed_bytes
 
 PAGE_BYTES = 32 * MiB
@@ -56,15 +56,18 @@ def _chunk_bytes(array: Chunked) -> int:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class _ArrayTable(PageTable):
-    """Each vector has a file of its own, and `bodies` has a table for each."""
+    """A table in which each vector has a file of its own, so `bodies` go by vector, then page."""
 
     source: "InPlace"
     names: Sequence[str]
 
     def cover(self, pages: Int64s, lows: Int64s, highs: Int64s) -> tuple[Int64s, Int64s]:
-        extents = np.zeros((lows.size, 5), np.int64)
-        extents[:, 0] = self.bodies[:, pages, 0].T.ravel()
-        extents[:, 1], extents[:, 2] = lows.ravel(), (highs - lows).ravel()
+        extents = EXTENT.array(
+            (lows.size,),
+            file=self.bodies[:, pages, EXTENT.file].T.ravel(),
+            offset=lows.ravel(),
+            nbytes=(highs - lows).ravel(),
+        )
         return extents, edges_of(landed_bytes(extents))[:-1].reshape(lows.shape)
 
     def first_extents(self, pages: Int64s, extents: Int64s) -> Int64s:
@@ -95,8 +98,7 @@ class InPlace(Source):
             [self._tallest(shard, list(fields))[0] for shard in self._shards], np.int64
         )
         self._page_rows = np.where(tallest <= most, most // tallest * tallest, most).clip(1, counts)
-        self.max_page_rows = int(self._page_rows.max(initial=1))
-        self.pages = int((-(-counts // self._page_rows)).sum())
+        self.totals = {name: [Total(self.rows * row_bytes(fields[name]))] for name in fields}
         sections = (
             np.arange(first, first + count, _SECTION_PAGES * rows)
             for first, count, rows in zip(self._edges, counts, self._page_rows, strict=False)
@@ -105,37 +107,41 @@ class InPlace(Source):
         parts = [part for shard in shards for array in shard.values() for part in array.parts()]
         self._stamps = {part.path: part.stamp for part in parts if isinstance(part, InFile)}
         self._opener = functools.lru_cache(OPEN_FILES)(functools.partial(_open_file, self._stamps))
-        self._files: dict[object, ArrayFile | CalledFile] = {}
-        self._decoded = {
+        self._files: dict[object, ArrayFile | ComputedFile] = {}
+        self._computed = {
             name
             for shard in self._shards
             for name, array in shard.items()
             if not isinstance(array, InFile | InChunkFiles)
         }
+        self._traits: dict[tuple[str, ...], Traits] = {}
         self._latest: tuple[object, PageTable] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return InPlace, (self.path, self.fields, self.attrs, self._given)
 
-    def totals(self, name: str) -> list[Total]:
-        return [Total(self.rows * row_bytes(self.fields[name]))]
+    def traits(self, names: Sequence[str]) -> Traits:
+        if (key := tuple(names)) not in self._traits:
+            self._traits[key] = self._find_traits(names)
+        return self._traits[key]
 
-    def max_page_bytes(self, names: Sequence[str]) -> int:
-        rows = self.max_page_rows if self.rows else 0
-        return sum(align_up(rows * row_bytes(self.fields[name]), SECTOR_BYTES) for name in names)
-
-    def is_mappable(self, names: Sequence[str]) -> bool:
-        return all(is_plain(shard[name]) for shard in self._shards for name in names)
-
-    def is_decoded(self, names: Sequence[str]) -> bool:
-        return not self._decoded.isdisjoint(names)
-
-    def _chunked_parts(self, names: Sequence[str]) -> Iterator[Chunked]:
-        return (part for shard in self._shards for name in names for part in _chunked(shard[name]))
-
-    def calling_threads(self, names: Sequence[str]) -> int:
-        waiting = REQUESTS * any(part.is_remote for part in self._chunked_parts(names))
-        return max(linux.decoding_threads(), waiting) * self.is_decoded(names)
+    def _find_traits(self, names: Sequence[str]) -> Traits:
+        page_rows = int(self._page_rows.max(initial=0))
+        widths = [row_bytes(self.fields[name]) for name in names]
+        chunked = [{part for n in names for part in _chunked(shard[n])} for shard in self._shards]
+        return Traits(
+            file_edges=self._edges,
+            stored_bytes=self.rows * schema_row_bytes(self.fields),
+            pages=int((-(-np.diff(self._edges) // self._page_rows)).sum()),
+            max_page_rows=max(page_rows, 1),
+            max_page_bytes=sum(align_up(page_rows * width, SECTOR_BYTES) for width in widths),
+            mappable=all(is_plain(shard[name]) for shard in self._shards for name in names),
+            remote=any(part.is_remote for parts in chunked for part in parts),
+            computed=not self._computed.isdisjoint(names),
+            bands=self._bands(names),
+            max_band_bytes=max((sum(p.band_bytes for p in parts) for parts in chunked), default=0),
+            max_chunk_bytes=max((_chunk_bytes(p) for parts in chunked for p in parts), default=0),
+        )
 
     def storage(self) -> dict[str, Any]:
         return {"in_place": True, "files": len(self._given)}
@@ -168,7 +174,10 @@ class InPlace(Source):
                         advance(array.read(reader, start, min(start + step, array.shape[0])).nbytes)
 
     def _tallest(self, shard: Shard, names: Sequence[str]) -> tuple[int, str]:
-        """Of the bands. A much narrower field has no say: its chunks can wait in memory."""
+        """Return the height of the tallest band in a shard, and the name of its field.
+
+        A field that is much narrower than the widest has no say, as its chunks can wait in memory.
+        """
         least = max(shard[name].row_bytes for name in names) / 8
         found = (
             (min(part.chunks[0], part.shape[0]), name)
@@ -178,53 +187,34 @@ class InPlace(Source):
         )
         return max(found, default=(1, ""))
 
-    def bands(self, names: Sequence[str]) -> Bands | None:
+    def _bands(self, names: Sequence[str]) -> Bands | None:
         found = [self._tallest(shard, names) for shard in self._shards]
         height, name = max(found, default=(1, ""))
         heights = np.array([height for height, _ in found], np.int64)
-        return Bands(self._edges, heights, name) if height > 1 else None
+        return Bands(heights, name) if height > 1 else None
 
     def upcoming(
         self, starts: Int64s, stops: Int64s, names: Sequence[str], packed: bool
     ) -> Upcoming | None:
-        if not self.is_decoded(names):
+        """List the bands under these rows whose chunks are large enough to be decoded early."""
+        if self._computed.isdisjoint(names):
             return None
         starts, stops, numbers = cut(starts, stops, self._edges)
         found, band_bytes = [], 0
         for number in np.unique(numbers).tolist():
-            first, ours = int(self._edges[number]), numbers == number
-            parts = {part: 0 for name in names for part in _chunked(self._shards[number][name])}
+            shard, first, ours = self._shards[number], int(self._edges[number]), numbers == number
+            parts = dict.fromkeys(part for name in names for part in _chunked(shard[name]))
             band_bytes = max(band_bytes, sum(part.band_bytes for part in parts))
-            sliced = [
-                a for a in self._shards[number].values() if not packed and sliced_band_bytes(a)
-            ]
+            sliced = [] if packed else list(filter(sliced_band_bytes, shard.values()))
             for part in parts:
-                height = part.chunks[0]
                 if _chunk_bytes(part) > _LARGE_CHUNK_BYTES and part not in sliced:
-                    bands = (
-                        (starts[ours] - first) // height,
-                        (stops[ours] - first - 1) // height + 1,
-                    )
-                    for low, high in zip(*union(*bands), strict=True):
+                    height = part.chunks[0]
+                    lows = (starts[ours] - first) // height
+                    highs = (stops[ours] - first - 1) // height + 1
+                    for low, high in zip(*union(lows, highs), strict=True):
                         found += [(first + at * height, part, at) for at in range(low, high)]
         found.sort(key=lambda each: each[0])
         return Upcoming([each[1:] for each in found], min(band_bytes, linux.available_ram() // 4))
-
-    def decode_ahead_bytes(self, names: Sequence[str]) -> int:
-        largest = max(map(_chunk_bytes, self._chunked_parts(names)), default=0)
-        return largest * (self.calling_threads(names) + 4)
-
-    def check_band_fits(self, names: Sequence[str]) -> None:
-        if not self.is_decoded(names):
-            return
-        parts = ({p for name in names for p in _chunked(shard[name])} for shard in self._shards)
-        nbytes = max(sum(part.band_bytes for part in each) for each in parts)
-        if nbytes > (ram := linux.available_ram()) // 2:
-            raise BudgetError(
-                f"{self.path}: its chunks are too tall to be read in place: those under one row "
-                f"decode to {format_size(nbytes)}, and {format_size(ram)} of RAM is available. "
-                "Make a dataset of it with pager.convert or `pager convert`"
-            )
 
     def table(self, starts: Int64s, stops: Int64s, names: Sequence[str]) -> PageTable:
         sections = np.unique(cut(starts, stops, self._sections)[2])
@@ -232,18 +222,18 @@ class InPlace(Source):
         if latest is None or latest[0] != key:
             latest = self._latest = key, self._make_table(sections, key[1])
         for file in latest[1].files:
-            assert isinstance(file, ArrayFile | CalledFile)
+            assert isinstance(file, ArrayFile | ComputedFile)
             for part in file.array.parts():
                 part.check()
         return latest[1]
 
-    def _file(self, array: Array) -> ArrayFile | CalledFile:
+    def _file(self, array: Array) -> ArrayFile | ComputedFile:
         key = array.path if is_plain(array) else array
         if file := self._files.get(key):
             return file
         if isinstance(array, InFile | InChunkFiles):
             return self._files.setdefault(key, ArrayFile(array, self._opener))
-        return self._files.setdefault(key, CalledFile(array))
+        return self._files.setdefault(key, ComputedFile(array))
 
     def _make_table(self, sections: Int64s, names: list[str]) -> PageTable:
         lows, highs = self._sections[sections], self._sections[sections + 1]
@@ -252,13 +242,16 @@ class InPlace(Source):
         starts, owners = np.concatenate(runs), np.arange(len(runs)).repeat(list(map(len, runs)))
         stops = np.minimum(starts + self._page_rows[shards][owners], highs[owners])
         arrays = [[self._shards[shard][name] for name in names] for shard in shards.tolist()]
-        files: dict[ArrayFile | CalledFile, int] = {}
+        files: dict[ArrayFile | ComputedFile, int] = {}
         numbers = [[files.setdefault(self._file(a), len(files)) for a in each] for each in arrays]
         offsets = np.array([list(map(first_offset, each)) for each in arrays])[owners]
         widths = np.array([row_bytes(self.fields[name]) for name in names])
         payloads = offsets + (starts - self._edges[shards][owners])[:, None] * widths
         sizes = (stops - starts)[:, None] * widths
-        bodies = np.zeros((len(names), len(starts), 5), np.int64)
-        bodies[..., 0], bodies[..., 1] = np.array(numbers)[owners].T, payloads.T
-        bodies[..., 2] = sizes.T
-        return _ArrayTable(list(files), starts, stops, bodies, payloads, sizes, self, names)
+        bodies = EXTENT.array(
+            sizes.T.shape, file=np.array(numbers)[owners].T, offset=payloads.T, nbytes=sizes.T
+        )
+        computed = not self._computed.isdisjoint(names)
+        return _ArrayTable(
+            list(files), starts, stops, bodies, payloads, sizes, self, names, takes_notices=computed
+        )

@@ -11,24 +11,26 @@ import numpy as np
 from ..errors import CorruptionError, FormatError
 from ..formats.errors import not_found_error
 from ..formats.index import Int64s
-from ..formats.manifest import MANIFEST_NAME, VERSION, Manifest, Total
+from ..formats.manifest import MANIFEST_NAME, VERSION, Manifest
 from ..formats.outside.ahead import map_ahead
 from ..formats.page import SECTOR_BYTES
 from ..formats.schema import field_vectors, row_bytes, stored_order
 from ..formats.streams import align_up
+from ..native.abi import EXTENT, STRETCH
 from ..order.intervals import cut, edges_of
 from ..remote import REQUESTS
 from ..store.bucket import Bucket
 from ..store.home import Home
 from ..transfer.files import History
-from .encoded import FILE, NBYTES, EncodedTable
-from .source import Source
-from .stored_files import INDEXES, DataFile, data_files
+from .encoded import EncodedTable
+from .source import Source, Traits
+from .stored_files import DataFile, data_files
 from .table import PageTable
+from .verify import verify_files
 
 
 def _open_quietly(file: Callable[[int], DataFile], number: int) -> None:
-    """Reading in order will want its index next, and is the one to report any error."""
+    """Fetch a file's index early. The read that needs it is the one to report any error."""
     with contextlib.suppress(Exception):
         file(number)
 
@@ -37,87 +39,83 @@ class Snapshot(Source):
     """Files are opened as they are needed. An overwrite leaves them while it lives, if it can."""
 
     def __init__(self, home: Home, manifest: Manifest, names: dict[str, str] | None = None) -> None:
-        """`names` picks fields: what each is to be called, and what it is stored as."""
+        """`names` picks fields: it maps what each is to be called to what it is stored as."""
         self.home, self.manifest, self.history = home, manifest, History()
-        self.owner = home.hold(manifest.files[0]) if manifest.files else None
+        self._hold = home.hold(manifest.files[0]) if manifest.files else None
         self._names = names or {name: name for name in manifest.fields}
         self.fields = {name: manifest.fields[stored] for name, stored in self._names.items()}
         self.path, self.attrs = home.path, manifest.attrs
-        self.file_edges = edges_of(np.array([entry.rows for entry in manifest.files], np.int64))
-        self.rows = int(self.file_edges[-1])
-        self.pages = sum(entry.pages for entry in manifest.files)
-        self._page_sizes = {(e.max_page_rows, e.max_plain_bytes) for e in manifest.files}
-        self.max_page_rows = max((rows for rows, _ in self._page_sizes), default=1)
+        self._file_edges = edges_of(np.array([entry.rows for entry in manifest.files], np.int64))
+        self.rows = int(self._file_edges[-1])
         vectors, count = {}, 0  # each field's, in stored order
         for name in stored_order(manifest.fields):
             vectors[name] = range(count, count + len(field_vectors(manifest.fields[name])))
             count = vectors[name].stop
         self._vectors = {name: vectors[stored] for name, stored in self._names.items()}
-        self._encoded = {n for n in self.fields if any(total.kinds for total in self.totals(n))}
+        self.totals = {n: [manifest.totals[at] for at in own] for n, own in self._vectors.items()}
+        self._encoded = {n for n in self.fields if any(total.kinds for total in self.totals[n])}
         self.file, self._is_remote = data_files(home, manifest), isinstance(home, Bucket)
         self._latest: tuple[object, PageTable] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Snapshot, (self.home, self.manifest, self._names)
 
-    def verify(self, progress: bool | None) -> None:
-        from .verify import verify
-
-        verify(self, progress)
-
-    def storage(self) -> dict[str, Any]:
-        files = self.manifest.files
-        nbytes = sum(entry.nbytes for entry in files)
-        return {
-            "format_version": VERSION,
-            "stored_bytes": nbytes,
-            "files": len(files),
-            "pages": self.pages,
-        }
-
-    def check_claims(self) -> None:
-        """Slots are sized before their files are opened, so large claims need proof first."""
+    def traits(self, names: Sequence[str]) -> Traits:
+        # Slots are sized before their files are opened, so large claims need proof first.
         for number in self.manifest.boldest_files:
             self.file(number)
+        files, encoded = self.manifest.files, [name for name in names if name in self._encoded]
+        largest_page = max((entry.max_page_bytes for entry in files), default=0)
+        return Traits(
+            file_edges=self._file_edges,
+            stored_bytes=sum(entry.nbytes for entry in files),
+            pages=sum(entry.pages for entry in files),
+            max_page_rows=max((entry.max_page_rows for entry in files), default=1),
+            max_page_bytes=self._max_page_bytes(names),
+            mappable=not (self._is_remote or encoded),
+            checksummed=True,
+            adjoining=len({self._names[name] for name in names}) == len(self.manifest.fields),
+            remote=self._is_remote,
+            encoded=bool(encoded),
+            max_encoded_bytes=min(largest_page, self._max_page_bytes(encoded)),
+        )
 
-    def is_encoded(self, names: Sequence[str]) -> bool:
-        return not self._encoded.isdisjoint(names)
-
-    def is_mappable(self, names: Sequence[str]) -> bool:
-        return not (self._is_remote or self.is_encoded(names))
-
-    def calling_threads(self, names: Sequence[str]) -> int:
-        return REQUESTS * self._is_remote
-
-    def are_few(self, starts: Int64s, stops: Int64s) -> bool:
-        return len(np.unique(cut(starts, stops, self.file_edges)[2])) <= INDEXES // 8
-
-    def max_encoded_bytes(self, names: Sequence[str]) -> int:
-        stored = max((entry.max_page_bytes for entry in self.manifest.files), default=0)
-        return min(stored, self.max_page_bytes([name for name in names if name in self._encoded]))
-
-    def lie_together(self, names: Sequence[str]) -> bool:
-        return len({self._names[name] for name in names}) == len(self.manifest.fields)
-
-    def totals(self, name: str) -> list[Total]:
-        return [self.manifest.totals[at] for at in self._vectors[name]]
-
-    def max_page_bytes(self, names: Sequence[str]) -> int:
-        self.check_claims()
+    def _max_page_bytes(self, names: Sequence[str]) -> int:
+        sizes = {(entry.max_page_rows, entry.max_plain_bytes) for entry in self.manifest.files}
         fields = [self.fields[name] for name in names]
         if any(field.kind != "dense" for field in fields):
-            return max((nbytes for _, nbytes in self._page_sizes), default=0)
+            return max((nbytes for _, nbytes in sizes), default=0)
         widths = list(map(row_bytes, fields))
         return max(
             (
                 min(sum(align_up(rows * w, SECTOR_BYTES) + SECTOR_BYTES for w in widths), nbytes)
-                for rows, nbytes in self._page_sizes
+                for rows, nbytes in sizes
             ),
             default=0,
         )
 
+    def signature(self, name: str) -> object:
+        return [total[:3] for total in self.totals[name]]
+
+    def verify(self, progress: bool | None) -> None:
+        home = self.home
+        if home.read_manifest() is None:
+            raise CorruptionError(f"{home.join(MANIFEST_NAME)}: the manifest is missing")
+        home = Bucket(home.url.with_cache(None)) if isinstance(home, Bucket) else home
+        fresh = Snapshot(home, self.manifest)  # files may have changed since they were opened
+        verify_files(self.manifest, fresh.file, fresh.traits(list(fresh.fields)), progress)
+
+    def storage(self) -> dict[str, Any]:
+        files = self.manifest.files
+        return {
+            "format_version": VERSION,
+            "stored_bytes": sum(entry.nbytes for entry in files),
+            "files": len(files),
+            "pages": sum(entry.pages for entry in files),
+        }
+
     def table(self, starts: Int64s, stops: Int64s, names: Sequence[str]) -> PageTable:
-        numbers = np.unique(cut(starts, stops, self.file_edges)[2]).tolist()
+        numbers = np.unique(cut(starts, stops, self._file_edges)[2]).tolist()
         key, latest = (numbers, list(names)), self._latest
         if latest is None or latest[0] != key:
             latest = self._latest = key, self._make_table(numbers, names)
@@ -134,9 +132,9 @@ class Snapshot(Source):
         files = list(self._files(numbers))
         indexes, pages = [file.index for file in files], [file.entry.pages for file in files]
         vectors = [at for name in names for at in self._vectors[name]]
-        firsts = self.file_edges[numbers].repeat(pages)
+        firsts = self._file_edges[numbers].repeat(pages)
         bodies = np.concatenate([file.bodies for file in files])
-        bodies[:, 0] = np.arange(len(files)).repeat(pages)
+        bodies[:, EXTENT.file] = np.arange(len(files)).repeat(pages)
         table = PageTable(
             files,
             np.concatenate([index.row_edges[:-1] for index in indexes]) + firsts,
@@ -145,19 +143,21 @@ class Snapshot(Source):
             np.concatenate([index.payload_offsets for index in indexes])[:, vectors],
             np.concatenate([index.payload_bytes for index in indexes])[:, vectors],
         )
-        if not self.is_encoded(names):
+        if self._encoded.isdisjoint(names):
             return table
-        images = [file.image for file in files]
-        stretches = np.concatenate([image.stretches for image in images])[:, vectors]
-        stretches[..., FILE] = bodies[:, :1]
-        plain = np.zeros(bodies.shape, np.int64)
-        plain[:, 0] = bodies[:, 0]
-        plain[:, 1] = np.concatenate([index.plain_edges[:-1] for index in indexes])
-        plain[:, 2] = np.concatenate([np.diff(index.plain_edges) for index in indexes])
+        decoded = [file.decoded for file in files]
+        stretches = np.concatenate([file.stretches for file in decoded])[:, vectors]
+        stretches[..., STRETCH.file] = bodies[:, EXTENT.file, None]
+        plain_bodies = EXTENT.array(
+            (len(bodies),),
+            file=bodies[:, EXTENT.file],
+            offset=np.concatenate([index.plain_edges[:-1] for index in indexes]),
+            nbytes=np.concatenate([np.diff(index.plain_edges) for index in indexes]),
+        )
         payloads = np.concatenate([index.plain_offsets for index in indexes])[:, vectors]
-        sizes = stretches[..., NBYTES]
+        sizes = stretches[..., STRETCH.nbytes]
         return EncodedTable(
-            images, table.starts, table.stops, plain, payloads, sizes, table, stretches
+            decoded, table.starts, table.stops, plain_bodies, payloads, sizes, table, stretches
         )
 
 

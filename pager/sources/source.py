@@ -1,90 +1,76 @@
-"""What the plans ask of a source of rows."""
+"""The seam through which all rows are read, whatever holds them."""
 
 import abc
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from ..formats.index import Int64s
 from ..formats.manifest import Total
 from ..formats.schema import Field
+from ..order.chunking import Bands
 from ..transfer.files import History
 from .table import PageTable
 
 
-class Bands(NamedTuple):
-    """Runs of rows that can only be decoded together."""
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Traits:
+    """All that a planner knows about how some fields of a source are stored."""
 
-    edges: Int64s  # each shard's first row, and the count of all rows
-    heights: Int64s  # of the bands of each shard
-    name: str  # of the field that has them
+    file_edges: Int64s  # the first row of each file or shard, and the count of all rows
+    stored_bytes: int  # of the whole source
+    pages: int
+    max_page_rows: int
+    max_page_bytes: int  # the most that the sectors under these fields take in one page, decoded
+
+    mappable: bool  # single rows can be copied out of mappings of its files
+    checksummed: bool = False  # each page has a trailer with the sums of its sectors
+    adjoining: bool = False  # a page has these fields in one stretch, with nothing between them
+    remote: bool = False  # some bytes come by requests
+
+    encoded: bool = False  # some vectors are stored as frames, which the device decodes
+    max_encoded_bytes: int = 0  # the most that those frames take in one page
+
+    computed: bool = False  # Python makes some rows, from chunks or from other arrays
+    bands: Bands | None = None  # those that a shuffle's blocks must follow
+    max_band_bytes: int = 0  # of the decoded chunks under one row
+    max_chunk_bytes: int = 0
+
+    @property
+    def needs_python(self) -> bool:
+        """Whether the pump's readers call the interpreter."""
+        return self.remote or self.computed
 
 
 class Source(abc.ABC):
+    """Rows of named fields. Readers need only `traits` and `table`.
+
+    tests/sources/test_conformance.py holds every kind of source to the same behaviour.
+    """
+
     path: str
     fields: dict[str, Field]
     attrs: dict[str, Any]
     rows: int
-    pages: int
-    max_page_rows: int
+    totals: Mapping[str, Sequence[Total]]  # for each field, one for each of its vectors
     history: History
-    owner: object = None  # of whatever its files need to exist
 
     @abc.abstractmethod
-    def totals(self, name: str) -> list[Total]: ...
-
-    @abc.abstractmethod
-    def max_page_bytes(self, names: Sequence[str]) -> int:
-        """The most that the sectors under these fields of one page can take."""
+    def traits(self, names: Sequence[str]) -> Traits:
+        """Describe how these fields are stored."""
 
     @abc.abstractmethod
     def table(self, starts: Int64s, stops: Int64s, names: Sequence[str]) -> PageTable:
-        """With the pages that hold these rows, and vectors in the order of `names`."""
+        """Find pages that hold these intervals of rows, with vectors in the order of `names`."""
 
     @abc.abstractmethod
-    def verify(self, progress: bool | None) -> None: ...
+    def signature(self, name: str) -> object:
+        """Return what stands for a field's values in a loader's state, wherever they are stored."""
+
+    @abc.abstractmethod
+    def verify(self, progress: bool | None) -> None:
+        """Check every stored byte as well as its format allows."""
 
     @abc.abstractmethod
     def storage(self) -> dict[str, Any]:
-        """What `pager info` says about how it is stored."""
-
-    def signature(self, name: str) -> object:
-        """Stands for a field's values in a loader's state."""
-        return [total[:3] for total in self.totals(name)]
-
-    def lie_together(self, names: Sequence[str]) -> bool:
-        """Whether a page has these fields in one stretch."""
-        return False
-
-    def is_mappable(self, names: Sequence[str]) -> bool:
-        return True
-
-    def is_encoded(self, names: Sequence[str]) -> bool:
-        """Whether any of their vectors is. Then `table` gives an `EncodedTable`."""
-        return False
-
-    def are_few(self, starts: Int64s, stops: Int64s) -> bool:
-        """Whether a table of these rows is quick to make."""
-        return True
-
-    def max_encoded_bytes(self, names: Sequence[str]) -> int:
-        """The most that those of one page can take."""
-        return 0
-
-    def is_decoded(self, names: Sequence[str]) -> bool:
-        """Whether the interpreter makes these fields, a chunk at a time."""
-        return False
-
-    def calling_threads(self, names: Sequence[str]) -> int:
-        """How many of the pump's readers are to call the interpreter; 0 if none does."""
-        return 0
-
-    def decode_ahead_bytes(self, names: Sequence[str]) -> int:
-        """How far ahead reading must be for every core to have a chunk."""
-        return 0
-
-    def check_band_fits(self, names: Sequence[str]) -> None:  # noqa: B027
-        """Raise `BudgetError` if the host cannot hold the chunks under one row."""
-
-    def bands(self, names: Sequence[str]) -> Bands | None:
-        """Those that a shuffle's blocks are to follow."""
-        return None
+        """Return what `pager info` says about how it is stored."""

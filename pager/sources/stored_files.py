@@ -17,14 +17,15 @@ from ..formats.page import SECTOR_BYTES, SUM_BYTES, VECTOR_ALIGNMENT, trailer_by
 from ..formats.schema import stored_vectors
 from ..memory.views import host_view
 from ..native import _core
+from ..native.abi import EXTENT
 from ..remote.objects import RemoteObject
 from ..remote.retries import giving_up_at
 from ..sizes import KiB
 from ..store.bucket import Bucket
 from ..store.home import Home
 from ..transfer.files import OPEN_FILES, OpenFile, SourceFile
-from .chunks import ChunkCache
-from .encoded import Image
+from ..transfer.workspace import Workspace
+from .encoded import DecodedFile
 
 INDEXES = 2048  # a shuffle's window draws on up to 512 files
 _TRAILERS, _TRAILER_BYTES = 1024, 64 * KiB  # that a reader of a URL keeps
@@ -76,9 +77,12 @@ class DataFile(SourceFile):
         raw = self.read(entry.index_offset, nbytes)
         self.index: Index = decode_index(raw, entry, manifest.fields, self.path)
         starts, stops = self.index.page_offsets, self.index.trailer_offsets
-        tags = starts // SECTOR_BYTES + entry.salt
-        self.bodies = np.column_stack(
-            [0 * starts, starts, stops - starts, stops + VECTOR_ALIGNMENT, tags]
+        self.bodies = EXTENT.array(
+            starts.shape,
+            offset=starts,
+            nbytes=stops - starts,
+            sums_offset=stops + VECTOR_ALIGNMENT,
+            tag=starts // SECTOR_BYTES + entry.salt,
         )
         vectors = stored_vectors(manifest.fields)
         self._lanes = np.array([lane_bytes(vector.dtype) for vector in vectors])
@@ -89,22 +93,22 @@ class DataFile(SourceFile):
             )
 
     @functools.cached_property
-    def image(self) -> Image:
+    def decoded(self) -> DecodedFile:
         twin = copy.copy(self)  # so as to make no cycle
-        return Image(twin, self.index, self.bodies, self._lanes)
+        return DecodedFile(twin, self.index, self.bodies, self._lanes)
 
     def read(self, offset: int, nbytes: int) -> bytes:
-        """Bytes that the caller checks. A short read fails that check."""
+        """Read bytes that the caller is going to check. A short read fails that check."""
         opened = self.open()
         with naming(self.path):
             return os.pread(opened.fd, nbytes, offset)
 
     def check_size(self) -> None:
-        """Opening a local file has done that."""
+        """Raise unless it has the size that the manifest lists. Opening checks a local file."""
 
 
 class _RemoteFile(DataFile):
-    mappable, is_called = False, True
+    mappable, is_remote = False, True
 
     def __init__(
         self, home: Bucket, manifest: Manifest, trailers: dict[object, bytes], at: int
@@ -135,15 +139,15 @@ class _RemoteFile(DataFile):
             raise _missing(self.home, self.entry)
         _check_size(self.path, nbytes, self.entry)
 
-    def filler(self, chunks: ChunkCache) -> object:
-        return giving_up_at(chunks.unwanted)(self._fill), self._failures
+    def filler(self, workspace: Workspace) -> object:
+        return giving_up_at(workspace.unwanted)(self._fill), self._failures
 
     def _fill(self, offset: int, nbytes: int, address: int) -> None:
-        """A page's sums take one request for all that is read of it, or none if that ends there."""
+        """Fetch a range. A page's trailer is fetched once, with the rows if those end there."""
         out, index = host_view(address, (nbytes,), np.dtype(np.uint8), None), self.index
         page = int(index.page_offsets.searchsorted(offset, "right")) - 1
         start = int(index.trailer_offsets[page])
-        key, size = (self.entry.name, page), int(trailer_bytes(self.bodies[page, 2]))
+        key, size = (self.entry.name, page), int(trailer_bytes(self.bodies[page, EXTENT.nbytes]))
         if offset + nbytes < start or size > _TRAILER_BYTES:
             with self._if_it_is_there():
                 return self._object.read_into(offset, out)
@@ -155,18 +159,18 @@ class _RemoteFile(DataFile):
             self._trailers[key] = raw[-size:]
         out[:] = np.frombuffer(raw, np.uint8, nbytes, offset - first)
 
-    def explain(self, fault: "_core.Fault") -> BaseException | None:
-        if fault[0] == _core.FAULT_CHECKSUM:  # it may have been spoilt on its way
-            page = int(self.index.page_offsets.searchsorted(fault[3], "right")) - 1
+    def explain(self, fault: _core.Fault) -> BaseException | None:
+        if fault.kind == _core.FAULT_CHECKSUM:  # it may have been spoilt on its way
+            page = int(self.index.page_offsets.searchsorted(fault.offset, "right")) - 1
             self._trailers.clear()
-            _, start, _, sums, _ = self.bodies[page].tolist()
-            self._object.forget(fault[3])
-            self._object.forget(sums + (fault[3] - start) // SECTOR_BYTES * SUM_BYTES)
-        return self._failures.pop(fault[3], None) if fault[0] == _core.FAULT_RAISED else None
+            start, sums = self.bodies[page, [EXTENT.offset, EXTENT.sums_offset]].tolist()
+            self._object.forget(fault.offset)
+            self._object.forget(sums + (fault.offset - start) // SECTOR_BYTES * SUM_BYTES)
+        return self._failures.pop(fault.offset, None) if fault.kind == _core.FAULT_RAISED else None
 
 
 def data_files(home: Home, manifest: Manifest) -> Callable[[int], DataFile]:
-    """By number. Those that were used last are kept."""
+    """Return a function that opens a data file by its number, and caches those used last."""
     if isinstance(home, Bucket):
         trailers = dict[object, bytes]()
         return functools.lru_cache(INDEXES)(

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,18 +13,20 @@ from ..devices.cpu import CpuDevice
 from ..errors import CorruptionError
 from ..formats._crc32c import crc32c
 from ..formats.frames import decode, frame_count
-from ..formats.index import Index
-from ..formats.manifest import MANIFEST_NAME
+from ..formats.index import Index, Int64s
+from ..formats.manifest import Manifest
 from ..formats.page import VECTOR_ALIGNMENT, trailer_bytes
-from ..formats.schema import Field, field_vectors, stored_order
+from ..formats.schema import Field, Schema, field_vectors, stored_order
 from ..formats.streams import AlignedReadStream, read_vec
+from ..native.abi import EXTENT
 from ..progress import progress_bar
+from ..remote import REQUESTS
 from ..stats import Stats
-from ..store.bucket import Bucket
-from ..transfer.block import Block, Part
+from ..transfer.block import Block, Job
+from ..transfer.files import History
 from ..transfer.prefetch import Plan, Prefetcher, depth_for
 from ..transfer.transport import Transport
-from .snapshot import Snapshot
+from .source import Traits
 from .stored_files import DataFile
 
 
@@ -37,22 +39,28 @@ def _check_trailer(file: DataFile, page: int, body_bytes: int) -> None:
         )
 
 
-def _whole_pages(snapshot: Snapshot, _share: None, start: int, _keep: object) -> Iterator[Block]:
-    """Each page's body, padding included, after a check of its trailer."""
-    first = int(snapshot.file_edges.searchsorted(start, "right")) - 1
-    for number in range(first, len(snapshot.manifest.files)):
-        (file := snapshot.file(number)).check_size()
-        edges = (file.index.row_edges + snapshot.file_edges[number]).tolist()
+def _whole_pages(
+    open_file: Callable[[int], DataFile],
+    file_edges: Int64s,
+    _share: None,
+    start: int,
+    _kept: object,
+) -> Iterator[Block]:
+    """Yield a block for each page's body, padding included, after a check of its trailer."""
+    first = int(file_edges.searchsorted(start, "right")) - 1
+    for number in range(first, len(file_edges) - 1):
+        (file := open_file(number)).check_size()
+        edges = (file.index.row_edges + file_edges[number]).tolist()
         for page, (row, stop) in enumerate(itertools.pairwise(edges)):
             if row >= start:
-                nbytes = int(file.bodies[page, 2])
+                nbytes = int(file.bodies[page, EXTENT.nbytes])
                 _check_trailer(file, page, nbytes)
-                part = Part([file], nbytes, file.bodies[page].tobytes())
-                yield Block(None, row, stop - row, [part], nbytes, (file, page), row)
+                job = Job([file], nbytes, file.bodies[page].tobytes())
+                yield Block(None, row, stop - row, [job], nbytes, (file, page), row)
 
 
 def _problem(field: Field, vectors: list[NDArray[Any]]) -> str | None:
-    """The rule of a ragged or sparse field that its vectors break, if any."""
+    """Name the rule of a ragged or sparse field that its vectors break, if there is one."""
     offsets, items = vectors[0], vectors[1].nbytes // field_vectors(field)[1].width
     if offsets[0] != 0 or offsets[-1] != items or (offsets[1:] < offsets[:-1]).any():
         return f"its offsets do not ascend from 0 to its {items} items"
@@ -83,12 +91,12 @@ def _read_vector(
     return decode(stored, marks, dtype, nbytes // dtype.itemsize)
 
 
-def _check_vectors(snapshot: Snapshot, file: DataFile, page: int, body: object) -> None:
+def _check_vectors(fields: Schema, file: DataFile, page: int, body: object) -> None:
     """Other readers may walk a page's vectors, so their counts must agree with the index."""
     stream = AlignedReadStream(body, VECTOR_ALIGNMENT)
     numbers = itertools.count()
-    for name in stored_order(snapshot.manifest.fields):
-        field, offset = snapshot.manifest.fields[name], file.bodies[page, 1] + stream.tell()
+    for name in stored_order(fields):
+        field, offset = fields[name], file.bodies[page, EXTENT.offset] + stream.tell()
         try:
             vectors = [
                 _read_vector(stream, file.index, page, next(numbers), vector.dtype)
@@ -101,27 +109,27 @@ def _check_vectors(snapshot: Snapshot, file: DataFile, page: int, body: object) 
             raise CorruptionError(f"{file.path}: field {name!r} at offset {offset}: {problem}")
 
 
-def verify(snapshot: Snapshot, progress: bool | None) -> None:
-    home = snapshot.home
-    if home.read_manifest() is None:
-        raise CorruptionError(f"{home.join(MANIFEST_NAME)}: the manifest is missing")
-    home = Bucket(home.url.with_cache(None)) if isinstance(home, Bucket) else home
-    snapshot = Snapshot(home, snapshot.manifest)  # files may have changed since opening
-    snapshot.check_claims()
-    files, device = snapshot.manifest.files, CpuDevice()
-    total = sum(entry.index_offset for entry in files)
-    largest = max((entry.max_page_bytes for entry in files), default=0)
-    callers = snapshot.calling_threads(list(snapshot.fields))
-    depth = depth_for(device, largest, snapshot.pages)
-    plan = Plan(functools.partial(_whole_pages, snapshot), largest, depth, None, callers)
-    transport = Transport("auto", device, snapshot.history, snapshot.rows, total)
+def verify_files(
+    manifest: Manifest, open_file: Callable[[int], DataFile], traits: Traits, progress: bool | None
+) -> None:
+    """Check all files of a manifest, which `open_file` opens by their numbers."""
+    device, rows = CpuDevice(), int(traits.file_edges[-1])
+    total = sum(entry.index_offset for entry in manifest.files)
+    largest = max((entry.max_page_bytes for entry in manifest.files), default=0)
+    plan = Plan(
+        functools.partial(_whole_pages, open_file, traits.file_edges),
+        largest,
+        depth_for(device.prefetch_bytes, largest, traits.pages),
+        python_threads=REQUESTS * traits.remote,
+    )
+    transport = Transport("auto", device, History(), rows, total)
     prefetcher = Prefetcher(plan, device, transport, Stats(), memory=None, verify=True)
     with contextlib.closing(prefetcher), progress_bar(progress, "verify", total) as advance:
         row = 0
-        while row < snapshot.rows:
+        while row < rows:
             block, lease = prefetcher.take(None, row)
             body = device.view(lease.slot.memory.ptr, (block.nbytes,), np.dtype(np.uint8), lease)
             file, page = block.contents
-            _check_vectors(snapshot, file, page, body)
+            _check_vectors(manifest.fields, file, page, body)
             advance(block.nbytes + trailer_bytes(block.nbytes))
             row += block.rows

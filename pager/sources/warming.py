@@ -11,6 +11,7 @@ import numpy as np
 
 from ..formats.index import Int64s
 from ..formats.page import SECTOR_BYTES, SUM_BYTES, trailer_bytes
+from ..native.abi import EXTENT
 from ..sizes import KiB
 from ..transfer.transport import cacheable_bytes
 from .table import PageTable
@@ -20,12 +21,12 @@ _ADVICE_BYTES = 256 * KiB  # the kernel cuts longer advice short
 
 class Warmer:
     def __init__(self, pass_share: float, stored_bytes: int) -> None:
-        """A pass reads that share of the rows. It is to read at most a sixteenth more for this."""
+        """A pass reads `pass_share` of the rows, and warming may add a sixteenth to that."""
         self._share = min(pass_share / 16, cacheable_bytes() / 8 / max(stored_bytes, 1))
         self._seen: set[int] = set()  # by the first row
 
     def warm(self, table: PageTable, pages: Int64s) -> None:
-        """`table` has the vectors as they are stored. Nothing waits for the disk."""
+        """Advise the kernel of these pages of a stored table, without waiting for the disk."""
         if self._share < SUM_BYTES / SECTOR_BYTES:
             return
         for page in np.unique(pages).tolist():
@@ -35,7 +36,8 @@ class Warmer:
                     self._advise(table, page)
 
     def _advise(self, table: PageTable, page: int) -> None:
-        file, offset, nbytes, *_ = table.bodies[page].tolist()
+        members = [EXTENT.file, EXTENT.offset, EXTENT.nbytes]
+        file, offset, nbytes = table.bodies[page, members].tolist()
         sizes, opened = table.sizes[page], table.files[file].open()
         narrow = sizes <= self._share * sizes.sum()
         narrow &= sizes[narrow].sum() <= self._share * sizes.sum()

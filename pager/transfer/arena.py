@@ -62,7 +62,7 @@ class Arena:
         claim = _Claim(lease.token, self._ended.append)
         claim.slot, self._claims[slot] = slot, claim  # the one step that takes the slot
         if slot.exposed:
-            slot.fence.mark_context()
+            slot.fence.cover_context()
             slot.exposed = False
         return lease
 

@@ -4,13 +4,13 @@ import dataclasses
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from ..sources.chunks import Upcoming
 from .files import SourceFile
+from .workspace import Notice
 
 
 @dataclasses.dataclass(slots=True)
-class Part:
-    """One job of job.h: sectors, or packed columns."""
+class Job:
+    """One job of job.h. It has `extents` to bring as they are, or a `pack` to gather or decode."""
 
     files: Sequence[SourceFile]
     nbytes: int
@@ -18,9 +18,9 @@ class Part:
     pack: bytes = b""
     owner: object = None  # keeps alive what the pack points to
     mapped: bool = False  # single rows are taken from mappings, and verified only once
-    upcoming: Upcoming | None = None
-    kept: bool = False
-    target: int = 0  # an offset in the slot; an address if the part is kept
+    upcoming: Notice | None = None
+    kept: bool = False  # it adds to the kept rows
+    target: int = 0  # an offset in the slot; an address if the job is kept
 
 
 @dataclasses.dataclass(slots=True)
@@ -30,7 +30,7 @@ class Block:
     share: Hashable  # with `start`, this names the block
     start: int
     rows: int
-    parts: list[Part]
+    jobs: list[Job]
     nbytes: int  # of the slot
     contents: Any  # says where the rows will lie
     first_row: int | None = None  # for messages, if the rows are consecutive ones of a dataset

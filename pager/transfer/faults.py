@@ -3,7 +3,6 @@
 import os
 import traceback
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from ..cuda.queries import describe_status
 from ..errors import CorruptionError, DeviceError
@@ -11,9 +10,6 @@ from ..formats.errors import cut_short_error
 from ..formats.page import SECTOR_BYTES
 from ..native import _core
 from .files import SourceFile
-
-if TYPE_CHECKING:
-    from ..native._core import Fault
 
 _CAPTURE_UNSUPPORTED = 900
 
@@ -38,14 +34,14 @@ def _forget_frames(error: BaseException | None) -> None:
         error = error.__context__
 
 
-def fault_error(fault: "Fault", files: Sequence[SourceFile], doing: str = "") -> BaseException:
-    kind, code, file, offset, expected, found = fault
+def fault_error(fault: _core.Fault, files: Sequence[SourceFile], doing: str = "") -> BaseException:
+    kind, code, offset = fault.kind, fault.code, fault.offset
     if kind == _core.FAULT_DRIVER:
         return driver_error(code)
-    if files and (error := files[file].explain(fault)):
+    if files and (error := files[fault.file].explain(fault)):
         _forget_frames(error)
         return error
-    path = files[file].path if files else "the data"
+    path = files[fault.file].path if files else "the data"
     if kind == _core.FAULT_OS:
         return OSError(code, f"{os.strerror(code)} at offset {offset}", path)
     note = doing and f" ({doing})"
@@ -56,7 +52,7 @@ def fault_error(fault: "Fault", files: Sequence[SourceFile], doing: str = "") ->
     elif kind == _core.FAULT_CHECKSUM:
         problem = (
             f"the {SECTOR_BYTES} bytes at offset {offset} fail their checksum: "
-            f"expected {expected:08x}, found {found:08x}"
+            f"expected {fault.expected:08x}, found {fault.found:08x}"
         )
     else:
         return RuntimeError(f"{path}: the read was cancelled")

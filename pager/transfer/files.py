@@ -3,19 +3,16 @@
 import ctypes
 import dataclasses
 import os
-import struct
 import threading
 import weakref
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 from ..errors import naming
 from ..memory.host import map_descriptor
 from ..memory.resource import Allocation
-
-if TYPE_CHECKING:
-    from ..native._core import Fault
-    from ..sources.chunks import ChunkCache
+from ..native._core import Fault
+from ..native.abi import AdapterStruct
+from .workspace import Workspace
 
 OPEN_FILES = 16  # per source, beside those that a prefetcher is reading
 
@@ -68,27 +65,15 @@ class OpenFile:
         return mapping
 
 
-def native_form(
-    kind: int,
-    modified_ns: int = 0,
-    swap_bytes: int = 0,
-    pieces: Sequence[int] = (0,) * 5,
-    chunks: Sequence[int] = (0,) * 5,
-    image: int = 0,
-) -> "ctypes.Array[ctypes.c_char]":
-    """form.h's Form."""
-    packed = struct.pack("14q", kind, modified_ns, swap_bytes, *pieces, *chunks, image)
-    return ctypes.create_string_buffer(packed)
-
-
 class SourceFile:
-    """A file of a source. It holds no descriptor: `open` has one from the source's few."""
+    """A file of a source. It holds no descriptor, but borrows one of the source's few."""
 
-    form = 0  # the address of its `native_form`, if it has one
+    adapter: AdapterStruct | None = None  # makes it read as plain rows; see adapter.h
     mappable = True
-    is_called = False  # its `filler` has its bytes, as they are stored
+    is_remote = False  # its `filler` fetches its bytes by requests
 
     def __init__(self, path: str, nbytes: int, open: Callable[[], OpenFile] | None) -> None:
+        """`open` is None for a file that has no descriptor, such as a URL or a folder of chunks."""
         self.path, self.nbytes, self._open = path, nbytes, open
         self.native_path = ctypes.create_string_buffer(os.fsencode(path))
 
@@ -97,13 +82,13 @@ class SourceFile:
         return self._open()
 
     def hold(self) -> OpenFile | None:
-        """None if it is no single file."""
+        """Open it, unless it is of a kind that has no descriptor."""
         return self._open() if self._open else None
 
-    def filler(self, chunks: "ChunkCache") -> object:
-        """What form.h calls, if anything."""
+    def filler(self, workspace: Workspace) -> object:
+        """Return the filler of filler.h, or None if C reads this file by itself."""
         return None
 
-    def explain(self, fault: "Fault") -> BaseException | None:
-        """The error for a fault that only this kind of file has."""
+    def explain(self, fault: Fault) -> BaseException | None:
+        """Return the error for a fault that only this kind of file can have."""
         return None

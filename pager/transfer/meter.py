@@ -3,13 +3,11 @@
 import collections
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from ..native._core import Outcome
 from ..stats import Stats
-from .block import Part
-
-if TYPE_CHECKING:
-    from ..native._core import Outcome
+from .block import Job
 
 
 class Meter:
@@ -22,7 +20,7 @@ class Meter:
         self._began: float | None = None
 
     def start(self) -> float:
-        """Call when the loop asks for something."""
+        """Note that the loop has asked for something, and return the time."""
         now = time.perf_counter()
         self._began = self._began or now
         return now
@@ -31,7 +29,7 @@ class Meter:
         return self._waited("host", since)
 
     def timed(self, work: Callable[..., None]) -> Callable[..., None]:
-        """For work that the host does for the loop, in the loop's thread."""
+        """Wrap work that the loop's own thread does, so that its time is put down to the host."""
 
         def run(*arguments: Any) -> None:
             began = time.perf_counter()
@@ -40,16 +38,19 @@ class Meter:
 
         return run
 
-    def arrived(self, since: float, jobs: Sequence[tuple[Part, bool, "Outcome"]]) -> None:
-        """Each job comes with whether it was read through a mapping."""
+    def arrived(self, since: float, jobs: Sequence[tuple[Job, bool, Outcome]]) -> None:
+        """Count a block's jobs. Each comes with whether it was read through a mapping."""
         stats, carried = self._stats, self._carried
         read = disk = link_ns = starved_ns = behind_fence = 0
-        for part, mapped, (_, nbytes, direct, fetched, link, starved, fenced) in jobs:
-            carried["mmap" if mapped else "staged"] += nbytes - direct
-            carried["direct"] += direct
-            stats.bytes_transferred += part.nbytes
-            read, disk, behind_fence = read + nbytes, disk + fetched, behind_fence | fenced
-            link_ns, starved_ns = link_ns + link, starved_ns + starved
+        for job, mapped, outcome in jobs:
+            carried["mmap" if mapped else "staged"] += outcome.read_bytes - outcome.direct_bytes
+            carried["direct"] += outcome.direct_bytes
+            stats.bytes_transferred += job.nbytes
+            read += outcome.read_bytes
+            disk += outcome.disk_bytes
+            link_ns += outcome.link_ns
+            starved_ns += outcome.starved_ns
+            behind_fence |= outcome.behind_fence
         stats.bytes_read += read
         stats.transport = max(carried, key=carried.__getitem__, default=None)
         if behind_fence:

@@ -27,9 +27,10 @@ from ..stats import Stats
 from .arena import Arena, Lease
 from .block import Block
 from .faults import driver_error, fault_error
-from .keep import Keep
+from .file_table import FileTable
+from .kept import KeptRows
 from .meter import Meter
-from .transport import Routes, Transport
+from .transport import Transport
 
 _MAX_DEPTH = 32
 _SIGNAL_CHECK_MS = 100
@@ -37,23 +38,24 @@ _SIGNAL_CHECK_MS = 100
 
 @dataclasses.dataclass
 class Plan:
-    # In order, from the block that starts at a row of a share. It may put rows in the keep.
-    blocks_from: Callable[[Any, int, Keep | None], Iterator[Block]]
+    # Yields blocks in order, from the one that starts at a row of a share. It may add kept rows.
+    blocks_from: Callable[[Any, int, KeptRows | None], Iterator[Block]]
     slot_bytes: int  # should a block need more, the arena is made anew
     depth: int  # the blocks that full speed needs on their way
-    keep: Keep | None = None
-    callers: int = 0  # if the pump's readers call the interpreter, the fewest there are to be
+    kept: KeptRows | None = None
+    python_threads: int = 0  # the fewest readers that the pump needs if they call Python
 
 
-def depth_for(device: Device, block_bytes: int, blocks: int, ahead_bytes: int = 0) -> int:
-    depth = round(max(device.prefetch_bytes, ahead_bytes) / max(block_bytes, 1))
+def depth_for(ahead_bytes: int, block_bytes: int, blocks: int) -> int:
+    """Count the blocks that must be on their way, out of so many, to read `ahead_bytes` ahead."""
+    depth = round(ahead_bytes / max(block_bytes, 1))
     return min(max(depth, 2), _MAX_DEPTH, blocks)
 
 
 class _Pending(NamedTuple):
     block: Block
     lease: Lease
-    routes: list[Routes]
+    tables: list[FileTable]
 
 
 def _shut_down(
@@ -62,33 +64,35 @@ def _shut_down(
     pump: contextlib.ExitStack,
     queue: collections.deque[_Pending],
 ) -> None:
-    """Also runs at exit, so that no thread is inside the driver while that is unloaded."""
+    """Stop the pump. This also runs at exit, so that no thread is in the driver as it unloads."""
     if os.getpid() == pid:
         with lock:
             pump.close()  # first: the queue keeps alive what the pump reads and writes
             queue.clear()
 
 
-def _from_a_safe_thread(decoded: bool, work: Callable[..., None], *arguments: Any) -> None:
-    """The collector may end a reader in a thread that a decoding pump waits for: one of the pump's,
-    or a library's own."""
-    if decoded and threading.get_ident() != threading.main_thread().ident:
+def _from_a_safe_thread(calls_python: bool, work: Callable[..., None], *arguments: Any) -> None:
+    """Run `work` in a new thread if a pump that calls Python might be waiting for this one.
+
+    The collector can end a reader in any thread, even one of the pump's or of a decoding library.
+    """
+    if calls_python and threading.get_ident() != threading.main_thread().ident:
         with contextlib.suppress(RuntimeError):  # the interpreter is exiting
             _thread.start_new_thread(work, arguments)
     else:
         work(*arguments)
 
 
-_decoding: "weakref.WeakSet[Prefetcher]" = weakref.WeakSet()
+_calling_python: "weakref.WeakSet[Prefetcher]" = weakref.WeakSet()
 
 
 @functools.cache
 def _close_at_exit() -> None:
-    """Before the libraries that decode, which are imported by now, have shut down."""
+    """Have pumps that call Python stop before the libraries that they call, imported by now."""
 
     @atexit.register
     def shut_down() -> None:
-        for prefetcher in list(_decoding):
+        for prefetcher in list(_calling_python):
             prefetcher.close()
 
 
@@ -106,7 +110,7 @@ class Prefetcher:
         verify: bool,
     ) -> None:
         self.lock = threading.RLock()
-        self._blocks_from, self._depth, self._keep = plan.blocks_from, plan.depth, plan.keep
+        self._blocks_from, self._depth, self._kept = plan.blocks_from, plan.depth, plan.kept
         self._device, self._transport, self._stats = device, transport, stats
         self._memory, self._verify = memory, verify
         self.meter = Meter(stats, on_gpu=device.ordinal is not None)
@@ -115,22 +119,22 @@ class Prefetcher:
         self._queue: collections.deque[_Pending] = collections.deque()
         self._planned: collections.deque[Block] = collections.deque()  # and waiting for a slot
         self._blocks: Iterator[Block] = iter(())
-        self._in_step = True  # the queue, the pump and the keep agree
+        self._in_step = True  # the queue, the pump and the kept rows agree
         self._pid = os.getpid()
         pump = contextlib.ExitStack()
-        self._decoded = bool(plan.callers)
+        self._calls_python = bool(plan.python_threads)
         self._running = self._pid, self.lock, pump, self._queue
         self._finalizer = weakref.finalize(
-            self, _from_a_safe_thread, self._decoded, _shut_down, *self._running
+            self, _from_a_safe_thread, self._calls_python, _shut_down, *self._running
         )
-        if self._decoded:
-            _decoding.add(self)
+        if self._calls_python:
+            _calling_python.add(self)
             _close_at_exit()
         try:
-            self._pump = pump.enter_context(device.pump(plan.callers))
+            self._pump = pump.enter_context(device.pump(plan.python_threads))
         except _core.DriverFailure as failure:
             raise driver_error(*failure.args) from None
-        pump.callback(transport.chunks.unwanted.set)
+        pump.callback(transport.workspace.unwanted.set)
         stats.device, stats.staging_bytes = device.name, device.staging_bytes
 
     def check_process(self) -> None:
@@ -141,7 +145,7 @@ class Prefetcher:
             )
 
     def take(self, share: Hashable, row: int) -> tuple[Block, Lease]:
-        """The verified block that starts at `row`. It is quick if that is the next in the plan.
+        """Return the verified block that starts at `row`. That is quick if it is next in the plan.
 
         An error belongs to this block, and is raised again if the block is asked for again.
         """
@@ -166,13 +170,13 @@ class Prefetcher:
             raise
 
     def peek(self, share: Hashable, row: int) -> Block:
-        """The plan of a block that follows those taken or peeked at. It needs no slot."""
+        """Plan a block that follows those taken or peeked at, without giving it a slot."""
         for block in self._upcoming():
             if block.start == row and block.share == share:
                 return block
         began = self.meter.start()
         in_step, self._in_step = self._in_step, False
-        self._blocks = self._blocks_from(share, row, self._keep)
+        self._blocks = self._blocks_from(share, row, self._kept)
         self._planned.append(next(self._blocks))
         self._in_step = in_step
         self.meter.planned(began)
@@ -189,14 +193,14 @@ class Prefetcher:
     def close(self) -> None:
         """End the threads. Each slot is freed once nothing refers to it."""
         if os.getpid() == self._pid:
-            _from_a_safe_thread(self._decoded, self._close)
+            _from_a_safe_thread(self._calls_python, self._close)
 
     def _close(self) -> None:
         with self.lock:
             self._finalizer.detach()
             _shut_down(*self._running)
             self._transport.close()
-            self._arena, self._keep, self._blocks = None, None, iter(())
+            self._arena, self._kept, self._blocks = None, None, iter(())
             self._blocks_from = lambda *_: iter(())  # a plan may hold its rows in memory
             self._planned.clear()
 
@@ -204,7 +208,7 @@ class Prefetcher:
         return itertools.chain((pending.block for pending in self._queue), self._planned)
 
     def _slot_budget(self) -> int | None:
-        return self._memory and self._memory - (self._keep.capacity if self._keep else 0)
+        return self._memory and self._memory - (self._kept.capacity if self._kept else 0)
 
     def _open_arena(self) -> Arena:
         if self._arena is not None and self._finalizer.alive:
@@ -214,36 +218,36 @@ class Prefetcher:
         raise ValueError("the reader is closed") from None
 
     def _take_oldest(self, since: float) -> tuple[Block, Lease]:
-        block, lease, routes = self._queue[0]
-        jobs = []
-        for part, route in zip(block.parts, routes, strict=True):
+        block, lease, tables = self._queue[0]
+        arrived = []
+        for job, table in zip(block.jobs, tables, strict=True):
             while (outcome := self._pump.take(_SIGNAL_CHECK_MS)) is None:
                 pass
-            if outcome[0] is not None:
+            if outcome.fault is not None:
                 where = "" if block.first_row is None else f" from row {block.first_row}"
-                raise fault_error(outcome[0], part.files, f"reading {block.rows} rows{where}")
-            if not part.kept:
+                raise fault_error(outcome.fault, job.files, f"reading {block.rows} rows{where}")
+            if not job.kept:
                 lease.slot.fence.clear()  # the pump has waited for it
-            elif self._keep:
-                self._keep.settle(part.target, part.nbytes)
-                self._stats.kept_bytes = self._keep.settled
-            jobs.append((part, route.mapped, outcome))
+            elif self._kept:
+                self._kept.settle(job.target, job.nbytes)
+                self._stats.kept_bytes = self._kept.settled
+            arrived.append((job, table.mapped, outcome))
         self._queue.popleft()
-        self.meter.arrived(since, jobs)
+        self.meter.arrived(since, arrived)
         self._in_step = True
         return block, lease
 
     def _restart(self, share: Hashable, row: int) -> None:
-        self._transport.chunks.unwanted.set()
+        self._transport.workspace.unwanted.set()
         self._pump.cancel()
-        self._transport.chunks.unwanted.clear()
-        self._transport.chunks.clear()
+        self._transport.workspace.unwanted.clear()
+        self._transport.workspace.clear()
         while self._queue:
             self._queue.pop().lease.release()
         self._planned.clear()
-        if self._keep:
-            self._keep.forget_unsettled()
-        self._blocks = self._blocks_from(share, row, self._keep)
+        if self._kept:
+            self._kept.forget_unsettled()
+        self._blocks = self._blocks_from(share, row, self._kept)
         self._planned.append(next(self._blocks))
 
     def _submit_first(self, share: Hashable, row: int) -> None:
@@ -251,8 +255,8 @@ class Prefetcher:
             budget = self._slot_budget()
             if budget is None or nbytes <= budget:
                 self._enlarge(nbytes, budget)
-            elif self._keep:
-                self._keep, self._stats.kept_bytes = None, 0
+            elif self._kept:
+                self._kept, self._stats.kept_bytes = None, 0
                 self._restart(share, row)
                 self._enlarge(self._open_arena().slot_bytes, self._memory)
             else:
@@ -274,7 +278,7 @@ class Prefetcher:
             )
 
     def _enlarge(self, nbytes: int, budget: int | None) -> None:
-        """A quarter is added where there is room, so that this stays rare."""
+        """Make the arena anew, with a quarter to spare in each slot so that this stays rare."""
         roomy = align_up(nbytes + nbytes // 4, SECTOR_BYTES)
         fits = budget is None or budget // roomy >= min(budget // nbytes, self._depth)
         self._arena = Arena(self._device, roomy if fits else nbytes, budget)
@@ -298,29 +302,29 @@ class Prefetcher:
             return False
         if (lease := arena.lease()) is None:
             return False
-        transport, slot, lease.beside = self._transport, lease.slot, self._keep
+        transport, slot, lease.beside = self._transport, lease.slot, self._kept
         try:
-            routes = [
-                transport.by_row(part.files)
-                if part.mapped
-                else transport.routes(part.files, register=not part.pack)
-                for part in block.parts
+            tables = [
+                transport.by_row(job.files)
+                if job.mapped
+                else transport.table(job.files, register=not job.pack)
+                for job in block.jobs
             ]
         except BaseException:
             lease.release()  # or the traceback would hold it
             raise
         transport.count(block.rows)
-        held = arena.nbytes + (self._keep.capacity if self._keep else 0)
+        held = arena.nbytes + (self._kept.capacity if self._kept else 0)
         self._stats.arena_bytes = max(self._stats.arena_bytes, held)
-        self._queue.append(_Pending(self._planned.popleft(), lease, routes))
+        self._queue.append(_Pending(self._planned.popleft(), lease, tables))
         try:
-            for part, route in zip(block.parts, routes, strict=True):
-                if part.upcoming:
-                    route.chunks.expect(part.upcoming)
-                target = part.target if part.kept else slot.memory.ptr + part.target
-                fence = self._no_fence if part.kept else slot.fence
+            for job, table in zip(block.jobs, tables, strict=True):
+                if job.upcoming:
+                    job.upcoming.give(transport.workspace)
+                target = job.target if job.kept else slot.memory.ptr + job.target
+                fence = self._no_fence if job.kept else slot.fence
                 self._pump.submit(
-                    route.table, part.extents, part.pack, target, part.nbytes, self._verify, fence
+                    table.native, job.extents, job.pack, target, job.nbytes, self._verify, fence
                 )
         except MemoryError:  # the block may be in the pump in part
             self._restart(self._queue[0].block.share, self._queue[0].block.start)

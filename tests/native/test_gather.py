@@ -32,13 +32,14 @@ class Machine:
 
     def gather(self, layout, column, position, rows, want, lead=0, items=0):
         """Returns all of a target that had `lead` rows or `items` items already."""
-        marks = 0 if layout.marks is None else self.put(layout.marks)
-        at = (0, 0) if layout.fits_a_launch else (self.put(layout.tables), marks)
+        if not layout.fits_a_launch:
+            index = 0 if layout.item_index is None else self.put(layout.item_index)
+            layout.copies = self.put(layout.tables), index
         target = self.put(np.full(want.nbytes, GUARD, np.uint8))
-        natives = layout.native() + layout.native(0, at), column.native(want.dtype)
+        natives = layout.in_slot(0), column.native(want.dtype)
         fence = _core.Fence(self.gpu)
         _core.gather(*natives, position, rows, [target], lead, [items], 0, fence)
-        fence.mark_context()  # which the host-only driver takes for a synchronise
+        fence.cover_context()  # which the host-only driver takes for a synchronise
         result = self._alive[-1] if self.xp is np else self._alive[-1].get()
         return result.view(want.dtype).reshape(want.shape)
 

@@ -16,7 +16,7 @@ from pager.plan.columns import Columns
 from pager.plan.layout import Layout
 from pager.plan.stored import native_pack
 from pager.stats import Stats
-from pager.transfer.block import Block, Part
+from pager.transfer.block import Block, Job
 from pager.transfer.files import History
 from pager.transfer.prefetch import Plan, Prefetcher
 from pager.transfer.transport import Transport
@@ -46,7 +46,7 @@ class Mixture:
             extent[:, 0] = number
             extents.append(extent), places.append(nbytes + place.item())
             nbytes += align_up(extent[0, 2].item(), SECTOR_BYTES)
-        return Part(self.files, nbytes, np.concatenate(extents)), places
+        return Job(self.files, nbytes, np.concatenate(extents)), places
 
     def packed(self):
         bodies = np.concatenate([table.bodies.reshape(1, -1) for table in self.tables])
@@ -59,16 +59,16 @@ class Mixture:
             layout, bodies, nbytes, [self.columns[0].native(nbytes=2 * ROWS * WIDTH)]
         )
         mapped = self.way == "single rows"
-        return Part(
+        return Job(
             self.files, nbytes, pack=pack, owner=(layout, bodies), mapped=mapped
         ), starts * WIDTH
 
     def read(self, verify=True):
         """Returns the rows of each kind, as they have landed on the device."""
-        part, places = self.sectors() if self.way == "sectors" else self.packed()
-        block = Block(None, 0, 2 * ROWS, [part], part.nbytes, None)
-        plan = Plan(lambda *_: iter([block]), part.nbytes, 1)
-        transport = Transport("auto", self.device, History(), 2 * ROWS, part.nbytes)
+        job, places = self.sectors() if self.way == "sectors" else self.packed()
+        block = Block(None, 0, 2 * ROWS, [job], job.nbytes, None)
+        plan = Plan(lambda *_: iter([block]), job.nbytes, 1)
+        transport = Transport("auto", self.device, History(), 2 * ROWS, job.nbytes)
         prefetcher = Prefetcher(plan, self.device, transport, Stats(), memory=None, verify=verify)
         with contextlib.closing(prefetcher):
             _, lease = prefetcher.take(None, 0)

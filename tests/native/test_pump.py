@@ -5,7 +5,6 @@ import ctypes
 import errno
 import itertools
 import os
-import struct
 import threading
 
 import numpy as np
@@ -18,19 +17,18 @@ from pager.formats.page import sector_tags
 from pager.formats.schema import Field
 from pager.memory import MallocResource, MmapResource
 from pager.native import _core
+from pager.native.abi import EXTENT, STRETCH, DecodingStruct, FileStruct, PackStruct
 from pager.order.intervals import interval
 from pager.order.view import View
 from pager.plan.columns import Columns
 from pager.plan.layout import Layout
-from pager.plan.stored import native_pack
-from pager.sources.encoded import LANE_BYTES, MARKS, NBYTES, SOURCE, STRETCH_WORDS, TO
 
 SECTOR, SECTORS, SALT = 4096, 300, 2**32 - 100
 BASE = 2**32 - 100 * SECTOR  # the data straddles 4 GiB in a sparse file
 SUMS = BASE + SECTORS * SECTOR
 DATA = random_array((SECTORS, SECTOR), np.uint8)
-ROUTES = [value for name, value in vars(_core).items() if name.startswith("ROUTE_")]
-ROUTES.remove(_core.ROUTE_CALLED)  # test_s3.py has that
+ACCESSES = [value for name, value in vars(_core).items() if name.startswith("ACCESS_")]
+ACCESSES.remove(_core.ACCESS_REQUESTS)  # test_s3.py has that
 
 
 class Rig:
@@ -78,7 +76,7 @@ class Rig:
     def submit(
         self,
         runs,
-        route=_core.ROUTE_BUFFERED,
+        access=_core.ACCESS_BUFFERED,
         target=None,
         fence=None,
         verify=True,
@@ -86,10 +84,14 @@ class Rig:
         by_path=False,
     ):
         """Queues runs of sectors. Returns where they land, and what should land there."""
-        files = np.array([route, fd or self.fd, self.direct_fd, self.mapping.ptr - BASE, *[0] * 5])
-        files[5] = SUMS + 4 * SECTORS
-        if by_path:
-            files[[1, 2, 4]] = -1, -1, ctypes.addressof(self.native_path)
+        files = FileStruct(
+            access=access,
+            fd=-1 if by_path else fd or self.fd,
+            direct_fd=-1 if by_path else self.direct_fd,
+            mapping=self.mapping.ptr - BASE,
+            path=ctypes.addressof(self.native_path) if by_path else 0,
+            nbytes=SUMS + 4 * SECTORS,
+        )
         extents = [[0, BASE + at * SECTOR, n * SECTOR, SUMS + 4 * at, SALT + at] for at, n in runs]
         expected = b"".join(DATA[at : at + n].tobytes() for at, n in runs)
         if target is None:  # from malloc, so that AddressSanitizer knows its bounds
@@ -110,11 +112,19 @@ class Rig:
     def submit_decoding(self):
         """Queues a job that decodes 1000 sevens. Returns where they land."""
         words, marks, _ = encode(np.full(1000, 7))
-        slot, stretch = np.zeros(3 * SECTOR // 8, np.int64), np.zeros(STRETCH_WORDS, np.int64)
-        stretch[[SOURCE, MARKS]] = words.ctypes.data, marks.ctypes.data
-        stretch[[TO, NBYTES, LANE_BYTES]] = 8000, 8000, 8
-        native = struct.pack("4q", stretch.ctypes.data, 1, 1, 2 * SECTOR)
-        fence, pack = _core.Fence(self.gpu), native_pack(None, None, SECTOR, [], native)
+        slot = np.zeros(3 * SECTOR // 8, np.int64)
+        stretch = STRETCH.array(
+            (),
+            source=words.ctypes.data,
+            marks=marks.ctypes.data,
+            stop=8000,
+            nbytes=8000,
+            lane_bytes=8,
+        )
+        decoding = DecodingStruct(
+            stretches=stretch.ctypes.data, count=1, frames=1, origin=2 * SECTOR
+        )
+        fence, pack = _core.Fence(self.gpu), PackStruct(nbytes=SECTOR, decoding=decoding)
         self.targets.append((words, marks, slot, stretch, fence))
         self.pump.submit(b"", b"", pack, slot.ctypes.data + 2 * SECTOR, SECTOR, True, fence)
         return slot[:1000]
@@ -146,7 +156,7 @@ def test_random_jobs_arrive_whole_and_in_order(rig, readers, slice_sectors, ring
             runs = [(random.integers(200), random.integers(90)) for _ in range(random.integers(5))]
             jobs.append(
                 rig.submit(
-                    runs, random.choice(ROUTES), verify=number % 7 > 0, by_path=number % 3 == 0
+                    runs, random.choice(ACCESSES), verify=number % 7 > 0, by_path=number % 3 == 0
                 )
             )
         for target, expected in jobs:
@@ -164,10 +174,10 @@ def test_a_short_copy_while_readers_are_at_work_is_no_sign_of_a_busy_link(rig):
         assert (first_has_landed if offset else second_has_begun).wait(60)
 
     filler, target, fence = (fill, {}), np.zeros(2 * SECTOR, np.uint8), _core.Fence(rig.gpu)
-    files = np.array([_core.ROUTE_CALLED, -1, -1, 0, 0, 2 * SECTOR, 0, 0, id(filler)])
+    files = FileStruct(access=_core.ACCESS_REQUESTS, fd=-1, nbytes=2 * SECTOR, filler=id(filler))
     with rig.running() as pump:
         for at in (0, SECTOR):
-            extent = np.array([0, at, SECTOR, 0, 0])
+            extent = EXTENT.array((), offset=at, nbytes=SECTOR)
             pump.submit(files, extent, b"", target.ctypes.data + at, SECTOR, False, fence)
         fault, *_, link_ns, starved_ns, _ = pump.take(60_000)
         first_has_landed.set()
@@ -179,38 +189,38 @@ def test_a_short_copy_while_readers_are_at_work_is_no_sign_of_a_busy_link(rig):
 def test_o_direct_is_counted_and_falls_back_where_it_is_refused(rig):
     with rig.running() as pump:
         memory = MallocResource(11 * SECTOR).view(np.uint8)
-        rig.submit([(95, 10)], _core.ROUTE_DIRECT, memory)
+        rig.submit([(95, 10)], _core.ACCESS_DIRECT, memory)
         assert pump.take(60_000)[:3] == (None, 10 * SECTOR, 10 * SECTOR)
-        target, expected = rig.submit([(5, 10)], _core.ROUTE_DIRECT, memory[1:-4095])
+        target, expected = rig.submit([(5, 10)], _core.ACCESS_DIRECT, memory[1:-4095])
         assert rig.fault() is None and target.tobytes() == expected
 
 
-@pytest.mark.parametrize("route", ROUTES)
-def test_each_fault_belongs_to_its_own_job(rig, route):
+@pytest.mark.parametrize("access", ACCESSES)
+def test_each_fault_belongs_to_its_own_job(rig, access):
     flip(rig.path, BASE + 150 * SECTOR + 4095)
     with rig.running():
         for runs in ([(0, 150)], [(0, 9), (60, 200)], [(151, 40)], [(290, 30)], [(1, 1)]):
-            rig.submit(runs, route, np.zeros(210 * SECTOR, np.uint8))
+            rig.submit(runs, access, np.zeros(210 * SECTOR, np.uint8))
         faults = [rig.fault() for _ in range(5)]
     assert faults[0] is faults[2] is faults[4] is None
     assert (faults[1][0], faults[1][3]) == (_core.FAULT_CHECKSUM, BASE + 150 * SECTOR)
     assert faults[3][0] == _core.FAULT_SHORT
 
 
-@pytest.mark.parametrize("route", ROUTES)
-def test_many_short_extents_arrive_and_each_is_checked(rig, route):
-    random = np.random.default_rng(route)
+@pytest.mark.parametrize("access", ACCESSES)
+def test_many_short_extents_arrive_and_each_is_checked(rig, access):
+    random = np.random.default_rng(access)
     runs = [(random.integers(140), random.integers(1, 7)) for _ in range(200)]
     with rig.running(slice_sectors=150, ring_sectors=700) as pump:
-        for verify in (True, False) * 3:  # enough for readers to try hurrying
-            target, expected = rig.submit(runs, route, verify=verify)
+        for verify in (True, False) * 3:  # enough for readers to try streaming
+            target, expected = rig.submit(runs, access, verify=verify)
             assert pump.take(60_000)[:2] == (None, len(expected))
             assert target.tobytes() == expected
         flip(rig.path, BASE + 150 * SECTOR)
-        rig.submit([*runs[:77], (148, 4), *runs[77:]], route)
+        rig.submit([*runs[:77], (148, 4), *runs[77:]], access)
         assert rig.fault()[:4:3] == (_core.FAULT_CHECKSUM, BASE + 150 * SECTOR)
         os.truncate(rig.path, SUMS + 4 * 100)  # the mapping gives zeros for the later sums
-        rig.submit(runs, route)
+        rig.submit(runs, access)
         assert rig.fault()[0] == _core.FAULT_SHORT
 
 

@@ -70,7 +70,7 @@ def test_the_dataset(ds, device, shuffle):
 
 def test_it_has_every_encoding(ds):
     kinds = {name for total in ds._source.manifest.totals for name in kind_names(total.kinds)}
-    assert kinds == set(KIND_NAMES) and not ds._selection.source.is_encoded(["noise"])
+    assert kinds == set(KIND_NAMES) and not ds._source.traits(["noise"]).encoded
 
 
 def test_it_can_be_appended_to(path):

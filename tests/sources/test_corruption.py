@@ -53,7 +53,7 @@ def small(path):
     for rows, compression in ((slice(100), None), (slice(100, None), "auto")):
         options = {"mode": "append", "page_bytes": 3500, "compression": compression}
         ds = pager.write(path, rows_of(data, rows), **options)
-    assert ds._source.pages == 4 and ds._selection.is_encoded
+    assert ds._selection.traits.pages == 4 and ds._selection.traits.encoded
     for read in READERS:
         assert_same(read(ds, "cpu"), data)
     return data

@@ -8,7 +8,7 @@ import pytest
 from support import checked_order, data_files, flip, mixed_sample, offset_of_row, order_of, sample
 
 import pager
-from pager.plan.budget import Estimates
+from pager.plan.estimates import Estimates
 
 ROWS = 40_000
 
@@ -87,7 +87,7 @@ def test_a_block_that_failed_is_not_kept(ds, path, data, shuffle, device):
 
 
 def test_a_keep_that_was_planned_too_small_is_given_up_for_room(ds, data, device, monkeypatch):
-    monkeypatch.setattr(Estimates, "reach_bytes", lambda self, rows: 200_000)
+    monkeypatch.setattr(Estimates, "reach_bytes", lambda *_: 200_000)
     loader = loader_of(ds, device=device, memory=210_000)
     for _ in range(2):
         assert checked_order(loader, data).tolist() == list(range(5000))

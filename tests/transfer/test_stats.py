@@ -5,8 +5,9 @@ import time
 import pytest
 
 import pager
+from pager.native import _core
 from pager.stats import Stats
-from pager.transfer.block import Part
+from pager.transfer.block import Job
 from pager.transfer.meter import Meter
 
 
@@ -38,11 +39,11 @@ def test_the_limit(monkeypatch, limit, on_gpu, disk_bytes, starved_ns, behind_fe
     monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
     meter, outcome = (
         Meter(stats, on_gpu),
-        (None, 1000, 0, disk_bytes, 1000, starved_ns, behind_fence),
+        _core.Outcome((None, 1000, 0, disk_bytes, 1000, starved_ns, behind_fence)),
     )
     for _ in range(5):
         began = meter.start()
         clock[0] += 1
-        meter.arrived(began, [(Part((), 1000), False, outcome)])
+        meter.arrived(began, [(Job((), 1000), False, outcome)])
         clock[0] += loop_seconds
     assert (stats.limit, stats.wait_seconds) == (limit, 5)

@@ -1,4 +1,4 @@
-"""Arrays of other formats, as files that the pump reads by itself. form.h explains how."""
+"""Arrays of other formats, as files that the pump reads by itself. adapter.h explains how."""
 
 import ctypes
 import functools
@@ -13,13 +13,14 @@ from ..errors import CorruptionError
 from ..formats.outside.arrays import Array, InChunkFiles, InFile, changed_error
 from ..formats.outside.vecs import odd_vector
 from ..native import _core
-from ..transfer.files import OpenFile, SourceFile, native_form
+from ..native.abi import AdapterStruct
+from ..transfer.files import OpenFile, SourceFile
 
 Opener = Callable[[str], OpenFile]
 
 
 def _pieces(array: InFile) -> tuple[int, NDArray[np.int64]]:
-    """How many bytes of a row lie together, and where those of the first row start."""
+    """Return how many bytes of a row lie together, and where the first row's pieces start."""
     axes = [(n, step) for n, step in zip(array.shape[1:], array.strides[1:], strict=True) if n > 1]
     nbytes = array.dtype.itemsize
     while axes and axes[-1][1] == nbytes:
@@ -42,8 +43,11 @@ def is_plain(array: Array) -> bool:
 
 
 class ArrayFile(SourceFile):
-    """A plain array has the offsets of its file, and so stands for all plain arrays in that file.
-    Any other starts at offset 0."""
+    """An array that C reads through an adapter.
+
+    A plain array has the offsets of its file, and so stands for all plain arrays in that file. Any
+    other array starts at offset 0.
+    """
 
     def __init__(
         self, array: InFile | InChunkFiles, opener: Opener | None = None, swap: bool = True
@@ -51,46 +55,61 @@ class ArrayFile(SourceFile):
         """Without an `opener`, it holds no descriptor. Without `swap`, it keeps its byte order."""
         self.array, self.mappable = array, is_plain(array)
         self._owned: list[Any] = []
-        dtype, path, nbytes, modified_ns = array.dtype, array.path, 0, 0
-        swap_bytes = (swap and not dtype.isnative) * dtype.itemsize // (1 + (dtype.kind == "c"))
-        pieces, chunks = [0] * 5, [0] * 5
         if isinstance(array, InFile):
-            kind = _core.FORM_PLAIN if self.mappable else _core.FORM_PIECES
-            (piece_bytes, offsets), (nbytes, modified_ns) = _pieces(array), array.stamp
-            prefix = -1 if array.prefix is None else array.prefix
-            table = self._own(offsets.tobytes())
-            pieces = [array.strides[0], piece_bytes, len(offsets), table, prefix]
+            path, nbytes = array.path, array.stamp.nbytes
+            self.adapter = self._pieces_adapter(array)
         else:
-            kind, path, opener = _core.FORM_CHUNKS, array.witness.path, None
-            texts = map(self._own, (*map(os.fsencode, array.around), array.fill))
-            chunks = [array.chunk_rows * array.row_bytes, *texts, len(array.fill)]
+            path, nbytes, opener = array.witness.path, 0, None
+            self.adapter = self._chunks_adapter(array)
+        if swap and not array.dtype.isnative:
+            self.adapter.swap_bytes = array.dtype.itemsize // (2 if array.dtype.kind == "c" else 1)
         super().__init__(path, nbytes, opener and functools.partial(opener, path))
         self.path = array.path
-        self._form = native_form(kind, modified_ns, swap_bytes, pieces, chunks)
-        self.form = ctypes.addressof(self._form)
+
+    def _pieces_adapter(self, array: InFile) -> AdapterStruct:
+        piece_bytes, offsets = _pieces(array)
+        return AdapterStruct(
+            kind=_core.ADAPTER_PLAIN if self.mappable else _core.ADAPTER_PIECES,
+            modified_ns=array.stamp.modified_ns,
+            stride=array.strides[0],
+            piece_bytes=piece_bytes,
+            pieces=len(offsets),
+            offsets=self._own(offsets.tobytes()),
+            prefix=-1 if array.prefix is None else array.prefix,
+        )
+
+    def _chunks_adapter(self, array: InChunkFiles) -> AdapterStruct:
+        before, after = map(os.fsencode, array.around)
+        return AdapterStruct(
+            kind=_core.ADAPTER_CHUNKS,
+            chunk_bytes=array.chunk_rows * array.row_bytes,
+            before=self._own(before),
+            after=self._own(after),
+            fill=self._own(array.fill),
+            fill_bytes=len(array.fill),
+        )
 
     def _own(self, data: bytes) -> int:
         self._owned.append(ctypes.create_string_buffer(data))
         return ctypes.addressof(self._owned[-1])
 
-    def explain(self, fault: "_core.Fault") -> BaseException | None:
-        kind, code, _, offset, expected, found = fault
-        array = self.array
+    def explain(self, fault: _core.Fault) -> BaseException | None:
+        kind, offset, array = fault.kind, fault.offset, self.array
         if kind == _core.FAULT_CHANGED:
             return changed_error(self.path)
         if kind == _core.FAULT_PREFIX and isinstance(array, InFile):
-            signed = found - (found >> 31 << 32)
-            return odd_vector(self.path, offset, array.strides[0], signed, expected)
+            signed = ctypes.c_int32(fault.found).value
+            return odd_vector(self.path, offset, array.strides[0], signed, fault.expected)
         if isinstance(array, InChunkFiles):
             nbytes = array.chunk_rows * array.row_bytes
             path = str(offset // nbytes).join(array.around)
             if kind == _core.FAULT_OS:
-                return OSError(code, os.strerror(code), path)
+                return OSError(fault.code, os.strerror(fault.code), path)
             if kind == _core.FAULT_SHORT:
                 return CorruptionError(f"{path}: the chunk does not have its {nbytes} bytes")
         return None
 
 
 def first_offset(array: Array) -> int:
-    """Of its first row, in its `ArrayFile` or `CalledFile`."""
+    """Return the offset of the array's first row in its `ArrayFile` or `ComputedFile`."""
     return array.offset if isinstance(array, InFile) and is_plain(array) else 0

@@ -1,6 +1,6 @@
-#include "launch.h"
+#include "gpu_gather.h"
 
-#include "gather.h"
+#include "launch.h"
 
 #define TILE_BYTES 16384
 #define MAX_TILE_UNITS 4096
@@ -8,7 +8,7 @@
 /* Payloads start on multiples of 256, so a source is as well aligned as its rows or items are. */
 static u32 unit_bytes(const Layout *layout, const Column *column) {
     if (column->kind == KIND_NUMBERS || column->kind == KIND_OFFSETS || is_cast(column))
-        return column->from.size;
+        return column->from_type.size;
     i64 sizes = column->width | column->target | 16;
     if (column->kind == KIND_DENSE && layout->repeats)
         sizes |= parts_of(layout, column)->strand_bytes; /* which divides all its strides */
@@ -47,6 +47,6 @@ int gather_on_gpu(const Gpu *gpu, const Layout *layout, const Layout *copy, cons
             status = gpu->cuLaunchKernel(gpu->gather_kernel, tiles, 1, 1, KERNEL_THREADS, 1, 1, 0,
                                          stream, arguments, NULL);
     }
-    int marked = fence_mark_stream(fence, gpu, stream);
-    return status ? status : marked;
+    int indexed = fence_cover_stream(fence, gpu, stream);
+    return status ? status : indexed;
 }

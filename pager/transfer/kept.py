@@ -1,4 +1,4 @@
-"""The keep: rows that stay on the device from one epoch to the next."""
+"""Kept rows: those that stay on the device from one epoch to the next."""
 
 from typing import NamedTuple
 
@@ -21,16 +21,16 @@ class Segments(NamedTuple):
 
 
 def join_segments(parts: list[Segments]) -> Segments:
-    """In the order of their rows."""
+    """Put segments together, in the order of their rows."""
     if len(parts) == 1:
         return parts[0]
     joined = Segments(*map(np.concatenate, zip(*parts, strict=True)))
     return joined.where(joined.starts.argsort(kind="stable"))
 
 
-class Keep:
-    """It takes what is read first, until it is full, and never gives anything up: every epoch reads
-    each row once, so no other choice would save more.
+class KeptRows:
+    """Device memory that takes the rows which are read first, until it is full, and never gives any
+    up. Every epoch reads each row once, so no other choice would save more.
 
     Rows are entered when they are planned, so that the blocks planned next can count on them.
     `settle` and `forget_unsettled` tell what has really arrived.
@@ -43,7 +43,7 @@ class Keep:
         self._full = False
         self._owners: list[tuple[int, object]] = []  # of host memory that segments point to
         empty = np.empty(0, np.int64)
-        # The last of the vectors is the offset of the part that brought the segment.
+        # The last of the vectors is the offset of the job that brought the segment.
         self._segments = Segments(empty, empty, np.empty((0, vectors + 1), np.int64))
 
     @property
@@ -55,7 +55,7 @@ class Keep:
         return self._memory.ptr + self.used
 
     def split(self, starts: Int64s, stops: Int64s) -> tuple[Segments, Intervals]:
-        """The parts of ascending intervals that are here, and those that are not."""
+        """Divide ascending intervals into the segments that are kept and the rows that are not."""
         held = self._segments
         low, high = held.stops.searchsorted(starts[0], "right"), held.starts.searchsorted(stops[-1])
         edges = np.zeros(2 * (high - low) + 1, np.int64)
@@ -67,7 +67,7 @@ class Keep:
         return Segments(starts[here], stops[here], vectors), (starts[missing], stops[missing])
 
     def add(self, segments: Segments, nbytes: int, owner: object) -> None:
-        """Enter a part that goes to `next_address`."""
+        """Enter the rows of a job that goes to `next_address`."""
         offset = self.used
         self.used += nbytes
         self._owners.append((offset, owner))

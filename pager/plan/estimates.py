@@ -1,23 +1,20 @@
-"""Estimates of device memory, and how `memory` is shared between slots and the keep."""
+"""Estimates of the rows in a block, and of the device memory that blocks and kept rows take."""
 
-from typing import NamedTuple
-
-from ..errors import BudgetError
 from ..formats.frames import FRAME_BYTES
 from ..formats.page import SECTOR_BYTES, VECTOR_ALIGNMENT
 from ..formats.streams import align_up
 from ..native import _core
 from ..order.shuffle import Shuffle
 from ..sizes import KiB, MiB
+from ..sources.encoded import decoding_bytes
 from .columns import Columns
-from .decode import decoding_bytes
-from .selection import Selection
+from .selection import Compression, Selection
 
 _MANY_FILES = 64
 
 
 class Estimates:
-    """For blocks of a view's rows: the windows of a shuffle, or else about a page.
+    """Sizes the blocks of a view's rows: the windows of a shuffle, or else about a page each.
 
     Rows are packed if whole sectors would bring along more than a quarter of their size. The host
     is slow to pack strided sub-tensors, so those may bring along three times their size.
@@ -26,16 +23,18 @@ class Estimates:
     def __init__(
         self,
         selection: Selection,
-        index: bool,
-        shuffle: Shuffle | None,
+        compression: Compression,
+        *,
+        index: bool = False,
+        shuffle: Shuffle | None = None,
         packed: bool = False,
         least_bytes: int = 0,
     ) -> None:
-        """A block has `least_bytes` even where pages are smaller."""
-        view, source = selection.view, selection.source
+        """With `packed`, rows are packed in any case. A block has `least_bytes` or more."""
+        view, self._traits, self._compression = selection.view, selection.traits, compression
         self._selection, self._index_bytes, self._shuffle = selection, 8 * index, shuffle
         self._columns = Columns(selection.fields)
-        self._page_bytes = source.max_page_bytes(list(selection.fields))
+        self._page_bytes = self._traits.max_page_bytes
         self._padding = (len(self._columns) + 1) * VECTOR_ALIGNMENT + SECTOR_BYTES
         in_pages = not (shuffle or packed) and view.is_plain and len(view.firsts) == 1
         self._footprint = view.footprint
@@ -48,12 +47,12 @@ class Estimates:
 
     def _page_rows(self, in_pages: bool, packed: bool) -> int:
         selection, view, footprint = self._selection, self._selection.view, self._footprint
-        rows = selection.source.max_page_rows
+        rows = self._traits.max_page_rows
         if in_pages:
             return rows
         # The pages with the most rows may have the shortest ones.
         fitting = self._page_bytes // max(selection.nbytes(1), 1)
-        if packed and (files := selection.source.storage()["files"]) > _MANY_FILES:
+        if packed and (files := len(self._traits.file_edges) - 1) > _MANY_FILES:
             # Such a block may draw on all files, and each of those costs it time.
             nbytes = max(self._page_bytes, min(files * SECTOR_BYTES, 32 * MiB))
             return nbytes // max(selection.nbytes(1), 1)
@@ -80,22 +79,22 @@ class Estimates:
 
     @property
     def _decodes(self) -> bool:
-        return self._selection.is_encoded and not self.packed
+        return self._traits.encoded and not self.packed
 
     @property
     def block_bytes(self) -> int:
-        """For a slot, tables included."""
+        """What a block takes in its slot, with its tables."""
         if not self._decodes:
             return align_up(self._plain_bytes, SECTOR_BYTES) + self.table_bytes
         selection, rows = self._selection, self.block_rows
-        frames = self._stored_bytes(rows, selection.stored_share(encoded_only=True) * 9 / 8)
+        frames = self._stored_bytes(rows, self._compression.in_frames * 9 / 8)
         if not self._shuffle and selection.view.is_plain:
-            frames = selection.source.max_encoded_bytes(list(selection.fields))
+            frames = self._traits.max_encoded_bytes
         return self.kept_block_bytes + align_up(frames, SECTOR_BYTES)
 
     @property
     def kept_block_bytes(self) -> int:
-        """Likewise, if all its rows are in the keep."""
+        """What a block takes in its slot if all its rows are kept elsewhere."""
         if not self._decodes:
             return max(self.table_bytes, SECTOR_BYTES)
         stretches = len(self._columns) * self._segments(self.block_rows)
@@ -107,7 +106,7 @@ class Estimates:
         return 2 * (self._blocks(rows) if self.packed else self._runs(rows) + self._pages(rows))
 
     def _stored_bytes(self, rows: int, share: float) -> int:
-        """A stretch of a vector brings along about one frame and one sector more."""
+        """Estimate what travels for so many rows. Each stretch adds about a frame and a sector."""
         plain, stretches = self._data_bytes(rows), len(self._columns) * self._runs(rows)
         ends = stretches * (min(2 * share, 1) * FRAME_BYTES + 2 * SECTOR_BYTES)
         return int(plain * share + ends) + self._pages(rows) * len(self._columns) * SECTOR_BYTES
@@ -127,17 +126,16 @@ class Estimates:
             words += self._columns.vectors * 7 + 5 * terms + 4 * runs
         if self._selection.is_dense and words <= _core.INLINE_WORDS:
             return 0
-        marks = 16 * (rows + 1) * len(self._columns.offsets)
-        return align_up(align_up(8 * words, VECTOR_ALIGNMENT) + marks, SECTOR_BYTES)
+        item_index = 16 * (rows + 1) * len(self._columns.offsets)
+        return align_up(align_up(8 * words, VECTOR_ALIGNMENT) + item_index, SECTOR_BYTES)
 
-    def reach_bytes(self, reach: Selection) -> int:
-        """For keeping these rows, which arrive a block at a time."""
-        rows = reach.view.rows
+    def reach_bytes(self, rows: int, compression: Compression) -> int:
+        """Estimate what it takes to keep so many rows, which arrive a block at a time."""
         each = self._padding if self.packed else self._run_waste(2 * SECTOR_BYTES)
         in_pages = not (self._shuffle or self.packed) and self._selection.view.is_plain
         nbytes = self._data_bytes(rows)
         if self._decodes:
-            nbytes = self._stored_bytes(rows, reach.stored_share() * 33 / 32)
+            nbytes = self._stored_bytes(rows, compression.overall * 33 / 32)
             each += len(self._columns) * FRAME_BYTES
         return nbytes + (1 if in_pages else rows // self.block_rows) * each
 
@@ -146,13 +144,13 @@ class Estimates:
         if self.packed:
             return selection.nbytes(rows) + rows * self._index_bytes + self._padding
         page_waste = len(self._columns) * 2 * SECTOR_BYTES
-        if selection.source.lie_together(list(selection.fields)) and selection.is_dense:
+        if self._traits.adjoining and selection.is_dense:
             page_waste = self._padding  # a page's vectors follow each other
         runs = self._runs(rows) * self._run_waste(2 * SECTOR_BYTES)
         return self._covered(rows) + runs + self._pages(rows) * page_waste
 
     def _advance(self, rows: int) -> int:
-        """The source rows from the start of so many rows to that of the next."""
+        """Count the source rows from the start of so many rows to the start of the next one."""
         footprint, shuffle = self._footprint, self._shuffle
         advance = -(-rows * footprint.source_rows // footprint.rows)
         if shuffle and self._selection.view.along:  # windows end within source rows; blocks may too
@@ -168,7 +166,7 @@ class Estimates:
         return len(self._columns) * per_vector + overhang
 
     def _blocks(self, rows: int) -> int:
-        """The stretches of the view that so many rows lie in."""
+        """Count the stretches of the view that so many rows of a shuffle lie in."""
         shuffle = self._shuffle
         return (
             rows // shuffle.mean_block_rows + 3
@@ -177,52 +175,12 @@ class Estimates:
         )
 
     def _runs(self, rows: int) -> int:
-        """And the stretches of the source that they are likely to lie in."""
+        """Estimate how many stretches of the source so many rows lie in."""
         jumps = rows * self._footprint.jumps // max(self._selection.view.rows, 1)
         return self._blocks(rows) + jumps
 
     def _pages(self, rows: int) -> int:
-        """The ends of pages that are likely to fall among them."""
+        """Estimate how many ends of pages fall among so many rows."""
         source = self._selection.source
         spanned = self._advance(rows) + self._runs(rows) * self._footprint.overhang
-        return source.pages * min(spanned, source.rows) // max(source.rows, 1) + 1
-
-
-class Budget(NamedTuple):
-    slot_bytes: int
-    depth: int
-    keep_bytes: int = 0
-
-
-def check_minimum(memory: int | None, slot_bytes: int, unit: str, note: str = "") -> None:
-    if memory is not None and memory < slot_bytes:
-        remedy = {
-            "page": "select fewer fields, or write with a smaller page_bytes",
-            "window": "or lower shuffle_bytes",
-        }
-        raise BudgetError(
-            f"memory={memory} cannot hold a {unit}: the minimum is {slot_bytes} bytes{note}. "
-            f"Raise memory, {remedy[unit]}"
-        )
-
-
-def keep_all(
-    memory: int | None, estimates: Estimates, depth: int, reached: Selection
-) -> Budget | None:
-    """If all that a rank can reach fits beside two slots, which then need no room for a fetch."""
-    slot_bytes, reach = estimates.kept_block_bytes, estimates.reach_bytes(reached)
-    if memory is None or memory < reach + 2 * slot_bytes:
-        return None
-    return Budget(slot_bytes, depth, reach)
-
-
-def share_out(memory: int | None, estimates: Estimates, depth: int, reached: Selection) -> Budget:
-    block_bytes, reach = estimates.block_bytes, estimates.reach_bytes(reached)
-    if memory is None:
-        return Budget(block_bytes, depth)
-    if 8 * memory > reach:  # keeping a fair part saves more than reading far ahead does
-        depth = min(depth, max(memory // 2 // max(block_bytes, 1), 2))
-    # A GPU's arena grows in steps of 2 MiB.
-    slots = align_up(depth * block_bytes, 2 * MiB if block_bytes >= MiB else SECTOR_BYTES)
-    spare = min(memory - slots, reach)
-    return Budget(block_bytes, depth, spare if spare >= min(block_bytes, reach // 32) else 0)
+        return self._traits.pages * min(spanned, source.rows) // max(source.rows, 1) + 1

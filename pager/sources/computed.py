@@ -1,10 +1,9 @@
-"""Arrays of other formats that Python reads: when the pump calls it, or for the host itself.
+"""Arrays of other formats whose rows Python makes, for the pump or for the host itself.
 
-The two recur, since a computed array reads its parts through a `HostReader`.
+The two readers call each other, since a computed array reads its parts through a `HostReader`.
 """
 
 import contextlib
-import ctypes
 import functools
 import math
 import tempfile
@@ -20,23 +19,28 @@ from ..formats.page import SECTOR_BYTES
 from ..formats.streams import align_up
 from ..memory.views import host_view
 from ..native import _core
+from ..native.abi import EXTENT, AdapterStruct
 from ..remote.retries import giving_up_at
 from ..sizes import MiB
-from ..transfer.files import SourceFile, native_form
-from ..transfer.transport import buffered
+from ..transfer.file_table import buffered
+from ..transfer.files import SourceFile
+from ..transfer.workspace import Workspace
+from .array_files import ArrayFile, first_offset
 from .chunks import ChunkCache
-from .forms import ArrayFile, first_offset
 
 _SLICED_BAND_BYTES = 4 * MiB  # a GPU's ring must hold one for each core
 
 
 def sliced_band_bytes(array: Array) -> int:
-    """If the pump is to cut it into whole bands, which then decode straight into its buffers."""
+    """Return the size of the array's bands if the pump is to ask for whole ones, and otherwise 0.
+
+    A whole band is decoded straight into the pump's buffer.
+    """
     nbytes = array.band_bytes if isinstance(array, Chunked) else 0
     return nbytes if nbytes <= _SLICED_BAND_BYTES and nbytes % SECTOR_BYTES == 0 else 0
 
 
-class CalledFile(SourceFile):
+class ComputedFile(SourceFile):
     """An array that is decoded or computed, as a file that starts with its first row."""
 
     mappable = False
@@ -44,20 +48,22 @@ class CalledFile(SourceFile):
     def __init__(self, array: Array) -> None:
         super().__init__(array.path, 0, None)
         self.array, self._failures = array, dict[int, BaseException]()
-        self._form = native_form(_core.FORM_CALLED, chunks=[sliced_band_bytes(array), 0, 0, 0, 0])
-        self.form = ctypes.addressof(self._form)
+        self.adapter = AdapterStruct(
+            kind=_core.ADAPTER_FILLER, chunk_bytes=sliced_band_bytes(array)
+        )
 
-    def filler(self, chunks: ChunkCache) -> object:
+    def filler(self, workspace: Workspace) -> object:
+        chunks = workspace.cache(ChunkCache.for_reader)
         fill = functools.partial(_fill, self.array, chunks)
         if any(isinstance(part, Chunked) and part.is_remote for part in self.array.parts()):
-            return giving_up_at(chunks.unwanted)(fill), self._failures
+            return giving_up_at(workspace.unwanted)(fill), self._failures
         return fill, self._failures
 
-    def explain(self, fault: "_core.Fault") -> BaseException | None:
-        kind, _, _, offset, _, _ = fault
-        if kind != _core.FAULT_RAISED:
+    def explain(self, fault: _core.Fault) -> BaseException | None:
+        if fault.kind != _core.FAULT_RAISED:
             return None
-        return self._failures.pop(offset, None) or CorruptionError(f"{self.path}: a read failed")
+        failure = self._failures.pop(fault.offset, None)
+        return failure or CorruptionError(f"{self.path}: a read failed")
 
 
 def _fill(array: Array, chunks: ChunkCache, offset: int, nbytes: int, address: int) -> None:
@@ -84,7 +90,7 @@ class HostReader:
         if out.nbytes:
             file = ArrayFile(array, swap=False)
             offset = start * array.row_bytes + first_offset(array)
-            extent = np.array([0, offset, out.nbytes, 0, 0])
+            extent = EXTENT.array((), offset=offset, nbytes=out.nbytes)
             target = as_bytes(out).ctypes.data, align_up(out.nbytes, SECTOR_BYTES)
             buffered([file]).read(*target, extents=extent, verify=False, threads=1)
         return out

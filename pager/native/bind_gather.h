@@ -1,0 +1,9 @@
+/* Bindings for the gather and the permutation. */
+#pragma once
+
+#include "bindings.h"
+
+PyObject *py_gather(PyObject *module, PyObject *args);
+PyObject *py_measure(PyObject *module, PyObject *args);
+PyObject *py_load(PyObject *module, PyObject *args);
+PyObject *py_permute(PyObject *module, PyObject *args);
