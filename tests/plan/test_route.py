@@ -1,0 +1,170 @@
+"""The choice of a route, as a table. The source here has traits and nothing else to ask."""
+
+import dataclasses
+import types
+
+import numpy as np
+import pytest
+
+from pager.formats.manifest import Total
+from pager.formats.schema import Field
+from pager.order.intervals import interval
+from pager.order.shuffle import Shuffle
+from pager.order.view import View
+from pager.plan.route import Cut, Demand, Means, choose_page_route, choose_route
+from pager.plan.selection import Compression, Selection
+from pager.sizes import GiB, MiB
+from pager.sources.source import Traits
+
+ROWS, WIDTH, PAGE = 1 << 24, 512, 32 * MiB  # 8 GiB
+RAW = Traits(
+    file_edges=np.array([0, ROWS]),
+    stored_bytes=ROWS * WIDTH,
+    pages=ROWS * WIDTH // PAGE,
+    max_page_rows=PAGE // WIDTH,
+    max_page_bytes=PAGE + 4096,
+    mappable=True,
+    checksummed=True,
+    adjoining=True,
+)
+CHANGES = {
+    "raw": {},
+    "ragged": {},
+    "compressed": {"mappable": False, "encoded": True, "max_encoded_bytes": PAGE // 2},
+    "url": {"mappable": False, "remote": True},
+    "npy": {"checksummed": False},
+    "zarr": {"mappable": False, "checksummed": False, "computed": True, "max_chunk_bytes": PAGE},
+}
+DENSE = Field("dense", np.dtype(np.float32), (32, 4))
+ALL = View.of(*interval(0, ROWS))
+VIEWS = {
+    "all": ALL,
+    "half": ALL.between(1000, ROWS // 2),
+    "long runs": ALL.take(np.arange(0, ROWS, 8192), np.arange(4096, ROWS, 8192)),
+    "scattered": ALL.pick(np.arange(0, ROWS, 100)),
+    "windows": ALL.windows(64, 64),
+    "along": ALL.sub_tensors({"x": DENSE}, "x", [0]),
+}
+
+
+def selection_of(source, view):
+    fields, totals = {"x": DENSE}, [Total(ROWS * WIDTH)]
+    if source == "ragged":
+        fields = {"x": Field("ragged", np.dtype(np.uint8), (None,))}
+        totals = [Total(ROWS * 8, longest=4096), Total(ROWS * (WIDTH - 8))]
+    traits = dataclasses.replace(RAW, **CHANGES[source])
+    described = types.SimpleNamespace(rows=ROWS, totals={"x": totals}, traits=lambda _: traits)
+    return Selection(described, fields, VIEWS[view])
+
+
+def compression_of(source):
+    return Compression(0.5, 0.5) if source == "compressed" else Compression()
+
+
+def route_of(source, view="all", shuffle=False, memory=None, ranks=1):
+    selection, order = selection_of(source, view), None
+    rows, compression = selection.view.rows, compression_of(source)
+    if shuffle == "full":
+        order = Shuffle.full(rows, 0, 0)
+    elif shuffle:
+        sizes = {"nbytes": selection.nbytes(), "vectors": 1, "shuffle_bytes": shuffle}
+        order = Shuffle.windowed(rows, 0, 0, ranks=ranks, batch_size=256, **sizes)
+    demand = Demand(
+        pass_rows=rows // ranks,
+        reach_rows=rows if shuffle else rows // ranks,
+        shuffle=order,
+        full=shuffle == "full",
+        compression=compression,
+        reach_compression=compression,
+    )
+    return choose_route(selection, demand, Means(memory, 128 * MiB, decoding_threads=6))
+
+
+def flags_of(route):
+    flags = {"packed": route.packed, "keeps": route.budget.kept_bytes, "ram": route.via_ram}
+    flags |= {"warms": route.warms, "python": route.python_threads}
+    return " ".join(name for name, value in flags.items() if value)
+
+
+# fmt: off
+ROUTES = [
+    # source       view         shuffle    memory     cut              flags
+    ("raw",        "all",       False,     None,      Cut.PAGES,       ""),
+    ("raw",        "half",      False,     None,      Cut.PAGES,       ""),
+    ("raw",        "long runs", False,     None,      Cut.PAGES,       ""),
+    ("raw",        "scattered", False,     None,      Cut.RUNS,        "packed"),
+    ("raw",        "windows",   False,     None,      Cut.RUNS,        ""),
+    ("raw",        "along",     False,     None,      Cut.RUNS,        ""),
+    ("raw",        "all",       False,     100 * MiB, Cut.PAGES,       ""),
+    ("raw",        "all",       False,     2 * GiB,   Cut.RUNS,        "keeps"),
+    ("ragged",     "all",       False,     None,      Cut.RUNS,        ""),
+    ("compressed", "all",       False,     None,      Cut.PAGES,       ""),
+    ("compressed", "scattered", False,     None,      Cut.RUNS,        "packed"),
+    ("npy",        "all",       False,     None,      Cut.PAGES,       ""),
+    ("url",        "all",       False,     None,      Cut.PAGES,       "python"),
+    ("zarr",       "all",       False,     None,      Cut.PAGES,       "python"),
+
+    ("raw",        "all",       GiB,       None,      Cut.WINDOWS,     "warms"),
+    ("raw",        "all",       8 * GiB,   None,      Cut.WINDOWS,     ""),
+    ("raw",        "all",       256 << 10, None,      Cut.WINDOWS,     "packed"),
+    ("raw",        "all",       GiB,       4 * GiB,   Cut.WINDOWS,     "keeps warms"),
+    ("raw",        "scattered", 16 * MiB,  None,      Cut.WINDOWS,     "packed"),
+    ("ragged",     "all",       GiB,       None,      Cut.WINDOWS,     "warms"),
+    ("compressed", "all",       GiB,       None,      Cut.WINDOWS,     "warms"),
+    ("npy",        "all",       GiB,       None,      Cut.WINDOWS,     ""),
+    ("url",        "all",       GiB,       None,      Cut.WINDOWS,     "python"),
+    ("zarr",       "all",       GiB,       None,      Cut.WINDOWS,     "python"),
+
+    ("raw",        "all",       "full",    None,      Cut.SINGLE_ROWS, "packed"),
+    ("raw",        "all",       "full",    GiB,       Cut.SINGLE_ROWS, "packed"),
+    ("raw",        "all",       "full",    4 * GiB,   Cut.SINGLE_ROWS, "packed keeps"),
+    ("raw",        "all",       "full",    9 * GiB,   Cut.WINDOWS,     "keeps"),
+    ("npy",        "all",       "full",    None,      Cut.SINGLE_ROWS, "packed"),
+    ("compressed", "all",       "full",    None,      Cut.SINGLE_ROWS, "packed ram"),
+    ("compressed", "all",       "full",    9 * GiB,   Cut.WINDOWS,     "packed keeps"),
+    ("url",        "all",       "full",    None,      Cut.SINGLE_ROWS, "packed ram"),
+    ("zarr",       "all",       "full",    None,      Cut.SINGLE_ROWS, "packed ram"),
+    ("zarr",       "all",       "full",    9 * GiB,   Cut.WINDOWS,     "keeps python"),
+]
+# fmt: on
+
+
+@pytest.mark.parametrize(("source", "view", "shuffle", "memory", "cut", "flags"), ROUTES)
+def test_a_loaders_route(source, view, shuffle, memory, cut, flags):
+    route = route_of(source, view, shuffle, memory)
+    assert (route.cut, flags_of(route)) == (cut, flags)
+    slot_bytes, _, kept_bytes = route.budget
+    assert memory is None or 2 * slot_bytes + kept_bytes <= memory
+
+
+@pytest.mark.parametrize(
+    ("source", "view", "cut", "flags"),
+    [
+        ("raw", "all", Cut.PAGES, ""),
+        ("ragged", "half", Cut.PAGES, ""),
+        ("compressed", "all", Cut.PAGES, ""),
+        ("url", "all", Cut.PAGES, "python"),
+        ("raw", "scattered", Cut.RUNS, "packed"),
+        ("raw", "windows", Cut.RUNS, "packed"),
+        ("raw", "along", Cut.RUNS, "packed"),
+    ],
+)
+def test_the_route_of_pages(source, view, cut, flags):
+    means = Means(None, 128 * MiB, decoding_threads=6)
+    route = choose_page_route(selection_of(source, view), compression_of(source), means)
+    assert (route.cut, flags_of(route)) == (cut, flags)
+    assert route.budget.slot_bytes >= PAGE * (1.5 if source == "compressed" else 1)
+
+
+@pytest.mark.parametrize(
+    ("source", "python_threads", "depth"),
+    [("raw", 0, 4), ("compressed", 0, 5), ("url", 32, 8), ("zarr", 6, 10)],
+)
+def test_reading_is_far_enough_ahead_for_every_thread(source, python_threads, depth):
+    route = route_of(source)
+    assert (route.python_threads, route.budget.depth) == (python_threads, depth)
+
+
+def test_a_rank_keeps_only_what_it_can_reach():
+    in_order, shuffled = (route_of("raw", shuffle=s, memory=9 * GiB, ranks=4) for s in (0, GiB))
+    assert in_order.budget.kept_bytes // GiB == 2 and shuffled.budget.kept_bytes // GiB == 8
