@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import itertools
 import json
 import math
@@ -17,6 +16,7 @@ from ._crc32c import crc32c, crc32c_combine
 from .dtypes import DTYPES
 from .errors import CorruptionError, FormatError
 from .frames import frame_count
+from .lazy import lazy
 from .limits import MAX_COUNT, MAX_DIMENSIONS, MAX_FIELDS, MAX_NESTING, nests_too_deeply
 from .page import SECTOR_BYTES
 from .schema import (
@@ -86,7 +86,7 @@ class Manifest:
     attrs: dict[str, Any]
     totals: tuple[Total, ...]  # by vector, in stored order
 
-    @functools.cached_property
+    @lazy
     def boldest_files(self) -> set[int]:
         """The numbers of those that claim the largest pages or the most, if beyond the usual."""
         found = set()

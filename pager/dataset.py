@@ -1,16 +1,17 @@
 """Datasets."""
 
 import copy
-import functools
 import math
 import os
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .export.zarr_group import to_zarr
+from .formats.lazy import lazy
 from .formats.limits import MAX_COUNT, MAX_DIMENSIONS
 from .formats.schema import Field
 from .order.axes import spanned_axes
@@ -35,7 +36,7 @@ class Dataset:
     def __len__(self) -> int:
         return self._selection.view.rows
 
-    @functools.cached_property
+    @lazy
     def nbytes(self) -> int:
         """The size of all rows as arrays. For a subset of ragged rows, this reads their offsets."""
         return exact_nbytes(self._selection)
@@ -124,6 +125,13 @@ class Dataset:
                 raise ValueError(f"there is no field {name!r}; the fields are {list(fields)}")
         if not chosen or len(set(chosen)) < len(chosen):
             raise ValueError(f"select needs one or more different fields, not {chosen}")
+        if isinstance(names, Mapping) and not all(isinstance(v, Field) for v in names.values()):
+            warnings.warn(
+                f"select takes only the keys of a dict, and leaves {chosen} as they are. To rename "
+                "or stack fields, use pager.open(..., fields=); to pick columns, index the batches",
+                RuntimeWarning,
+                stacklevel=2,
+            )
         return Dataset(self._selection.with_fields(chosen))
 
     def subset(self, rows: Any) -> "Dataset":
@@ -154,8 +162,16 @@ class Dataset:
             nbytes = length * math.prod(filter(None, field.shape)) * field.dtype.itemsize
             if len(field.shape) == MAX_DIMENSIONS or nbytes > MAX_COUNT:
                 raise ValueError(f"windows of {length} rows of field {name!r} are too large")
-        view = self._selection.view.windows(length, min(stride, MAX_COUNT))
-        return Dataset(self._selection.with_view(view))
+        view, stride = self._selection.view, min(stride, MAX_COUNT)
+        if 2 * (dropped := view.dropped_by_windows(length, stride)) > len(self):
+            warnings.warn(
+                f"windows of length={length} drop {dropped:,} of {len(self):,} rows: none spans a "
+                f"gap, and the longest run of consecutive rows has {np.diff(view.edges).max():,}. "
+                "Lower length, or take the windows first and then a subset of them",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        return Dataset(self._selection.with_view(view.windows(length, stride)))
 
     def along(self, field: str, dims: int | Iterable[int]) -> "Dataset":
         """Each row is one sub-tensor of a field that spans `dims`, in the order of `pager.tad`.

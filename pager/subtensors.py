@@ -9,6 +9,7 @@ import numpy as np
 
 from .cuda.context import get_context
 from .devices import choose_gpu
+from .forks import fork_safe
 from .formats.index import Int64s
 from .memory.device import CudaMallocResource
 from .memory.views import address
@@ -100,15 +101,9 @@ class TadCache:
     def __init__(self) -> None:
         self._max_bytes, self._nbytes, self._peaks = 256 * MiB, 0, (0, 0)
         self._entries: dict[_Key, tuple[Tad, int]] = {}  # with the bytes that were counted
-        self._lock = threading.RLock()  # the collector may call in from a finalizer
-        os.register_at_fork(
-            before=self._lock.acquire,
-            after_in_parent=self._lock.release,
-            after_in_child=self._after_fork,
-        )
-
-    def _after_fork(self) -> None:
-        self._lock._at_fork_reinit()  # type: ignore[attr-defined]
+        self._lock = fork_safe(threading.RLock())  # the collector may call in from a finalizer
+        # A child is to get the entries and their count in step.
+        os.register_at_fork(before=self._lock.acquire, after_in_parent=self._lock.release)
 
     @property
     def max_bytes(self) -> int:

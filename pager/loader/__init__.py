@@ -3,8 +3,6 @@
 import copy
 import dataclasses
 import functools
-import os
-import threading
 import types
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
@@ -14,7 +12,7 @@ import numpy as np
 from ..dataset import Dataset, check_dataset
 from ..devices import check_device_name
 from ..order.chunking import Chunking
-from ..order.ranks import check_ranks, resolve_ranks
+from ..order.ranks import check_ranks, resolve_ranks, warn_of_jax_processes
 from ..order.schedule import Schedule, Settings
 from ..order.shares import Share, Stage
 from ..order.shuffle import choose_chunking
@@ -31,6 +29,7 @@ from ..transfer.prefetch import Prefetcher
 from ..transfer.transport import check_transport
 from .batcher import Batcher
 from .outputs import batch_fields, batch_outputs
+from .passes import Batchers, Claim
 
 
 def _check_shuffle(shuffle: object) -> bool | str:
@@ -115,7 +114,7 @@ class Loader:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy, as for a spawned process, has the settings and the epoch, and starts afresh."""
-        running = ("_ranks", "_stats", "_batcher", "_locks")
+        running = ("_ranks", "_stats", "_batchers")
         state = {name: value for name, value in vars(self).items() if name not in running}
         return state | {"_schedule": copy.deepcopy(self._schedule)}
 
@@ -123,13 +122,7 @@ class Loader:
         vars(self).update(state)
         self._ranks: tuple[int, int] | None = None
         self._stats = Stats()
-        self._batcher: Batcher | None = None
-        self._locks: dict[int, threading.RLock] = {}
-
-    @property
-    def _starting(self) -> "threading.RLock":
-        """A forked child gets its own, as another thread may have held the parent's."""
-        return self._locks.setdefault(os.getpid(), threading.RLock())
+        self._batchers = Batchers(self._memory, self._stats)
 
     @property
     def dataset(self) -> Dataset:
@@ -146,7 +139,7 @@ class Loader:
 
     @property
     def epoch(self) -> int:
-        """That of the latest pass; after `set_epoch` or `load_state_dict`, that of the next."""
+        """The number of the latest pass, or of the next after `set_epoch` or `load_state_dict`."""
         return self._schedule.epoch
 
     def set_epoch(self, epoch: int) -> None:
@@ -174,22 +167,25 @@ class Loader:
         return self._pass(None)
 
     def _pass(self, sizes: list[int] | None) -> Iterator[dict[str, Any]]:
-        """With `sizes`, batches have those, and the state means nothing."""
-        schedule, stats = self._schedule, self._stats
-        with self._starting:
+        """Yield the next epoch. If the batches' `sizes` are given, the state means nothing."""
+        schedule, stats, batchers = self._schedule, self._stats, self._batchers
+        with batchers.lock:
             if self._closed:
                 raise ValueError("the loader is closed")
             rank, world_size = ranks = self._ranks or resolve_ranks(*self._given_ranks)
             stage = Stage(world_size, self._batch_size, self._drop_last)
             this = schedule.next_pass(stage, rank)
-            batcher = self._batcher = self._batcher or self._start(this.share, stage, rank)
+            claim = Claim(functools.partial(self._start, this.share, stage, rank))
+            batchers.begin(claim)
+            if self._ranks is None and self._given_ranks == (None, None) and world_size == 1:
+                warn_of_jax_processes(self._framework == "jax")
             self._ranks = ranks
             schedule.begin(this)
         share, row, row_bytes = this.share, this.start, self._selection.nbytes(1)
         label = f"epoch {schedule.epoch}"
         with progress_bar(self._progress, label, (share.rows - row) * row_bytes) as advance:
             for rows in sizes or this.sizes():
-                batch = batcher.batch(share, row, rows)
+                batch = batchers.batch(claim, share, row, rows)
                 row += rows
                 stats.rows += rows
                 advance(rows * row_bytes)
@@ -197,7 +193,7 @@ class Loader:
                 yield batch
                 del batch  # so that its memory can serve the next one
 
-    def _start(self, share: Share, stage: Stage, rank: int) -> Batcher:
+    def _start(self, share: Share, stage: Stage, rank: int, memory: int | None) -> Batcher:
         settings = self._schedule.settings
         device, make_sink = choose_sink(self._framework, self._device)
         sink = make_sink(self._outputs, device)
@@ -209,7 +205,7 @@ class Loader:
             self._stats,
             full=settings.shuffle == "full",
             index=self._index,
-            memory=self._memory,
+            memory=memory,
             transport=self._transport,
             verify=self._verify,
         )
@@ -218,17 +214,16 @@ class Loader:
             device,
             planner.transport,
             self._stats,
-            memory=self._memory,
+            memory=memory,
             verify=self._verify,
         )
         return Batcher(prefetcher, sink, self._fields, device)
 
     def close(self) -> None:
         """End the threads and free the arena, as dropping the loader does. Batches stay valid."""
-        with self._starting:
+        with self._batchers.lock:
             self._closed = True
-            if self._batcher is not None:
-                self._batcher.close()
+            self._batchers.close()
 
     def __enter__(self) -> Self:
         return self

@@ -42,6 +42,10 @@ class Batcher:
         self._gather = gather if device.ordinal is not None else prefetcher.meter.timed(gather)
         self._held: _Held | None = None
 
+    @property
+    def arena_bytes(self) -> int:
+        return self._prefetcher.arena_bytes
+
     def batch(self, share: Share, start: int, rows: int) -> dict[str, Any]:
         """Return these rows of the share, filled on the framework's current stream."""
         self._prefetcher.check_process()

@@ -9,6 +9,7 @@ from .. import linux
 from ..cuda import queries
 from ..cuda.context import Context, get_context
 from ..errors import DeviceError
+from ..forks import fork_safe
 from ..formats.streams import align_up
 from ..sizes import format_size
 from .host import MallocResource, allocate_host, map_file
@@ -18,7 +19,7 @@ _PORTABLE_AND_MAPPED = 0x01 | 0x02
 _READ_ONLY = 0x08
 
 _pinned: dict[int, int] = {}  # bytes, by address
-_pinning = threading.Lock()  # never taken by a finalizer
+_pinning = fork_safe(threading.Lock())  # never taken by a finalizer
 
 
 def pin(

@@ -1,6 +1,8 @@
 """Finding out which rank this process is."""
 
 import os
+import sys
+import warnings
 
 from .. import frameworks
 from ..sizes import parse_count
@@ -33,3 +35,22 @@ def resolve_ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
             "give rank and world_size; world_size=1 reads all rows in each process"
         )
     return 0, 1
+
+
+def warn_of_jax_processes(uses_jax: bool) -> None:
+    """Warn if this is one of several JAX processes, whose loaders would all give the same rows.
+
+    Asking starts JAX's backend, so that is done only if it is in use or the job is distributed.
+    """
+    jax = sys.modules.get("jax")
+    if jax is None or not hasattr(jax, "process_count"):  # it may be half imported
+        return
+    is_distributed = getattr(getattr(jax, "distributed", None), "is_initialized", lambda: False)
+    if (uses_jax or is_distributed()) and (count := jax.process_count()) > 1:
+        warnings.warn(
+            f"this JAX job has {count} processes, and each gets the same batches. Give the loader "
+            "rank=jax.process_index() and world_size=jax.process_count(), or world_size=1 if every "
+            "process is to read all rows",
+            RuntimeWarning,
+            stacklevel=3,
+        )

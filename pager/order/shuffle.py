@@ -5,13 +5,13 @@ into even windows. The positions of a window take its rows, counted upwards, by 
 """
 
 import dataclasses
-import functools
 import hashlib
 from typing import Self
 
 import numpy as np
 
 from ..formats.index import Int64s
+from ..formats.lazy import lazy
 from ..native import _core
 from ..sizes import KiB
 from .chunking import Bands, Chunking
@@ -133,7 +133,7 @@ class Shuffle:
         some = starts < stops
         return union(*stretch(starts[some], stops[some], start - origin, stop - origin))
 
-    @functools.cached_property
+    @lazy
     def _line(self) -> Intervals:
         """Each block's first row, and its first position."""
         assert self.chunking

@@ -1,7 +1,6 @@
 """Views: which source rows make each row of a dataset."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..formats.index import Int64s
+from ..formats.lazy import lazy
 from ..formats.limits import MAX_COUNT
 from ..formats.schema import Schema
 from .along import MAX_LEVELS, Along, Level, Parts, parts_of
@@ -44,16 +44,16 @@ class View:
 
     @classmethod
     def of(cls, starts: Int64s, stops: Int64s) -> Self:
-        """These source rows as they are."""
+        """View these intervals of source rows as they are."""
         return cls(edges_of(stops - starts), starts, starts)
 
-    @functools.cached_property
+    @lazy
     def rows(self) -> int:
         return int(self.edges[-1])
 
     @property
     def reach(self) -> int:
-        """From a row's first source row to past its last."""
+        """The distance from a row's first source row to just past its last."""
         return int(self.pieces[-1]) + self.span
 
     @property
@@ -71,7 +71,7 @@ class View:
         return parts_of(self.along, name, self.axes)
 
     def take(self, starts: Int64s, stops: Int64s) -> Self:
-        """These intervals of rows, in the order given."""
+        """View these intervals of its rows, in the order given."""
         starts, stops, runs = cut(starts, stops, self.edges)
         skipped = starts - self.edges[runs]
         firsts, numbers = self.firsts[runs] + skipped * self.step, self.numbers[runs] + skipped
@@ -107,8 +107,14 @@ class View:
         firsts, axes = self.firsts[counts > 0], ((length, self.step), *self.axes)
         return type(self)(edges, firsts, edges[:-1], step, span, pieces, axes, self.along)
 
+    def dropped_by_windows(self, length: int, stride: int) -> int:
+        """Count the rows that runs have left over, beyond those that a long stride passes over."""
+        rows = np.diff(self.edges)
+        tails = ((rows - length) % stride - max(stride - length, 0)).clip(0)
+        return int(np.where(rows < length, rows, tails).sum())
+
     def sub_tensors(self, fields: Schema, name: str, kept: Sequence[int]) -> Self:
-        """Those of a field that span these axes of its rows."""
+        """View the sub-tensors of a field that span the axes `kept` of its rows."""
         along, counts = self.along or Along.of(fields), np.diff(self.edges)
         shape = self.row_shape(name, fields[name].shape)
         fan = math.prod(size for axis, size in enumerate(shape) if axis not in kept)
@@ -132,7 +138,7 @@ class View:
         return self.take(self.edges[order], self.edges[order + 1])
 
     def source_rows(self) -> Intervals:
-        """All that lie under the runs, ascending."""
+        """Return the source rows that lie under the runs, as ascending intervals."""
         return union(self._in_source(self.firsts), self._source_stops)
 
     def source_starts(self, rows: Any) -> Any:
@@ -141,7 +147,7 @@ class View:
         return self._in_source(self.firsts[runs] + (rows - self.edges[runs]) * self.step)
 
     def first_rows_from(self, source_rows: Int64s) -> Int64s:
-        """For a view in storage order: its first row that starts at each of these, or later."""
+        """Find the first row that starts at or after each source row. The runs must ascend."""
         runs = np.maximum.accumulate(self._in_source(self._lasts)).searchsorted(source_rows)
         firsts, low, high = self.firsts[runs], 0 * runs, np.diff(self.edges)[runs] - 1
         while (low < high).any():
@@ -150,7 +156,7 @@ class View:
             low, high = np.where(early, middle + 1, low), np.where(early, high, middle)
         return np.asarray(self.edges[runs] + low)
 
-    @functools.cached_property
+    @lazy
     def footprint(self) -> Footprint:
         if not self.along:
             jumps = max(len(self.firsts) - 1, 0)

@@ -8,6 +8,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from ..formats.lazy import lazy
 from ..formats.schema import OFFSET_DTYPE, Field, Schema, field_vectors
 from ..native import _core
 from ..native.abi import ColumnStruct, TypeStruct
@@ -52,7 +53,7 @@ class Column:
     vector: int  # the place of its address among a segment's
     ragged: int = 0  # the number of its field among the ragged and sparse ones
 
-    @functools.cached_property
+    @lazy
     def width(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 

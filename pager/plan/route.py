@@ -143,8 +143,9 @@ def _single_rows(selection: Selection, demand: Demand, means: Means) -> Route:
     budget = _share_out(estimates, depth, demand, means)
     if budget.kept_bytes < selection.nbytes() * _SHARE_WORTH_KEEPING:
         budget = budget._replace(kept_bytes=0)
+    via_ram = selection.view.rows > 0 and not selection.traits.mappable
     sizes = estimates.block_rows, estimates.block_bytes
-    return Route(Cut.SINGLE_ROWS, True, *sizes, budget, via_ram=not selection.traits.mappable)
+    return Route(Cut.SINGLE_ROWS, True, *sizes, budget, via_ram=via_ram)
 
 
 def _python_threads(traits: Traits, means: Means) -> int:

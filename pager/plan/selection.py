@@ -1,13 +1,13 @@
 """A selection: chosen fields and a view of one source."""
 
 import dataclasses
-import functools
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..formats.index import Int64s
+from ..formats.lazy import lazy
 from ..formats.manifest import Total
 from ..formats.schema import Field, field_vectors, row_bytes
 from ..order.fingerprint import fingerprint
@@ -50,32 +50,32 @@ class Selection:
         """Find the pages that hold these source rows."""
         return self.source.table(starts, stops, list(self.fields))
 
-    @functools.cached_property
+    @lazy
     def traits(self) -> Traits:
         return self.source.traits(list(self.fields))
 
-    @functools.cached_property
+    @lazy
     def viewed_fields(self) -> dict[str, Field]:
         return {
             name: dataclasses.replace(field, shape=self.view.row_shape(name, field.shape))
             for name, field in self.fields.items()
         }
 
-    @functools.cached_property
+    @lazy
     def is_dense(self) -> bool:
         return all(field.kind == "dense" for field in self.fields.values())
 
-    @functools.cached_property
+    @lazy
     def is_strided(self) -> bool:
         """Whether `along` picks scattered elements out of a source row."""
         dense = (name for name, field in self.fields.items() if field.kind == "dense")
         return bool(self.view.along) and any(self.view.parts(n).strands > 1 for n in dense)
 
-    @functools.cached_property
+    @lazy
     def _totals(self) -> list[Total]:
         return [total for name in self.fields for total in self.source.totals[name]]
 
-    @functools.cached_property
+    @lazy
     def compression(self) -> Compression:
         """That of the pages under the view, for which their files' indexes may be read."""
         if not self.traits.encoded:
@@ -109,7 +109,7 @@ class Selection:
         whole = 1, self.source.rows * (view.along.repeats if view.along else 1)
         return self.is_dense or not view.rows or (len(view.firsts), view.rows) == whole
 
-    @functools.cached_property
+    @lazy
     def row_size(self) -> RowSize:
         if self.measured:
             return self.measured
@@ -118,7 +118,7 @@ class Selection:
         nbytes = sum(total.nbytes for total in self._totals)
         return RowSize(nbytes, max(self.source.rows, 1), added)
 
-    @functools.cached_property
+    @lazy
     def longest_row_bytes(self) -> int:
         """The most that any source row takes."""
         nbytes = 0
@@ -137,6 +137,6 @@ class Selection:
         rows = self.view.rows if rows is None else rows
         return self.row_size.of_rows(rows) if self.source.rows else 0
 
-    @functools.cached_property
+    @lazy
     def fingerprint(self) -> str:
         return fingerprint(self.fields, self.source.signature, self.view)

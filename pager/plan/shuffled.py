@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ..formats.lazy import lazy
 from ..native import _core
 from ..order.intervals import Intervals, interval
 from ..order.shares import Share
@@ -45,7 +46,7 @@ class SingleRows:
         )
         return cut_to_fit(attempt, positions.start, positions.stop, *self._sizes)
 
-    @functools.cached_property
+    @lazy
     def _all_rows(self) -> StoredRows:
         return self._packer.stored_rows(interval(0, self._view.rows))
 

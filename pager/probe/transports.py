@@ -7,7 +7,8 @@ from ..formats.page import SECTOR_BYTES
 from ..memory.host import allocate_host
 from ..native.abi import EXTENT
 from ..sizes import MiB
-from ..transfer.files import History, OpenFile, SourceFile
+from ..transfer.files import History, SourceFile
+from ..transfer.open_files import OpenFile
 from ..transfer.transport import Transport
 
 

@@ -14,7 +14,8 @@ from ..formats.outside.arrays import Array, InChunkFiles, InFile, changed_error
 from ..formats.outside.vecs import odd_vector
 from ..native import _core
 from ..native.abi import AdapterStruct
-from ..transfer.files import OpenFile, SourceFile
+from ..transfer.files import SourceFile
+from ..transfer.open_files import OpenFile
 
 Opener = Callable[[str], OpenFile]
 

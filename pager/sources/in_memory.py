@@ -12,7 +12,8 @@ from .. import linux
 from ..formats.index import Int64s
 from ..formats.outside.arrays import InFile, Stamp
 from ..native.abi import EXTENT
-from ..transfer.files import History, OpenFile
+from ..transfer.files import History
+from ..transfer.open_files import OpenFile
 from .array_files import ArrayFile
 from .source import Source, Traits
 from .table import PageTable

@@ -1,42 +1,38 @@
 """Arrays of other formats as a source. Its pages are just runs of rows of about one size."""
 
 import contextlib
-import dataclasses
 import functools
 import hashlib
-import math
 import os
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from .. import linux
 from ..formats.dtypes import as_bytes
 from ..formats.index import Int64s
 from ..formats.manifest import Total
-from ..formats.outside.arrays import Array, Chunked, InChunkFiles, InFile, Stamp, changed_error
+from ..formats.outside.arrays import Array, InChunkFiles, InFile, Stamp, changed_error
 from ..formats.page import SECTOR_BYTES
 from ..formats.schema import Field, row_bytes, schema_row_bytes
 from ..formats.streams import align_up
 from ..native.abi import EXTENT
 from ..order.chunking import Bands
-from ..order.intervals import cut, edges_of, union
+from ..order.intervals import cut, edges_of
 from ..progress import progress_bar
 from ..sizes import KiB, MiB
-from ..transfer.files import OPEN_FILES, History, OpenFile
+from ..transfer.files import History
+from ..transfer.open_files import OpenFile, OpenFiles
 from .array_files import ArrayFile, first_offset, is_plain
-from .chunks import ChunkCache, Upcoming
-from .computed import ComputedFile, HostReader, sliced_band_bytes
+from .array_table import ArrayTable, Shard, chunk_bytes, chunked_parts
+from .chunks import ChunkCache
+from .computed import ComputedFile, HostReader
 from .source import Source, Traits
-from .table import PageTable, landed_bytes
+from .table import PageTable
 
 PAGE_BYTES = 32 * MiB
 _SECTION_PAGES = 256  # a table has whole sections
 _SAMPLES, _SAMPLE_BYTES = 5, 64 * KiB
-_LARGE_CHUNK_BYTES = 1 * MiB  # most that are no larger fit one of the pump's slices
-
-Shard = dict[str, Array]
 
 
 def _open_file(stamps: dict[str, Stamp], path: str) -> OpenFile:
@@ -44,41 +40,6 @@ def _open_file(stamps: dict[str, Stamp], path: str) -> OpenFile:
     if (file.nbytes, os.fstat(file.fd).st_mtime_ns) != stamps[path]:
         raise changed_error(path)
     return file
-
-
-def _chunked(array: Array) -> list[Chunked]:
-    return [part for part in array.parts() if isinstance(part, Chunked) and part.row_bytes]
-
-
-def _chunk_bytes(array: Chunked) -> int:
-    return math.prod(map(min, array.chunks, array.shape)) * array.dtype.itemsize
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class _ArrayTable(PageTable):
-    """A table in which each vector has a file of its own, so `bodies` go by vector, then page."""
-
-    source: "InPlace"
-    names: Sequence[str]
-
-    def cover(self, pages: Int64s, lows: Int64s, highs: Int64s) -> tuple[Int64s, Int64s]:
-        extents = EXTENT.array(
-            (lows.size,),
-            file=self.bodies[:, pages, EXTENT.file].T.ravel(),
-            offset=lows.ravel(),
-            nbytes=(highs - lows).ravel(),
-        )
-        return extents, edges_of(landed_bytes(extents))[:-1].reshape(lows.shape)
-
-    def first_extents(self, pages: Int64s, extents: Int64s) -> Int64s:
-        return np.arange(len(pages)) * len(self.names)
-
-    def upcoming(
-        self, starts: Int64s, stops: Int64s, names: Sequence[str] | None = None
-    ) -> Upcoming | None:
-        return self.source.upcoming(
-            starts, stops, self.names if names is None else names, names is not None
-        )
 
 
 class InPlace(Source):
@@ -105,8 +66,10 @@ class InPlace(Source):
         )
         self._sections = np.concatenate([*sections, [self.rows]])
         parts = [part for shard in shards for array in shard.values() for part in array.parts()]
-        self._stamps = {part.path: part.stamp for part in parts if isinstance(part, InFile)}
-        self._opener = functools.lru_cache(OPEN_FILES)(functools.partial(_open_file, self._stamps))
+        stamps = {part.path: part.stamp for part in parts if isinstance(part, InFile)}
+        self._opener = functools.partial(
+            OpenFiles().get, open=functools.partial(_open_file, stamps)
+        )
         self._files: dict[object, ArrayFile | ComputedFile] = {}
         self._computed = {
             name
@@ -128,7 +91,9 @@ class InPlace(Source):
     def _find_traits(self, names: Sequence[str]) -> Traits:
         page_rows = int(self._page_rows.max(initial=0))
         widths = [row_bytes(self.fields[name]) for name in names]
-        chunked = [{part for n in names for part in _chunked(shard[n])} for shard in self._shards]
+        chunked = [
+            {part for n in names for part in chunked_parts(shard[n])} for shard in self._shards
+        ]
         return Traits(
             file_edges=self._edges,
             stored_bytes=self.rows * schema_row_bytes(self.fields),
@@ -140,7 +105,7 @@ class InPlace(Source):
             computed=not self._computed.isdisjoint(names),
             bands=self._bands(names),
             max_band_bytes=max((sum(p.band_bytes for p in parts) for parts in chunked), default=0),
-            max_chunk_bytes=max((_chunk_bytes(p) for parts in chunked for p in parts), default=0),
+            max_chunk_bytes=max((chunk_bytes(p) for parts in chunked for p in parts), default=0),
         )
 
     def storage(self) -> dict[str, Any]:
@@ -157,7 +122,9 @@ class InPlace(Source):
             stop = min(start + _SAMPLE_BYTES // max(width, 1) + 1, array.shape[0])
             values = array.read(HostReader(ChunkCache()), start, stop)
             digest.update(as_bytes(values.astype(values.dtype.newbyteorder("="))).data)
-        heights = [[part.chunks[0] for part in _chunked(shard[name])] for shard in self._shards]
+        heights = [
+            [part.chunks[0] for part in chunked_parts(shard[name])] for shard in self._shards
+        ]
         shards = self._edges.tolist(), heights
         return self.rows, digest.hexdigest(), shards if any(heights) else None
 
@@ -182,7 +149,7 @@ class InPlace(Source):
         found = (
             (min(part.chunks[0], part.shape[0]), name)
             for name in names
-            for part in _chunked(shard[name])
+            for part in chunked_parts(shard[name])
             if shard[name].row_bytes >= least
         )
         return max(found, default=(1, ""))
@@ -192,29 +159,6 @@ class InPlace(Source):
         height, name = max(found, default=(1, ""))
         heights = np.array([height for height, _ in found], np.int64)
         return Bands(heights, name) if height > 1 else None
-
-    def upcoming(
-        self, starts: Int64s, stops: Int64s, names: Sequence[str], packed: bool
-    ) -> Upcoming | None:
-        """List the bands under these rows whose chunks are large enough to be decoded early."""
-        if self._computed.isdisjoint(names):
-            return None
-        starts, stops, numbers = cut(starts, stops, self._edges)
-        found, band_bytes = [], 0
-        for number in np.unique(numbers).tolist():
-            shard, first, ours = self._shards[number], int(self._edges[number]), numbers == number
-            parts = dict.fromkeys(part for name in names for part in _chunked(shard[name]))
-            band_bytes = max(band_bytes, sum(part.band_bytes for part in parts))
-            sliced = [] if packed else list(filter(sliced_band_bytes, shard.values()))
-            for part in parts:
-                if _chunk_bytes(part) > _LARGE_CHUNK_BYTES and part not in sliced:
-                    height = part.chunks[0]
-                    lows = (starts[ours] - first) // height
-                    highs = (stops[ours] - first - 1) // height + 1
-                    for low, high in zip(*union(lows, highs), strict=True):
-                        found += [(first + at * height, part, at) for at in range(low, high)]
-        found.sort(key=lambda each: each[0])
-        return Upcoming([each[1:] for each in found], min(band_bytes, linux.available_ram() // 4))
 
     def table(self, starts: Int64s, stops: Int64s, names: Sequence[str]) -> PageTable:
         sections = np.unique(cut(starts, stops, self._sections)[2])
@@ -251,7 +195,15 @@ class InPlace(Source):
         bodies = EXTENT.array(
             sizes.T.shape, file=np.array(numbers)[owners].T, offset=payloads.T, nbytes=sizes.T
         )
-        computed = not self._computed.isdisjoint(names)
-        return _ArrayTable(
-            list(files), starts, stops, bodies, payloads, sizes, self, names, takes_notices=computed
+        return ArrayTable(
+            list(files),
+            starts,
+            stops,
+            bodies,
+            payloads,
+            sizes,
+            shards=self._shards,
+            shard_edges=self._edges,
+            names=names,
+            takes_notices=not self._computed.isdisjoint(names),
         )

@@ -12,6 +12,7 @@ from ..errors import CorruptionError, FormatError, PagerError, naming
 from ..formats.errors import check_size
 from ..formats.frames import lane_bytes
 from ..formats.index import MAX_INDEX_BYTES, Index, decode_index
+from ..formats.lazy import lazy
 from ..formats.manifest import FileEntry, Manifest
 from ..formats.page import SECTOR_BYTES, SUM_BYTES, VECTOR_ALIGNMENT, trailer_bytes
 from ..formats.schema import stored_vectors
@@ -23,7 +24,8 @@ from ..remote.retries import giving_up_at
 from ..sizes import KiB
 from ..store.bucket import Bucket
 from ..store.home import Home
-from ..transfer.files import OPEN_FILES, OpenFile, SourceFile
+from ..transfer.files import SourceFile
+from ..transfer.open_files import OpenFile, OpenFiles
 from ..transfer.workspace import Workspace
 from .encoded import DecodedFile
 
@@ -35,9 +37,9 @@ def _check_size(path: str, nbytes: int, entry: FileEntry) -> None:
     check_size(path, nbytes, entry.nbytes, "what the manifest lists")
 
 
-def _open_file(home: Home, entry: FileEntry) -> OpenFile:
+def _open_file(home: Home, entry: FileEntry, path: str) -> OpenFile:
     try:
-        file = OpenFile(home.join(entry.name))
+        file = OpenFile(path)
     except FileNotFoundError:
         raise _missing(home, entry) from None
     _check_size(file.path, file.nbytes, entry)
@@ -59,16 +61,12 @@ class DataFile(SourceFile):
     """A data file with its validated index."""
 
     def __init__(
-        self,
-        home: Home,
-        manifest: Manifest,
-        opener: Callable[[FileEntry], OpenFile] | None,
-        at: int,
+        self, home: Home, manifest: Manifest, open_files: OpenFiles | None, at: int
     ) -> None:
         self.home, self.entry = home, (entry := manifest.files[at])
-        super().__init__(
-            home.join(entry.name), entry.nbytes, opener and functools.partial(opener, entry)
-        )
+        path, open_anew = home.join(entry.name), functools.partial(_open_file, home, entry)
+        opener = functools.partial(open_files.get, path, open_anew) if open_files else None
+        super().__init__(path, entry.nbytes, opener)
         self.hold()
         if (nbytes := entry.nbytes - entry.index_offset) > MAX_INDEX_BYTES:
             raise FormatError(
@@ -92,7 +90,7 @@ class DataFile(SourceFile):
                 f"{self.path}: it has encoded vectors that the manifest calls raw"
             )
 
-    @functools.cached_property
+    @lazy
     def decoded(self) -> DecodedFile:
         twin = copy.copy(self)  # so as to make no cycle
         return DecodedFile(twin, self.index, self.bodies, self._lanes)
@@ -176,5 +174,4 @@ def data_files(home: Home, manifest: Manifest) -> Callable[[int], DataFile]:
         return functools.lru_cache(INDEXES)(
             functools.partial(_RemoteFile, home, manifest, trailers)
         )
-    opener = functools.lru_cache(OPEN_FILES)(functools.partial(_open_file, home))
-    return functools.lru_cache(INDEXES)(functools.partial(DataFile, home, manifest, opener))
+    return functools.lru_cache(INDEXES)(functools.partial(DataFile, home, manifest, OpenFiles()))

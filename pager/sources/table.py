@@ -1,7 +1,6 @@
 """Where the chosen vectors of some pages lie, and which sectors cover parts of them."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..formats.index import Int64s
+from ..formats.lazy import lazy
 from ..formats.page import SECTOR_BYTES, SUM_BYTES
 from ..formats.streams import align_up
 from ..native.abi import EXTENT
@@ -43,7 +43,7 @@ class PageTable:
         """The same pages with their vectors as they are stored, which may be encoded."""
         return self
 
-    @functools.cached_property
+    @lazy
     def _shifts(self) -> Int64s:
         """What moves each page's body into one range of addresses, where no two touch."""
         places = edges_of(self.bodies[:, EXTENT.nbytes] + SECTOR_BYTES)[:-1]

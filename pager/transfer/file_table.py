@@ -8,7 +8,8 @@ from ..memory.resource import Allocation
 from ..native import _core
 from ..native.abi import FileStruct
 from .faults import fault_error
-from .files import OpenFile, SourceFile
+from .files import SourceFile
+from .open_files import OpenFile
 from .workspace import Workspace
 
 FEW_FILES = 16  # a job with more holds no descriptors: the pump opens each file when it reads it

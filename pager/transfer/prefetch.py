@@ -137,6 +137,12 @@ class Prefetcher:
         pump.callback(transport.workspace.unwanted.set)
         stats.device, stats.staging_bytes = device.name, device.staging_bytes
 
+    @property
+    def arena_bytes(self) -> int:
+        """The device memory that its slots and its kept rows take now."""
+        arena, kept = self._arena, self._kept
+        return (arena.nbytes if arena else 0) + (kept.capacity if kept else 0)
+
     def check_process(self) -> None:
         if os.getpid() != self._pid:
             raise PagerError(
@@ -314,8 +320,7 @@ class Prefetcher:
             lease.release()  # or the traceback would hold it
             raise
         transport.count(block.rows)
-        held = arena.nbytes + (self._kept.capacity if self._kept else 0)
-        self._stats.arena_bytes = max(self._stats.arena_bytes, held)
+        self._stats.arena_bytes = max(self._stats.arena_bytes, self.arena_bytes)
         self._queue.append(_Pending(self._planned.popleft(), lease, tables))
         try:
             for job, table in zip(block.jobs, tables, strict=True):

@@ -13,7 +13,8 @@ from ..memory.host import allocate_host
 from ..memory.resource import Allocation
 from ..native import _core
 from .file_table import DIRECT, FEW_FILES, Access, FileTable, buffered
-from .files import History, OpenFile, SourceFile
+from .files import History, SourceFile
+from .open_files import OpenFile
 from .workspace import Workspace
 
 TRANSPORTS = ("auto", "mmap", "staged", "direct")

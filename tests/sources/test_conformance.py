@@ -38,7 +38,7 @@ def nbytes_of(value):
 def dense_part(made):
     ds, data = made
     dense = {name: value for name, value in data.items() if isinstance(value, np.ndarray)}
-    return ds.select(dense), dense
+    return ds.select(list(dense)), dense
 
 
 def test_the_traits_are_true_of_the_pages(made):
@@ -145,3 +145,13 @@ def test_sub_tensors(made, device, shuffle):
     along = ds.select(name).subset(slice(400)).along(name, -1)
     order = checked_order(loader(along, device=device, shuffle=shuffle), {name: values})
     assert sorted(order) == list(range(len(values)))
+
+
+@pytest.mark.parametrize("memory", [None, "64MiB"])
+def test_views_without_rows(made, device, shuffle, memory):
+    ds, data = dense_part(made)
+    none = made[0].subset([])
+    assert_same(none[:], rows_of(made[1], slice(0)))
+    for view in (none, ds.subset(slice(5, 5)).windows(3), none.along(next(iter(data)), [])):
+        assert list(loader(view, device=device, shuffle=shuffle, memory=memory)) == []
+        assert list(view.pages(device=device, memory=memory)) == [] and view.nbytes == 0
