@@ -5,6 +5,7 @@ import codecs
 import contextlib
 import gzip
 import lzma
+import math
 import os
 import re
 from collections.abc import Callable, Generator
@@ -21,12 +22,9 @@ _COMPRESSIONS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
     rb"\xfd7zXZ\x00": lzma.open,
 }
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_NARROW = ["utf_8", "cp1252"]
+_WIDE = ["utf_16", "utf_32", "utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be"]
+_HEAD_BYTES = 1024
 
 
 class Lines(NamedTuple):
@@ -43,18 +41,31 @@ def last_line_end(text: bytes, stop: int | None = None) -> int:
     return text.rfind(b"\n", 0, stop) + 1 or text.rfind(b"\r", 0, stop) + 1
 
 
+def _encoding_of(sample: bytes, candidates: list[str]) -> str | None:
+    """The candidate that the sample is in, or None if none of them decodes it."""
+    from charset_normalizer import from_bytes
+
+    # A table of codes and symbols is no prose, so it is neither refused as a mess nor, if it is
+    # valid UTF-8, given a reading that looks more like a language.
+    matches = from_bytes(
+        sample, cp_isolation=candidates, threshold=math.inf, preemptive_behaviour=False
+    )
+    names = [match.encoding for match in matches]
+    return "utf_8" if "utf_8" in names else next(iter(names), None)
+
+
 def _wide_encoding(head: bytes) -> str | None:
-    for mark, name in _MARKS.items():
-        if head.startswith(mark):
-            return name
-    for name, zeros, others in (("le", head[1::2], head[::2]), ("be", head[::2], head[1::2])):
-        if 2 * zeros.count(0) > len(zeros) and 0 not in others:
-            return f"utf-16-{name}"
-    return None
+    """Which UTF-16 or UTF-32 a file starts in. Such a table has a mark, or many zero bytes."""
+    has_mark = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    if not has_mark and 4 * head.count(0) <= len(head):
+        return None
+    while re.search(rb"[\xd8-\xdb]", head[-2:]):  # it may end within a pair of surrogates
+        head = head[:-4]
+    return _encoding_of(head, _WIDE)
 
 
 class Text:
-    """Without an `encoding` or a sign of UTF-16 or UTF-32, it is UTF-8 or else Windows-1252."""
+    """A file of text. Without an `encoding`, it is UTF-8, UTF-16, UTF-32 or Windows-1252."""
 
     def __init__(self, path: str, encoding: str | None = None) -> None:
         if encoding is not None:
@@ -73,9 +84,10 @@ class Text:
             for magic, unpack in _COMPRESSIONS.items():
                 if re.match(magic, file.peek(16)):
                     stream = files.enter_context(unpack(file))
-            size, guesser = max(os.fstat(file.fileno()).st_size, 1), _Guesser(self.path)
+            size, narrow = max(os.fstat(file.fileno()).st_size, 1), _NarrowText(self.path)
             with damage(self.path, CorruptionError):
-                encoding = self._encoding or _wide_encoding(stream.peek(256)[:256])
+                head = stream.peek(_HEAD_BYTES)[:_HEAD_BYTES]
+            encoding = self._encoding or _wide_encoding(head)
             decoder = encoding and codecs.getincrementaldecoder(encoding)()
             rest, offset, more = b"", 0, True
             while more:
@@ -97,7 +109,7 @@ class Text:
                     )
                 text = text if offset else text.removeprefix(codecs.BOM_UTF8)
                 text = text if more else text.removesuffix(b"\x1a")  # ends a DOS file
-                if text := text if decoder else guesser.utf8(text):
+                if text := text if decoder else narrow.utf8(text):
                     yield Lines(text, offset, file.tell() / size)
                     offset += len(text)
 
@@ -118,33 +130,38 @@ class Text:
         return f"{self.path}, line {line}"
 
 
-class _Guesser:
+class _NarrowText:
+    """Turns blocks of whole lines into UTF-8. The first that is not ASCII tells their encoding."""
+
     def __init__(self, path: str) -> None:
         self._path = path
-        self._seen: set[str] = set()
+        self._encoding: str | None = None
 
     def utf8(self, text: bytes) -> bytes:
-        if np.frombuffer(text, np.uint8).max(initial=0) < 128:  # isascii would hold the GIL
+        letters = np.frombuffer(text, np.uint8)
+        if letters.max(initial=0) < 128:  # isascii would hold the GIL
             return text
+        self._encoding = self._encoding or _encoding_of(text, _NARROW)
+        at = int((letters >= 128).argmax())
         try:
-            text.decode()
-            self._seen.add("UTF-8")
+            decoded = text.decode(self._encoding or "utf_8")
         except UnicodeDecodeError as error:
-            self._seen.add("Windows-1252")
-            return self._western(text, error.start)
-        if len(self._seen) > 1:
-            raise self._error("parts of it are UTF-8 and others are not")
-        return text
+            at = error.start
+        else:
+            if self._encoding == "utf_8":
+                return text
+            if _may_be_western(text[at : at + (1 << 16)]):
+                return decoded.encode()
+        raise FormatError(
+            f"{self._path}: it is neither all UTF-8 nor all Windows-1252, as "
+            f"{text[max(at - 20, 0) : at + 20]!r} shows; name its encoding with encoding="
+        )
 
-    def _western(self, text: bytes, at: int) -> bytes:
-        sample = text[max(at - (1 << 16), 0) : at + (1 << 16)]
-        high = len(re.findall(rb"[\x80-\xff]", sample))
-        in_utf8 = len(re.sub(rb"[\0-\x7f]+", b"", sample.decode(errors="ignore").encode()))
-        in_runs = sum(map(len, re.findall(rb"[\x80-\xff]{4,}", sample)))  # no Western words
-        if len(self._seen) == 1 and 2 * max(in_utf8, in_runs) < high:
-            with contextlib.suppress(UnicodeDecodeError):
-                return text.decode("cp1252").encode()
-        raise self._error(f"{text[max(at - 20, 0) : at + 20]!r} is not UTF-8")
 
-    def _error(self, reason: str) -> FormatError:
-        return FormatError(f"{self._path}: {reason}; name its encoding with encoding=")
+def _may_be_western(sample: bytes) -> bool:
+    """Windows-1252 decodes nearly any bytes, and charset_normalizer does not tell it from a table
+    in another script. No Western words consist of long runs of accents, or of UTF-8's sequences."""
+    high = len(re.findall(rb"[\x80-\xff]", sample))
+    in_utf8 = len(re.sub(rb"[\0-\x7f]+", b"", sample.decode(errors="ignore").encode()))
+    in_runs = sum(map(len, re.findall(rb"[\x80-\xff]{4,}", sample)))
+    return 2 * max(in_utf8, in_runs) < high

@@ -42,6 +42,7 @@ SAVED = {
     "BOM": CLEAN.encode("utf-8-sig"),
     "UTF-16": table(sep="\t", end="\r\n").encode("utf-16"),
     "UTF-16 without a mark": CLEAN.encode("utf-16-be"),
+    "UTF-32 without a mark": CLEAN.encode("utf-32-le"),
     "UTF-32": CLEAN.encode("utf-32"),
     "Windows-1252": CLEAN.encode("cp1252"),
     "CRLF": table(end="\r\n"),
