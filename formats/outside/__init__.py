@@ -23,6 +23,7 @@ from . import (
     raw,
     rowpage,
     safetensors,
+    unsupported,
     vecs,
     zarr,
 )
@@ -54,6 +55,7 @@ _OTHER_NAMES = {
     "row.page": "xgboost",
 }
 _UNMARKED = {**vecs.DTYPES, **bigann.DTYPES}  # only the name tells these apart
+_MARKED = ("npy", "npz", "parquet", "arrow", "hdf5")  # their first bytes tell these
 _HEAD_BYTES = 4096
 
 
@@ -66,6 +68,12 @@ def options_of(format: str) -> frozenset[str]:
 def _extension(path: str) -> str:
     name = re.sub(r"\.(gz|bz2|xz)$", "", os.path.basename(path).lower())
     return "row.page" if name.endswith(".row.page") else os.path.splitext(name)[1][1:]
+
+
+def format_by_name(path: str) -> str | None:
+    """The format that the file's extension stands for, if any."""
+    extension = _extension(path)
+    return _OTHER_NAMES.get(extension, extension if extension in FORMATS else None)
 
 
 def _by_magic(path: str, head: bytes) -> str | None:
@@ -118,8 +126,8 @@ def _detect(path: str, options: dict[str, Any]) -> str:
         raise FormatError(f"{path}: this is a folder; name its files, as in {path}/**/*.parquet")
     with open(path, "rb") as file:
         head, size = file.read(_HEAD_BYTES), os.fstat(file.fileno()).st_size
-    extension = _extension(path)
-    named = _OTHER_NAMES.get(extension, extension if extension in FORMATS else None)
+    named = format_by_name(path)
+    unsupported.check_not_a_pointer(path, head)
     if found := _by_magic(path, head):
         return found
     if safetensors.is_safetensors(head) and head[4:8] == bytes(4) and named not in _UNMARKED:
@@ -130,8 +138,14 @@ def _detect(path: str, options: dict[str, Any]) -> str:
         return "raw"
     if arrow.is_stream(head):
         return "arrow"
-    if found := _text_format(path, named, options) or named:
+    if not options:  # else the caller knows it for text, whatever it starts with
+        unsupported.check_start(path, head)
+    if found := _text_format(path, named, options):
         return found
+    unsupported.check_start(path, head)
+    unsupported.check_name(path)
+    if named:
+        return named
     folder = os.path.dirname(path)
     if any(os.path.exists(os.path.join(folder, name)) for name in (MANIFEST_NAME, *zarr.METADATA)):
         raise FormatError(
@@ -156,6 +170,12 @@ def open_outside(source: Any, format: str | None, options: dict[str, Any]) -> Co
         format = _detect(source, options)
     elif (format := _OTHER_NAMES.get(format, format)) not in FORMATS:
         raise ValueError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
+    elif format in _MARKED and os.path.isfile(source):
+        with open(source, "rb") as file:
+            head = file.read(_HEAD_BYTES)
+        if not (_by_magic(source, head) or arrow.is_stream(head)):
+            unsupported.check_not_a_pointer(source, head)
+            unsupported.check_start(source, head)
     if (
         format in _UNMARKED
         and "dtype" in options

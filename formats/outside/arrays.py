@@ -126,6 +126,7 @@ class Witness:
     def __init__(self, path: str) -> None:
         self.path = path
         self._stamp, self._layout = self._read()
+        self._inode = os.stat(path).st_ino
 
     def _read(self) -> tuple[Stamp, str]:
         with open(self.path, "rb") as file:
@@ -142,7 +143,24 @@ class Witness:
             if layout == self._layout:
                 self._stamp = stamp
                 return
-        raise changed_error(os.path.dirname(self.path))
+        folder = os.path.dirname(self.path)
+        if (new := self._renamed()) is not None:
+            raise FormatError(f"{folder}: it has moved to {new} since it was opened; open it there")
+        raise changed_error(folder)
+
+    def _renamed(self) -> str | None:
+        """Where the array is now, if its folder or one above it has only got another name."""
+        above, below = os.path.split(self.path)
+        while above != os.path.dirname(above) and not os.path.exists(os.path.dirname(above)):
+            above, below = os.path.dirname(above), os.path.join(os.path.basename(above), below)
+        with contextlib.suppress(OSError), os.scandir(os.path.dirname(above)) as siblings:
+            for path in (os.path.join(sibling.path, below) for sibling in siblings):
+                with contextlib.suppress(OSError):
+                    status = os.stat(path)
+                    stamp = status.st_size, status.st_mtime_ns
+                    if (status.st_ino, stamp) == (self._inode, self._stamp):
+                        return os.path.dirname(path)
+        return None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

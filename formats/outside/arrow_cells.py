@@ -16,6 +16,7 @@ _is = pa.types
 _TEXTS = ("string", "large_string", "string_view", "binary", "large_binary", "binary_view")
 _LISTS = (_is.is_list, _is.is_large_list, _is.is_list_view, _is.is_large_list_view)
 _EXACT_DIGITS = 15  # that a float64 keeps
+_EXACT_POWER = 22  # the highest power of ten that is a float64
 
 Route = tuple[str | int, ...]  # a column's name, then the positions within structs
 
@@ -122,22 +123,28 @@ def _coded(array: Any) -> Cells | str:
 
 
 def _decimals(array: Any) -> Cells | str:
-    scale = array.type.scale
-    try:
-        if not 0 <= scale <= 22:
-            raise pa.ArrowInvalid
-        whole = array.cast(pa.decimal128(38, scale)).view(pa.decimal128(38, 0)).cast(pa.int64())
-    except pa.ArrowInvalid:
-        return f"its type, {array.type}, has more digits than int64 or float64 keep"
-    digits, missing = whole.fill_null(0).to_numpy(), _missing(array)
-    if not scale:
-        return Cells(digits, missing)
-    long = digits[np.abs(digits) >= 10**_EXACT_DIGITS].tolist()
-    if any(len(str(abs(number)).rstrip("0")) > _EXACT_DIGITS for number in long):
-        return f"its type, {array.type}, has more digits than float64 keeps"
-    values = digits / 10.0**scale
-    values[np.abs(digits) >= 10**_EXACT_DIGITS] = [number / 10**scale for number in long]
-    return Cells(values, missing)
+    """Decimals are judged by their values, so that the width of their type does not matter."""
+    scale, missing = array.type.scale, _missing(array)
+    if array.type.byte_width < 16:
+        array = array.cast(pa.decimal128(array.type.precision, scale))
+    if scale <= 0:
+        try:
+            return Cells(array.cast(pa.int64()).fill_null(0).to_numpy(), missing)
+        except pa.ArrowInvalid:
+            return "it has decimals with more digits than int64 keeps"
+    if scale <= _EXACT_POWER:
+        words = _fixed(array, np.dtype((np.int64, (array.type.byte_width // 8,))))
+        digits = words[:, 0] if missing is None else np.where(missing, 0, words[:, 0])
+        is_short = (words[:, 1:] == words[:, :1] >> 63).all(axis=1)
+        is_short &= (digits > -(10**_EXACT_DIGITS)) & (digits < 10**_EXACT_DIGITS)
+        if (is_short if missing is None else is_short | missing).all():
+            return Cells(digits / 10.0**scale, missing)
+    written = array.cast(pa.string())
+    mantissas = pc.replace_substring_regex(written, r"E.*", "")
+    significant = pc.ascii_trim(pc.replace_substring(mantissas, ".", ""), "-0")
+    if len(long := written.filter(pc.greater(pc.binary_length(significant), _EXACT_DIGITS))):
+        return f"it has decimals with more digits than float64 keeps, such as {long[0]}"
+    return Cells(written.cast(pa.float64()).fill_null(0).to_numpy(), missing)
 
 
 def _lists(array: Any) -> Cells | str:

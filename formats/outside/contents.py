@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import importlib
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -14,6 +15,13 @@ from .. import limits
 from ..errors import FormatError, reason_of
 from ..index import Int64s
 from .arrays import Array, Reader
+
+# How libraries say that they lack something, where they have no class of error for it.
+_UNSUPPORTED = re.compile(
+    r"not (yet )?(implemented|supported|built|available|registered)|unsupported|"
+    r"unknown (codec|compression)|encrypted|decrypt|exceeded size limit",
+    re.IGNORECASE,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,6 +73,7 @@ class Member:
     attrs: dict[str, Any] = dataclasses.field(default_factory=dict)
     by_default: bool = True
     problem: str | None = None  # why it cannot be a field
+    doubt: str | None = None  # why its values may mislead, as what follows its name in a warning
     array: Array | None = None  # if its values are just those of this array
     categories: tuple[str, ...] | None = None  # which that array's integers stand for
     is_text: bool = False
@@ -145,7 +154,10 @@ def require(module: str, extra: str, path: str) -> Any:
 
 @contextlib.contextmanager
 def damage(place: str, error_type: type[FormatError] = FormatError) -> Iterator[None]:
-    """Around calls of a format's library, which may raise anything at bytes that it dislikes."""
+    """Wraps calls of a format's library, which may raise anything at bytes that it dislikes.
+
+    What the library cannot do, such as a codec that it lacks, is never a `CorruptionError`.
+    """
     try:
         yield
     except (FormatError, MemoryError, Warning):
@@ -154,7 +166,11 @@ def damage(place: str, error_type: type[FormatError] = FormatError) -> Iterator[
         if isinstance(error, OSError) and error.errno:
             error.filename = error.filename or place
             raise
-        raise error_type(f"{place} cannot be read: {reason_of(error)}") from error
+        reason = reason_of(error)
+        words = re.sub(r"\S*/\S*", "", reason)  # a path could hold any of them
+        if isinstance(error, NotImplementedError | ImportError) or _UNSUPPORTED.search(words):
+            error_type = FormatError
+        raise error_type(f"{place} cannot be read: {reason}") from error
 
 
 def plain_attrs(attrs: Mapping[Any, Any]) -> dict[str, Any]:

@@ -57,6 +57,9 @@ def _problem(h5py: Any, dataset: Any) -> str | None:
         for source in dataset.virtual_sources():
             if not os.path.exists(os.path.join(folder, source.file_name)):
                 return f"it is virtual, and its source {source.file_name!r} is missing"
+    for name, *_ in dataset.external or ():
+        if not (os.path.exists(name) or "HDF5_EXTFILE_PREFIX" in os.environ):
+            return f"its values lie in the file {name!r}, which is not found from this folder"
     plist = dataset.id.get_create_plist()
     for number in {plist.get_filter(at)[0] for at in range(plist.get_nfilters())}:
         if number not in _BUILT_IN_FILTERS and not h5py.h5z.filter_avail(number):

@@ -17,6 +17,7 @@ from .arrays import Array, InFile, Reader, Stamp
 from .contents import Contents, Member, damage
 from .members import array_members, check_piece
 from .sparse import sparse_member
+from .unsupported import check_zip_entries
 
 _SPARSE_PARTS = {"format", "shape", "data", "indices", "indptr", "row", "col", "coords", "offsets"}
 
@@ -111,6 +112,8 @@ def open_npz(path: str) -> Contents:
     with contextlib.ExitStack() as resources:
         with damage(f"{path}: the zip file", CorruptionError):
             archive = resources.enter_context(zipfile.ZipFile(path))
+        if not any(name.endswith(".npy") for name in archive.namelist()):
+            check_zip_entries(path, archive.namelist())
         streams = resources.enter_context(contextlib.ExitStack())
         found = {
             entry.filename.removesuffix(".npy"): _open_entry(

@@ -1,12 +1,13 @@
 """Parquet files. Small row groups are decoded side by side, and large ones a batch at a time."""
 
+import contextlib
 import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Any, NamedTuple
 
-from ..errors import CorruptionError
+from ..errors import CorruptionError, FormatError
 from .ahead import ahead, map_ahead
 from .contents import CellBatch, Contents, Request, damage, require
 
@@ -36,14 +37,23 @@ def _tasks(metadata: Any, leaves: list[int], nbytes: int) -> Iterator[_Task]:
 
 
 def _few_values(metadata: Any) -> list[str]:
-    """The columns of text that are faster to read as dictionaries, judged by the first group."""
-    group = metadata.row_group(0) if metadata.num_row_groups else None
+    """The columns of text that are faster to read as dictionaries, judged by the first group.
+
+    pyarrow cannot read delta-encoded text in that way, and any group may have some.
+    """
+    groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
+
+    def has_deltas(at: int) -> bool:
+        return any("DELTA" in name for group in groups for name in group.column(at).encodings)
+
+    first = map(groups[0].column, range(groups[0].num_columns)) if groups else ()
     return [
         chunk.path_in_schema
-        for chunk in (map(group.column, range(group.num_columns)) if group else ())
+        for at, chunk in enumerate(first)
         if chunk.physical_type == "BYTE_ARRAY"
         and "." not in chunk.path_in_schema
         and chunk.total_uncompressed_size < 3 * chunk.num_values
+        and not has_deltas(at)
     ]
 
 
@@ -61,6 +71,8 @@ def open_parquet(path: str) -> Contents:
         metadata, schema = header.metadata, header.schema_arrow
         leaves = [metadata.schema.column(at) for at in range(metadata.num_columns)]
         owners = [parts[0] for parts in header.reader.column_paths]
+    if os.path.basename(path) == "_metadata" and metadata.num_row_groups:
+        raise FormatError(f"{path}: it only describes the files beside it; open their folder")
     members, routes = schema_members(schema, path)
 
     folders = (re.fullmatch(r"(\w+)=.*", name) for name in os.path.dirname(path).split("/"))
@@ -104,6 +116,16 @@ def open_parquet(path: str) -> Contents:
         return "ns"
 
     def stream(request: Request) -> Iterator[CellBatch]:
+        """The footer's count of rows may be wrong, so only reading tells that there are none."""
+        is_empty = True
+        with reading(), contextlib.closing(stored_batches(request)) as batches:
+            for batch in batches:
+                is_empty = False
+                yield batch
+            if is_empty:
+                yield CellBatch(batch_cells(no_rows(schema), members, routes), 1.0)
+
+    def stored_batches(request: Request) -> Generator[CellBatch, None, None]:
         options = {
             "read_dictionary": _few_values(metadata),
             "coerce_int96_timestamp_unit": int96_unit(request),
@@ -114,12 +136,9 @@ def open_parquet(path: str) -> Contents:
                 with reading():
                     yield CellBatch(batch_cells(batch, list(request.names), routes), task.done)
 
-        if not metadata.num_rows:
-            yield CellBatch(batch_cells(no_rows(schema), members, routes), 1.0)
-            return
         chosen = leaves_of(request.names)
         tasks = list(_tasks(metadata, chosen, request.batch_bytes // 2))
-        room = _BATCHES_AHEAD * request.batch_bytes // max(max(t.nbytes for t in tasks), 1)
+        room = _BATCHES_AHEAD * request.batch_bytes // max([1, *(t.nbytes for t in tasks)])
         if len(tasks) > 1 and room >= min(request.threads, len(chosen), 4) + 1:
             threads = min(room - 1, request.threads)
             in_threads = threads < request.threads

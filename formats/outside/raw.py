@@ -2,6 +2,7 @@
 
 import math
 import operator
+import struct
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,6 +13,30 @@ from ..errors import CorruptionError
 from .arrays import InFile, Stamp
 from .contents import Contents
 from .members import array_members
+
+_LLMC_HEADER_BYTES = 1024
+_LLMC_DTYPES = {(20240520, 1): "uint16", (20240801, 7): "uint32"}  # by magic number and version
+
+
+def _llmc_dtype(head: bytes) -> str | None:
+    return _LLMC_DTYPES.get(struct.unpack("<2i", head[:8])) if len(head) >= 8 else None
+
+
+def llmc_advice(head: bytes) -> str | None:
+    """How to read a file that starts with these bytes, if it is a shard of llm.c."""
+    dtype = _llmc_dtype(head)
+    return dtype and (
+        f"it is an llm.c shard, which has its tokens behind a header; read them with {dtype=}, "
+        f"offset={_LLMC_HEADER_BYTES}"
+    )
+
+
+def _llmc_doubt(head: bytes, element: np.dtype[Any], offset: int) -> str | None:
+    if (dtype := _llmc_dtype(head)) is None:
+        return None
+    if offset >= _LLMC_HEADER_BYTES and element.itemsize == np.dtype(dtype).itemsize:
+        return None
+    return f"has values that are not the file's tokens: {llmc_advice(head)}"
 
 
 def open_raw(
@@ -30,16 +55,18 @@ def open_raw(
     if min(row, default=1) < 1 or element.hasobject or not element.itemsize:
         raise ValueError(f"a raw file cannot have rows of dtype {element} and shape {row}")
     with open(path, "rb") as file:
-        stamp = Stamp.of(file)
+        stamp, head = Stamp.of(file), file.read(8)
     if offset > stamp.nbytes:
         raise CorruptionError(f"{path}: the file has {stamp.nbytes} bytes, and offset={offset}")
     row_bytes = math.prod(row) * element.itemsize
     rows, left_over = divmod(stamp.nbytes - offset, row_bytes)
     if left_over:
+        hint = f"; {advice}" if (advice := llmc_advice(head)) else ""
         raise CorruptionError(
             f"{path}: the file is cut short, or dtype, shape or offset is wrong: its "
             f"{stamp.nbytes - offset} bytes from offset {offset} are {rows} rows of {row_bytes} "
-            f"bytes ({element}, shape {row}) and {left_over} more"
+            f"bytes ({element}, shape {row}) and {left_over} more{hint}"
         )
     array = InFile.packed(path, element, (rows, *row), stamp, offset)
-    return Contents(path, array_members("", array), in_place=True)
+    members = array_members("", array, doubt=_llmc_doubt(head, element, offset))
+    return Contents(path, members, in_place=True)

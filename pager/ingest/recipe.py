@@ -31,6 +31,7 @@ class Recipe:
         self._first_path, self._defaults = "", set[str]()
         self.doubts: dict[str, None] = {}
         self._left_out: dict[str, str] = {}
+        self._misleading: dict[tuple[str, str], str] = {}  # by member and cause, of the first file
 
     def _columns(self) -> list[MemberSurvey]:
         return [column for output in self.outputs.values() for column in output.columns]
@@ -70,6 +71,7 @@ class Recipe:
                     self.leave_out(output, column.name, problem, path)
                     break
                 column.meet(members[column.name], path, contents.inferred)
+        self._note_doubts(contents)
         lengths = {name: members[name].rows for name in self.members()}
         if len(set(lengths.values())) > 1:
             listed = _some(f"{name!r} has {rows}" for name, rows in lengths.items())
@@ -77,6 +79,11 @@ class Recipe:
                 f"{path}: its members differ in their count of rows: {listed}. "
                 "Pick some with fields="
             )
+
+    def _note_doubts(self, contents: Contents) -> None:
+        for name in self.members():
+            if doubt := contents.members[name].doubt:
+                self._misleading.setdefault((name, "format"), f"{contents.path}: {name!r} {doubt}")
 
     def _choose(self, contents: Contents, choice: Choice) -> None:
         fills = [name for name in self._options.fill if name is not None and name not in choice]
@@ -136,6 +143,7 @@ class Recipe:
     def absorb(self, other: "Recipe") -> None:
         """What a copy has learnt from a later file."""
         self.doubts |= other.doubts
+        self._misleading = other._misleading | self._misleading
         for name, output in list(self.outputs.items()):
             if name not in other.outputs:
                 self._drop(output, output.columns[0].name, other._left_out[output.columns[0].name])
@@ -161,6 +169,8 @@ class Recipe:
         """The fields. This also gives the warnings, which concern only the final result."""
         fields = {name: output.field() for name, output in self.outputs.items()}
         messages = [*self.doubts, *self._left_out.values()]
+        used = set(self.members())
+        messages += [text for (name, _), text in self._misleading.items() if name in used]
         for column in self._columns():
             attrs = column.field().attrs
             if keys := [key for key in ("scale_factor", "add_offset") if key in attrs]:
