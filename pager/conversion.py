@@ -12,8 +12,9 @@ from typing import Any
 
 from . import linux
 from .dataset import Dataset, dataset_of
+from .ingest.inventory import Inventory
 from .ingest.options import Options
-from .ingest.paths import expand, listed
+from .ingest.paths import listed
 from .ingest.recipe import Recipe
 from .ingest.shards import convert_shards
 from .ingest.stream import observe, size_of, write_while_it_fits
@@ -47,7 +48,9 @@ def convert_items(
     path: str | os.PathLike[str],
     executor: Executor | None = None,
 ) -> Dataset:
-    files, recipe, inherited = expand(items), None, None
+    inventory, recipe, inherited = Inventory(items), None, None
+    files, options = inventory.open_folders(options)
+    inventory.warn_of_strays(stacklevel=3)
     total, hasty = sum(map(size_of, files)), True
     while True:
         with (

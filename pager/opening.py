@@ -9,8 +9,9 @@ from .dataset import Dataset, dataset_of
 from .ingest.cache import cached, find_cached
 from .ingest.datasets import is_dataset
 from .ingest.in_place import open_in_place
+from .ingest.inventory import Inventory
 from .ingest.options import Options
-from .ingest.paths import expand, listed
+from .ingest.paths import listed
 from .remote.disk_cache import DiskCache
 from .remote.urls import Url, parse_place
 from .sizes import parse_size
@@ -60,20 +61,21 @@ def open(
     docs/your-data.md has the formats and their options.
     """
     options, items = Options.of(source_options), listed(source, storage_options)
-    folder, files = _cache_folder(cache), expand(items)
+    folder, inventory = _cache_folder(cache), Inventory(items)
+    files = inventory.matches()
     limit = None if cache_bytes is None else parse_size(cache_bytes, "cache_bytes")
     if folder:
         on_disk = DiskCache(os.path.join(folder, "objects"), limit)
         files = [item.with_cache(on_disk) if isinstance(item, Url) else item for item in files]
     elif limit is not None:
         raise ValueError("cache_bytes= limits a cache, so it needs cache=")
-    found = (
-        (_as_it_is(files[0], options) if len(files) == 1 else None)
-        or (find_cached(folder, items, options) if folder else None)
-        or open_in_place(files, options, may_convert=folder is not None)
-    )
-    if found is None:
-        assert folder
-        convert = functools.partial(convert_items, items, options, None, {})
-        found = cached(folder, items, options, convert)
-    return dataset_of(found)
+    if len(files) == 1 and (snapshot := _as_it_is(files[0], options)):
+        return dataset_of(snapshot)
+    if folder and (snapshot := find_cached(folder, items, options)):
+        return dataset_of(snapshot)
+    if in_place := open_in_place(files, options, may_convert=folder is not None):
+        inventory.warn_of_strays(stacklevel=2)
+        return dataset_of(in_place)
+    assert folder
+    convert = functools.partial(convert_items, items, options, None, {})
+    return dataset_of(cached(folder, items, options, convert))

@@ -4,7 +4,7 @@ import functools
 import inspect
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,7 @@ from . import (
 )
 from .contents import Contents
 from .csv.layout import NO_SEPARATOR, find_layout
+from .partitions import PartitionValue
 from .text import Text
 
 FORMATS: dict[str, Callable[..., Contents]] = {
@@ -51,7 +52,7 @@ _OTHER_NAMES = {
     **dict.fromkeys(["h5", "h5ad", "hdf", "he5"], "hdf5"),
     **dict.fromkeys(["feather", "ipc", "arrows"], "arrow"),
     **dict.fromkeys(["svm", "svmlight"], "libsvm"),
-    "pq": "parquet",
+    **dict.fromkeys(["pq", "parq"], "parquet"),
     "row.page": "xgboost",
 }
 _UNMARKED = {**vecs.DTYPES, **bigann.DTYPES}  # only the name tells these apart
@@ -121,9 +122,7 @@ def _text_format(path: str, named: str | None, options: dict[str, Any]) -> str |
 
 def _detect(path: str, options: dict[str, Any]) -> str:
     if os.path.isdir(path):
-        if zarr.is_zarr_folder(path):
-            return "zarr"
-        raise FormatError(f"{path}: this is a folder; name its files, as in {path}/**/*.parquet")
+        return "zarr"
     with open(path, "rb") as file:
         head, size = file.read(_HEAD_BYTES), os.fstat(file.fileno()).st_size
     named = format_by_name(path)
@@ -159,10 +158,15 @@ def _detect(path: str, options: dict[str, Any]) -> str:
     )
 
 
-def open_outside(source: Any, format: str | None, options: dict[str, Any]) -> Contents:
+def open_outside(
+    source: Any,
+    format: str | None,
+    options: dict[str, Any],
+    partition: Mapping[str, PartitionValue] | None = None,
+) -> Contents:
     """Open a file in the named format, or in the one that its content or its name shows.
 
-    `source` may also be an open Zarr array or group.
+    `source` may also be an open Zarr array or group. `partition` counts only for Parquet.
     """
     if zarr.is_zarr_object(source):
         format = "zarr"
@@ -187,4 +191,6 @@ def open_outside(source: Any, format: str | None, options: dict[str, Any]) -> Co
             f"{source}: {unused[0]}= is no option of the format {format!r}; if the file has "
             "another, name it with format="
         )
+    if format == "parquet":
+        return parquet.open_parquet(source, partition, **options)
     return FORMATS[format](source, **options)

@@ -74,6 +74,7 @@ class Member:
     by_default: bool = True
     problem: str | None = None  # why it cannot be a field
     doubt: str | None = None  # why its values may mislead, as what follows its name in a warning
+    why_not: str | None = None  # the like, for a warning that it is not taken by default
     array: Array | None = None  # if its values are just those of this array
     categories: tuple[str, ...] | None = None  # which that array's integers stand for
     is_text: bool = False

@@ -4,12 +4,15 @@ import contextlib
 import itertools
 import os
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from ..errors import CorruptionError, FormatError
 from .ahead import ahead, map_ahead
-from .contents import CellBatch, Contents, Request, damage, require
+from .contents import CellBatch, Cells, Contents, Member, Request, damage, require
+from .partitions import PartitionValue
 
 MAGIC = b"PAR1"
 _BATCHES_AHEAD = 12  # in the making, over all threads
@@ -57,7 +60,32 @@ def _few_values(metadata: Any) -> list[str]:
     ]
 
 
-def open_parquet(path: str) -> Contents:
+def _partition_member(name: str, value: PartitionValue, texts: set[str]) -> Member:
+    member = Member(by_default=value.key.by_default)
+    member.why_not = (
+        "is only in the names of folders, as in a partitioned table, and is no field unless "
+        "fields= names it"
+    )
+    is_padded = re.fullmatch("0[0-9]{2,}", value.text or "")  # months and hours have two digits
+    if is_padded and value.key.is_integer and name not in texts:
+        member.doubt = f"loses the zeros of {value.text!r}; to keep them, give text={[name]}"
+    return member
+
+
+def _partition_cells(value: PartitionValue, rows: int, is_text: bool) -> Cells:
+    if is_text or not value.key.is_integer:
+        return Cells(np.zeros(rows, np.int32), labels=[value.text])
+    missing = np.ones(rows, bool) if value.text is None else None
+    return Cells(np.full(rows, int(value.text or 0), np.int32), missing)
+
+
+def open_parquet(
+    path: str,
+    partition: Mapping[str, PartitionValue] | None = None,
+    *,
+    text: str | Iterable[str] = (),
+) -> Contents:
+    """`partition` has the columns that lie in the names of folders. A stored one comes first."""
     pq = require("pyarrow.parquet", "arrow", path)
     import pyarrow as pa
 
@@ -75,15 +103,21 @@ def open_parquet(path: str) -> Contents:
         raise FormatError(f"{path}: it only describes the files beside it; open their folder")
     members, routes = schema_members(schema, path)
 
-    folders = (re.fullmatch(r"(\w+)=.*", name) for name in os.path.dirname(path).split("/"))
-    doubts = [
-        f"{found[1]!r} is only in the names of folders, as in a partitioned table, and is no field"
-        for found in folders
-        if found and found[1] not in members
-    ]
+    constants = {name: value for name, value in (partition or {}).items() if name not in members}
+    texts = {text} if isinstance(text, str) else set(text)
+    if unknown := sorted(texts - constants.keys()):
+        raise ValueError(f"{path}: text= names {unknown}, but its partitions are {[*constants]}")
+    members |= {name: _partition_member(name, constants[name], texts) for name in constants}
+
+    def cells(batch: Any, names: Iterable[str]) -> dict[str, Cells | str]:
+        stored = batch_cells(batch, [name for name in names if name in routes], routes)
+        return stored | {
+            name: _partition_cells(value, len(batch), name in texts)
+            for name, value in constants.items()
+        }
 
     def leaves_of(names: list[str]) -> list[int]:
-        columns = {routes[name][0] for name in names}
+        columns = {routes[name][0] for name in names if name in routes}
         return [at for at, owner in enumerate(owners) if owner in columns]
 
     def read(task: _Task, names: list[str], nbytes: int, threads: bool, **options: Any) -> Any:
@@ -103,14 +137,15 @@ def open_parquet(path: str) -> Contents:
     def int96_unit(request: Request) -> str:
         """In nanoseconds, Spark's 9999-12-31 would wrap around."""
         old = [at for at, leaf in enumerate(leaves) if leaf.physical_type == "INT96"]
-        names = [name for name in request.names if routes[name][0] in {owners[at] for at in old}]
+        columns = {owners[at] for at in old}
+        names = [name for name in request.names if name in routes and routes[name][0] in columns]
         for task in _tasks(metadata, old, request.batch_bytes) if names else ():
             for batch in read(
                 task, names, request.batch_bytes, False, coerce_int96_timestamp_unit="ms"
             ):
-                for cells in batch_cells(batch, names, routes).values():
-                    if not isinstance(cells, str) and cells.values.dtype.kind == "M":
-                        counts = cells.present_values().view("i8")
+                for times in batch_cells(batch, names, routes).values():
+                    if not isinstance(times, str) and times.values.dtype.kind == "M":
+                        counts = times.present_values().view("i8")
                         if (abs(counts) >= _NS_RANGE_MS).any():
                             return "us"
         return "ns"
@@ -123,7 +158,7 @@ def open_parquet(path: str) -> Contents:
                 is_empty = False
                 yield batch
             if is_empty:
-                yield CellBatch(batch_cells(no_rows(schema), members, routes), 1.0)
+                yield CellBatch(cells(no_rows(schema), members), 1.0)
 
     def stored_batches(request: Request) -> Generator[CellBatch, None, None]:
         options = {
@@ -134,7 +169,7 @@ def open_parquet(path: str) -> Contents:
         def batches(task: _Task, threads: bool = False) -> Iterator[CellBatch]:
             for batch in read(task, list(request.names), request.batch_bytes, threads, **options):
                 with reading():
-                    yield CellBatch(batch_cells(batch, list(request.names), routes), task.done)
+                    yield CellBatch(cells(batch, list(request.names)), task.done)
 
         chosen = leaves_of(request.names)
         tasks = list(_tasks(metadata, chosen, request.batch_bytes // 2))
@@ -147,4 +182,4 @@ def open_parquet(path: str) -> Contents:
         else:
             yield from ahead(batch for task in tasks for batch in batches(task, True))
 
-    return Contents(path, members, attrs_of(schema.metadata), stream=stream, doubts=doubts)
+    return Contents(path, members, attrs_of(schema.metadata), stream=stream)

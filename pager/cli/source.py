@@ -68,7 +68,13 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     add("--thousands", metavar="CHAR", help="the mark between thousands")
     add("--na-values", type=_listed, action="extend", metavar="A,B", help="more missing values")
     add("--keep-default-na", action=argparse.BooleanOptionalAction, help="NA, null and the like")
-    add("--text", type=_listed, action="extend", metavar="A,B", help="columns to keep as text")
+    add(
+        "--text",
+        type=_listed,
+        action="extend",
+        metavar="A,B",
+        help="columns, or partitions of Parquet, to keep as text",
+    )
     add("--date-format", metavar="FORMAT", help="as for strptime; default: ISO 8601 only")
     add("--quoting", action=argparse.BooleanOptionalAction, help="whether quotes enclose cells")
     add("--skip-blank-lines", action=argparse.BooleanOptionalAction, help="default: yes")

@@ -21,11 +21,13 @@ from ..formats.outside.zarr import is_zarr_object, local_path
 from ..remote.urls import Url
 from ..sources.snapshot import Snapshot
 from ..store.folder import Folder, make_folders
+from .datasets import is_plain_folder
+from .folders import folder_files
 from .options import Options
 from .paths import absolute, expand
 
 # Raise this when the same source and options come to give other fields, values or attributes.
-CONVERTER_VERSION = 1
+CONVERTER_VERSION = 2
 
 _STATE = re.compile(r"[0-9a-f]{32}")
 
@@ -56,6 +58,8 @@ def _states(items: list[Any]) -> Iterator[Any]:
         top = _path(item)
         if os.path.exists(manifest := os.path.join(top, MANIFEST_NAME)):
             paths: Any = [manifest]
+        elif is_plain_folder(top):
+            paths = folder_files(top)
         else:
             walk = os.walk(top, followlinks=True) if os.path.isdir(top) else [("", [], [top])]
             paths = sorted(

@@ -7,12 +7,12 @@ import os
 from typing import Any
 
 from ..dataset import Dataset, dataset_of
-from ..errors import FormatError
 from ..formats.manifest import MANIFEST_NAME
 from ..formats.outside import open_outside
 from ..formats.outside.arrays import Reader
 from ..formats.outside.contents import Cells, Contents, Member
 from ..formats.outside.members import coded_cells
+from ..formats.outside.partitions import partition_of
 from ..formats.outside.zarr import METADATA, is_zarr_folder
 from ..plan.on_host import rows_within
 from ..remote.objects import downloaded
@@ -37,7 +37,7 @@ def _remote_kind(url: Url) -> str:
         return "file"
     if Bucket(url).may_be_a_dataset():
         return "dataset"
-    raise FormatError(f"{url}: this is a folder; name its files, as in {url}/**/*.parquet")
+    return "folder"
 
 
 def is_dataset(item: Any) -> bool:
@@ -48,6 +48,14 @@ def is_dataset(item: Any) -> bool:
         return False
     folder = Folder(item)
     return os.path.lexists(folder.join(MANIFEST_NAME)) or folder.may_be_a_dataset()
+
+
+def is_plain_folder(item: Any) -> bool:
+    """Whether it is a folder that is neither a dataset nor a Zarr store."""
+    if isinstance(item, Url):
+        return _remote_kind(item) == "folder"
+    is_folder = isinstance(item, str) and os.path.isdir(item)
+    return is_folder and not (is_zarr_folder(item) or is_dataset(item))
 
 
 def must_be_downloaded(item: Any) -> bool:
@@ -61,7 +69,8 @@ def _open_remote(url: Url, options: Options) -> Contents:
         return open_outside(UrlStore(url), options.format or "zarr", options.own)
     with contextlib.ExitStack() as resources:
         path = resources.enter_context(downloaded(url))
-        contents = open_outside(path, options.format, options.own)
+        partition = partition_of(str(url), options.partition_keys)
+        contents = open_outside(path, options.format, options.own, partition)
         resources.enter_context(contents.resources)
 
         @resources.callback
@@ -97,7 +106,8 @@ def open_source(item: Any, options: Options) -> Contents:
     if isinstance(item, Url):
         return _open_remote(item, options)
     if not isinstance(item, Dataset):
-        return open_outside(item, options.format, options.own)
+        partition = partition_of(item, options.partition_keys) if isinstance(item, str) else None
+        return open_outside(item, options.format, options.own, partition)
     if options.own:
         raise ValueError(f"{item._source.path}: {min(options.own)}= is no option of a dataset")
     members: dict[str, Member] = {

@@ -10,11 +10,14 @@ from ..errors import FormatError
 from ..formats.outside.arrays import Array, Reader
 from ..formats.outside.contents import Contents
 from ..formats.outside.members import coded_cells
+from ..formats.outside.zarr import is_zarr_object, local_path
 from ..formats.schema import Field
+from ..remote.urls import Url
 from ..sources.called import HostReader
 from ..sources.in_place import InPlace
-from .datasets import is_dataset, must_be_downloaded, open_source
+from .datasets import is_dataset, is_plain_folder, must_be_downloaded, open_source
 from .field_recipe import FieldRecipe
+from .folders import folder_files
 from .options import Options, chosen_members
 from .recipe import Recipe
 from .survey import TIME_DTYPE
@@ -54,10 +57,13 @@ def _array(contents: Contents, output: FieldRecipe, field: Field) -> Array:
     return computed
 
 
-def needs_converting(path: str, what: str = "it") -> FormatError:
-    return FormatError(
-        f"{path}: {what} cannot be read in place. Make a dataset of it with pager.convert or "
-        "`pager convert`, or open it with cache=DIR, which converts it once"
+def _ways_to_convert(items: list[Any]) -> str:
+    """`cache=` is of use only where it can tell that the source has changed."""
+    can_cache = all(
+        isinstance(item, str | Url) or (is_zarr_object(item) and local_path(item)) for item in items
+    )
+    return "Make a dataset of it with pager.convert" + (
+        " or `pager convert`, or open it with cache=DIR, which converts it once" * can_cache
     )
 
 
@@ -65,7 +71,17 @@ def open_in_place(items: list[Any], options: Options, may_convert: bool) -> InPl
     """None if they must be converted, and may be."""
     recipe, reader, files = Recipe(options), HostReader(), []
     chosen = None if options.fields is None else set(chosen_members(options.fields))
+    remedy = _ways_to_convert(items)
+
+    def needs_converting(path: str, what: str = "it") -> FormatError:
+        return FormatError(f"{path}: {what} cannot be read in place. {remedy}")
+
     for item in items:
+        if options.format != "zarr" and is_plain_folder(item):
+            if may_convert:
+                return None
+            folder_files(item)  # raises, unless converting would help
+            raise needs_converting(str(item), "a folder of tables")
         if must_be_downloaded(item):
             if may_convert:
                 return None
@@ -88,7 +104,7 @@ def open_in_place(items: list[Any], options: Options, may_convert: bool) -> InPl
                 return None
             if not member.is_text or chosen is not None:
                 raise needs_converting(path, repr(name))
-            member.problem = "text gets codes only with pager.convert, or with cache=DIR"
+            member.problem = f"text gets codes only when it is converted. {remedy}"
         recipe.meet(contents)
         recipe.observe({name: members[name].read(reader, 0, 0) for name in recipe.members()}, path)
         files.append(contents)

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from ..dataset import Dataset
 from ..formats.outside import FORMATS, options_of
+from ..formats.outside.partitions import PartitionKey
 from ..formats.schema import Field
 from ..sizes import parse_count, parse_size
 
@@ -70,6 +71,7 @@ class Options:
     max_categories: int
     fill: dict[str | None, Any]  # by member; None stands for all others
     own: dict[str, Any]  # the format's
+    partition_keys: dict[str, PartitionKey] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:

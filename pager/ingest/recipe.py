@@ -81,6 +81,9 @@ class Recipe:
             )
 
     def _note_doubts(self, contents: Contents) -> None:
+        for name, member in contents.members.items() if self._options.fields is None else ():
+            if member.why_not and not member.by_default:
+                self.doubts[f"{name!r} {member.why_not}"] = None
         for name in self.members():
             if doubt := contents.members[name].doubt:
                 self._misleading.setdefault((name, "format"), f"{contents.path}: {name!r} {doubt}")

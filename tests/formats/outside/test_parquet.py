@@ -80,3 +80,4 @@ def test_a_summary_of_other_files_names_their_folder(tmp_path, convert):
     pq.write_metadata(table.schema, tmp_path / "t/_metadata", metadata_collector=parts)
     with pytest.raises(pager.FormatError, match="open their folder"):
         convert(tmp_path / "t/_metadata")
+    assert len(convert(tmp_path / "t")) == 2

@@ -1,0 +1,47 @@
+"""All the files of a source, with what their places say about them."""
+
+import dataclasses
+import warnings
+from typing import Any
+
+from ..formats.outside.partitions import partition_keys
+from ..remote.urls import Url
+from .folders import files_in
+from .options import Options
+from .paths import absolute, expand
+from .strays import stray_doubts
+
+
+class Inventory:
+    """What paths, patterns and URLs match. Folders are looked into only on demand."""
+
+    def __init__(self, items: list[Any]) -> None:
+        self._matches = [(item, expand([item])) for item in items]
+
+    def matches(self) -> list[Any]:
+        return [match for _, matches in self._matches for match in matches]
+
+    def open_folders(self, options: Options) -> tuple[list[Any], Options]:
+        """Gives files in place of folders, and the options with their partition columns."""
+        below = list[str]()
+        for at, (item, matches) in enumerate(self._matches if options.format != "zarr" else ()):
+            files, has_folders = list[Any](), False
+            for match in matches:
+                files += (found := files_in(match))
+                if found[0] is not match:
+                    has_folders = True
+                    below += (str(file).removeprefix(str(match)) for file in found)
+            if has_folders:  # `**` matches a folder and also its files
+                files = list({str(file): file for file in files}.values())
+            self._matches[at] = item, files
+        paths = [str(file) for file in self.matches() if isinstance(file, str | Url)]
+        keys = partition_keys(paths, below)
+        return self.matches(), dataclasses.replace(options, partition_keys=keys)
+
+    def warn_of_strays(self, stacklevel: int) -> None:
+        """Files that were named one by one are taken as they are."""
+        for item, files in self._matches:
+            source = absolute(item) if isinstance(item, str) else item
+            if isinstance(item, str | Url) and list(map(str, files)) != [str(source)]:
+                for doubt in stray_doubts(source, files):
+                    warnings.warn(doubt, RuntimeWarning, stacklevel=stacklevel + 1)
