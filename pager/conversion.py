@@ -59,7 +59,9 @@ def convert_items(
             progress_bar(progress, "convert", total) as advance,
         ):
             if recipe is None or writer._fields != inherited:
-                recipe = Recipe(options, inherited := writer._fields)
+                inherited = writer._fields
+                attrs = read_snapshot(writer._home).attrs if inherited else None
+                recipe = Recipe(options, inherited, attrs)
             recipe.start_pass()
             home, report = writer._home, _in_shares(advance, total)
             if executor is not None:
@@ -69,7 +71,8 @@ def convert_items(
                 with contextlib.closing(batches):
                     if not write_while_it_fits(batches, recipe, writer.write, report, hasty):
                         raise _Again
-            writer._describe(recipe.finish(stacklevel=3), recipe.attrs)
+            fields = recipe.finish(stacklevel=3)
+            writer._describe(fields, recipe.attrs)
             break
         hasty = False
     return dataset_of(read_snapshot(home))

@@ -6,6 +6,7 @@ from typing import Any
 
 from .conversion import convert_items
 from .dataset import Dataset, dataset_of
+from .formats.outside.labels import class_labels
 from .ingest.cache import cached, find_cached
 from .ingest.datasets import is_dataset
 from .ingest.in_place import open_in_place
@@ -23,7 +24,7 @@ def _as_it_is(item: Any, options: Options) -> Snapshot | None:
     """A dataset's folder, if the options do no more than pick and rename its fields."""
     names = {new: old for new, old in (options.fields or {}).items() if isinstance(old, str)}
     stacks = len(names) < len(options.fields or {})
-    if options.format or options.own or stacks or not is_dataset(item):
+    if options.format or options.own or options.mask_and_scale or stacks or not is_dataset(item):
         return None
     snapshot = read_snapshot(home_of(item))
     if names:
@@ -31,6 +32,8 @@ def _as_it_is(item: Any, options: Options) -> Snapshot | None:
         snapshot = Snapshot(snapshot.home, snapshot.manifest, names)
     like = options.like or {}
     is_like = all(like.get(name, field) == field for name, field in snapshot.fields.items())
+    labels = class_labels(snapshot.attrs)
+    is_like &= all(options.like_labels.get(name, own) == own for name, own in labels.items())
     return snapshot if is_like else None
 
 

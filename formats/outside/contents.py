@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import limits
-from ..errors import FormatError, reason_of
+from ..errors import CorruptionError, FormatError, reason_of
 from ..index import Int64s
 from .arrays import Array, Reader
 
@@ -77,7 +77,11 @@ class Member:
     why_not: str | None = None  # the like, for a warning that it is not taken by default
     array: Array | None = None  # if its values are just those of this array
     categories: tuple[str, ...] | None = None  # which that array's integers stand for
+    enumeration: dict[str, int] | None = None  # the names that its type gives its integers
+    fill_value: Any = None  # stands for a missing value, if no attribute says so
+    is_unpacked: bool = False  # mask_and_scale has made floats of it
     is_text: bool = False
+    may_be_text: bool = False  # the option text= can name it
     ragged: bool = False  # even if all its lists have one length
     single: bool = False  # if all its lists have one item, that is the row
 
@@ -99,6 +103,8 @@ class Request:
     reader: Reader
     batch_bytes: int
     threads: int
+    is_picked: bool = False  # the user has named the members
+    most_rows: int = limits.MAX_COUNT  # of a batch, where members read themselves
 
 
 class CellBatch(NamedTuple):
@@ -129,13 +135,22 @@ class Contents:
     def _member_batches(self, request: Request) -> Iterator[CellBatch]:
         start, rows = 0, self.members[request.names[0]].rows or 0
         while members := {name: self.members[name] for name in request.names}:
-            share, stop = request.batch_bytes // math.isqrt(len(members)), rows
+            share = request.batch_bytes // math.isqrt(len(members))
+            stop = min(rows, start + request.most_rows)
             for member in members.values() if rows else ():
                 stop = min(stop, max(member.reach(request.reader, start, share), start + 1))
             cells = {name: m.read(request.reader, start, stop) for name, m in members.items()}
             yield CellBatch(cells, stop / max(rows, 1))
             if (start := stop) == rows:
                 return
+
+
+class Damage(str):
+    """A member's problem that comes from damaged bytes."""
+
+
+def problem_of(error: Exception) -> str:
+    return (Damage if isinstance(error, CorruptionError) else str)(reason_of(error))
 
 
 def check_member_count(count: int, path: str) -> None:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ..dtypes import DTYPES
 from ..errors import FormatError
 from .arrays import Array
-from .contents import Contents, Member
+from .contents import Contents, Member, problem_of
 from .members import (
     ArrayMember,
     ListMember,
@@ -40,6 +40,7 @@ class Node:
     load: Callable[[], NDArray[Any]] | None = None  # all of the array
     children: dict[str, "Node"] = dataclasses.field(default_factory=dict)
     problem: str | None = None
+    notes: dict[str, Any] = dataclasses.field(default_factory=dict)  # keywords of its `Member`
 
     def find(self, name: str) -> "Node | None":
         first, _, rest = name.partition("/")
@@ -93,13 +94,17 @@ def _meant(node: Node) -> dict[str, Any]:
 
 def _members(name: str, node: Node, parent: Node) -> dict[str, Member]:
     if node.array and node.array.dtype.names:
-        return array_members(name, node.array, attrs=_meant(node))
+        return array_members(name, node.array, attrs=_meant(node), **node.notes)
     if member := _member(name, node, parent):
         return {name or "data": member}
     members: dict[str, Member] = {}
     for key, child in node.children.items():
         if key != "__categories":
-            members |= _members(f"{name}/{key}" if name else key, child, node)
+            inner = f"{name}/{key}" if name else key
+            try:
+                members |= _members(inner, child, node)
+            except (FormatError, TypeError) as error:  # the other members stay usable
+                members[inner] = Member(problem=problem_of(error))
     return members
 
 
@@ -113,7 +118,9 @@ def _member(name: str, node: Node, parent: Node) -> Member | None:
         if "categories" in attrs and "_index" in parent.attrs:  # as AnnData 0.7 has it
             categories = parent.texts(f"__categories/{name.rpartition('/')[2]}")
             del attrs["categories"]
-        return ArrayMember.of(_as_exported(node.array, own), attrs=attrs, categories=categories)
+        return ArrayMember.of(
+            _as_exported(node.array, own), attrs=attrs, categories=categories, **node.notes
+        )
     encoding = str(node.attrs.get("encoding-type", node.attrs.get("h5sparse_format", "")))
     parts = {key: child.array for key, child in node.children.items() if child.array}
     parts |= {key: _as_exported(parts[key], own) for key in parts.keys() & {"data", "values"}}

@@ -81,6 +81,8 @@ def _spelled(options: Options) -> Iterator[Any]:
             if isinstance(value, set)
             else np.asarray(value, object).tolist(),
         )
+    if options.mask_and_scale or options.like_labels:
+        yield options.mask_and_scale, options.like_labels
     for name, field in (options.like or {}).items():
         yield name, field.kind, field.dtype.name, field.shape, field.categories, field.attrs
 

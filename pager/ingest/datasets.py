@@ -12,6 +12,7 @@ from ..formats.outside import open_outside
 from ..formats.outside.arrays import Reader
 from ..formats.outside.contents import Cells, Contents, Member
 from ..formats.outside.members import coded_cells
+from ..formats.outside.packing import unpack
 from ..formats.outside.partitions import partition_of
 from ..formats.outside.zarr import METADATA, is_zarr_folder
 from ..plan.on_host import rows_within
@@ -101,6 +102,13 @@ class _FieldMember(Member):
 
 
 def open_source(item: Any, options: Options) -> Contents:
+    contents = _open_as_stored(item, options)
+    if options.mask_and_scale:
+        unpack(contents)
+    return contents
+
+
+def _open_as_stored(item: Any, options: Options) -> Contents:
     if options.format is None and is_dataset(item):
         item = dataset_of(read_snapshot(home_of(item)))
     if isinstance(item, Url):

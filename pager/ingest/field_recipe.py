@@ -35,6 +35,7 @@ class FieldRecipe:
                 options.fill.get(part, options.fill.get(name, options.fill.get(None))),
                 None if known.get(part) is None else tuple(known[part]),
                 frozen=self._is_like,
+                has_target=target is not None,
             )
             for part in members_of(choice)
         ]

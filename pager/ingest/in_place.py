@@ -98,6 +98,8 @@ def open_in_place(items: list[Any], options: Options, may_convert: bool) -> InPl
             raise needs_converting(contents.path)
         path, members = contents.path, contents.members
         for name, member in members.items():
+            if member.is_unpacked and options.fill:
+                member.array = None  # an array has no way to say which values are missing
             if member.problem or member.array or (chosen is not None and name not in chosen):
                 continue
             if may_convert:

@@ -7,12 +7,13 @@ from typing import Any, Self
 
 from ..dataset import Dataset
 from ..formats.outside import FORMATS, options_of
+from ..formats.outside.labels import Labels, class_labels
 from ..formats.outside.partitions import PartitionKey
 from ..formats.schema import Field
 from ..sizes import parse_count, parse_size
 
 MAX_CATEGORIES = 10_000
-_GENERAL = ("format", "fields", "like", "max_categories", "fill")
+_GENERAL = ("format", "fields", "like", "max_categories", "fill", "mask_and_scale")
 
 Choice = dict[str, str | list[str]]  # each field's member, or those that are stacked into it
 
@@ -71,6 +72,8 @@ class Options:
     max_categories: int
     fill: dict[str | None, Any]  # by member; None stands for all others
     own: dict[str, Any]  # the format's
+    mask_and_scale: bool
+    like_labels: dict[str, Labels]  # the class labels of the columns that `like` was made of
     partition_keys: dict[str, PartitionKey] = dataclasses.field(default_factory=dict)
 
     @classmethod
@@ -98,4 +101,6 @@ class Options:
             MAX_CATEGORIES if most is None else parse_count(most, "max_categories"),
             _fill(given.get("fill")),
             own,
+            bool(given.get("mask_and_scale")),
+            {} if like is None else class_labels(like.attrs),
         )

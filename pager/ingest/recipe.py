@@ -4,11 +4,14 @@ import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..errors import FormatError, SchemaError
-from ..formats.outside.contents import Cells, Contents
-from ..formats.schema import Field, column_categories
+from ..errors import CorruptionError, FormatError, SchemaError
+from ..formats.outside.contents import Cells, Contents, Damage
+from ..formats.outside.labels import Labels, class_labels, flag_labels
+from ..formats.outside.packing import packing_doubt
+from ..formats.schema import Field, column_categories, row_bytes
+from .classes import Classes
 from .field_recipe import FieldRecipe
-from .options import Choice, Options, chosen_members
+from .options import Choice, Options, chosen_members, members_of
 from .survey import MemberSurvey, Unusable
 
 _LISTED = 40  # names in a message
@@ -23,8 +26,14 @@ def _some(names: Iterable[str]) -> str:
 class Recipe:
     """It learns from each file and batch, so its fields are final only after all of them."""
 
-    def __init__(self, options: Options, inherited: Mapping[str, Field] | None = None) -> None:
+    def __init__(
+        self,
+        options: Options,
+        inherited: Mapping[str, Field] | None = None,
+        inherited_attrs: Mapping[str, Any] | None = None,
+    ) -> None:
         """`inherited` are the fields of a dataset that is being appended to."""
+        self._classes, self._inherited_labels = Classes(), class_labels(inherited_attrs or {})
         self._options, self._inherited = options, inherited or {}
         self.outputs: dict[str, FieldRecipe] = {}
         self.attrs: dict[str, Any] = {}
@@ -65,6 +74,7 @@ class Recipe:
                 f"{path} {what} {_some(map(repr, sorted(names)))}, unlike {self._first_path}; "
                 "pick the fields that all files have with fields="
             )
+        self._classes.meet(contents, self.members())
         for output in list(self.outputs.values()):
             for column in output.columns:
                 if problem := members[column.name].problem:
@@ -75,9 +85,12 @@ class Recipe:
         lengths = {name: members[name].rows for name in self.members()}
         if len(set(lengths.values())) > 1:
             listed = _some(f"{name!r} has {rows}" for name, rows in lengths.items())
+            doubts = [
+                f". {name!r} {members[name].doubt}" for name in lengths if members[name].doubt
+            ]
             raise SchemaError(
                 f"{path}: its members differ in their count of rows: {listed}. "
-                "Pick some with fields="
+                f"Pick some with fields={''.join(doubts[:1])}"
             )
 
     def _note_doubts(self, contents: Contents) -> None:
@@ -85,8 +98,10 @@ class Recipe:
             if member.why_not and not member.by_default:
                 self.doubts[f"{name!r} {member.why_not}"] = None
         for name in self.members():
-            if doubt := contents.members[name].doubt:
-                self._misleading.setdefault((name, "format"), f"{contents.path}: {name!r} {doubt}")
+            member = contents.members[name]
+            for cause, doubt in (("format", member.doubt), ("packing", packing_doubt(member))):
+                if doubt:
+                    self._misleading.setdefault((name, cause), f"{contents.path}: {name!r} {doubt}")
 
     def _choose(self, contents: Contents, choice: Choice) -> None:
         fills = [name for name in self._options.fill if name is not None and name not in choice]
@@ -110,10 +125,32 @@ class Recipe:
         self.outputs = {
             n: FieldRecipe(n, c, targets.get(n), self._options) for n, c in choice.items()
         }
+        self._settle_classes(choice, self._inherited, self._inherited_labels, "the dataset")
+        self._settle_classes(choice, self._options.like or {}, self._options.like_labels, "like=")
+
+    def _settle_classes(
+        self, choice: Choice, fields: Mapping[str, Field], columns: dict[str, Labels], origin: str
+    ) -> None:
+        """A dataset has the labels of `columns` under the names that they had in its own source."""
+        for name in choice.keys() & fields.keys():
+            parts = members_of(choice[name])
+            own = (
+                flag_labels(fields[name].attrs) or columns.get(name, {}) if len(parts) == 1 else {}
+            )
+            self._classes.settle({part: own or columns.get(part, {}) for part in parts}, origin)
+
+    def most_rows(self, nbytes: int) -> int:
+        """How many rows of a batch fit so many bytes, should sparse ones be made dense."""
+        targets = (output.target for output in self.outputs.values())
+        widest = max((row_bytes(t) for t in targets if t and t.kind == "dense"), default=0)
+        return max(nbytes // max(widest, 1), 1)
 
     def leave_out(self, output: FieldRecipe, member: str, reason: str, path: str) -> None:
+        error_type = CorruptionError if isinstance(reason, Damage) else FormatError
         if self._options.fields is not None or output.name in self._inherited:
-            raise FormatError(f"{path}: {member!r} cannot be a field: {reason}")
+            raise error_type(f"{path}: {member!r} cannot be a field: {reason}")
+        if len(self.outputs) == 1 and error_type is CorruptionError:
+            raise error_type(reason)
         self._drop(output, member, f"{path}: {member!r} is left out: {reason}")
 
     def _drop(self, output: FieldRecipe, member: str, message: str) -> None:
@@ -145,6 +182,7 @@ class Recipe:
 
     def absorb(self, other: "Recipe") -> None:
         """What a copy has learnt from a later file."""
+        self._classes.absorb(other._classes)
         self.doubts |= other.doubts
         self._misleading = other._misleading | self._misleading
         for name, output in list(self.outputs.items()):
@@ -171,17 +209,10 @@ class Recipe:
     def finish(self, stacklevel: int) -> dict[str, Field]:
         """The fields. This also gives the warnings, which concern only the final result."""
         fields = {name: output.field() for name, output in self.outputs.items()}
+        self.attrs = self._classes.described(self.attrs)
         messages = [*self.doubts, *self._left_out.values()]
         used = set(self.members())
         messages += [text for (name, _), text in self._misleading.items() if name in used]
-        for column in self._columns():
-            attrs = column.field().attrs
-            if keys := [key for key in ("scale_factor", "add_offset") if key in attrs]:
-                given = " and ".join(f"{key}={attrs[key]}" for key in keys)
-                messages.append(
-                    f"{self._first_path}: {column.name!r} has {given}; its values come as they "
-                    "are stored, so apply that yourself"
-                )
         for message in messages:
             warnings.warn(message, RuntimeWarning, stacklevel=stacklevel + 1)
         return fields

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ..casts import NOT_A_TIME, Changed, cast_exactly
 from ..errors import SchemaError
+from ..formats.dtypes import is_float
 from ..formats.outside.contents import Cells
 from ..formats.schema import Field
 from ..values import Csr, Ragged
@@ -31,6 +32,10 @@ class Renderer:
 
     def render(self, cells: Cells) -> Any:
         field = self.field
+        if cells.offsets is None and field.kind == "sparse":
+            cells = self._compressed(cells)
+        elif cells.indices is not None and field.kind == "dense":
+            cells = self._expanded(cells)
         if (cells.indices is not None) != (field.kind == "sparse"):
             raise self._misfit()
         if cells.offsets is not None and not len(cells.values) and self._is_blank(cells):
@@ -54,6 +59,37 @@ class Renderer:
         if cells.indices is None:
             return Ragged(values, cells.offsets)
         return Csr(values, cells.indices, cells.offsets, (len(cells.offsets) - 1, *field.shape))
+
+    def _compressed(self, cells: Cells) -> Cells:
+        """Dense rows of a matrix whose other shards are sparse."""
+        if cells.values.shape[1:] != self.field.shape or self.column.is_text:
+            raise self._misfit()
+        is_entry = cells.values != 0
+        if is_float(cells.values.dtype):
+            is_entry |= np.signbit(cells.values)
+        if cells.missing is not None:
+            is_entry |= cells.missing
+        return Cells(
+            cells.values[is_entry],
+            None if cells.missing is None else cells.missing[is_entry],
+            offsets=np.append(0, is_entry.sum(axis=1).cumsum()),
+            indices=is_entry.nonzero()[1],
+            width=self.field.shape[0],
+        )
+
+    def _expanded(self, cells: Cells) -> Cells:
+        """Sparse rows for a dataset in which the matrix is dense. Duplicate entries are summed."""
+        assert cells.offsets is not None and cells.indices is not None
+        if (cells.width,) != self.field.shape or self.column.inferred:
+            raise self._misfit()
+        places = np.arange(cells.rows).repeat(np.diff(cells.offsets)), cells.indices
+        values = np.zeros((cells.rows, cells.width), cells.values.dtype)
+        np.add.at(values, places, cells.values)
+        if cells.missing is None:
+            return Cells(values)
+        missing = np.zeros(values.shape, bool)
+        missing[places] = cells.missing
+        return Cells(values, missing)
 
     def _is_blank(self, cells: Cells) -> bool:
         return cells.untyped or (self.column.is_text and cells.labels is None)
@@ -125,7 +161,5 @@ class Renderer:
                 f"{place} has missing values, which makes it float64, but that would "
                 f"change {value}; give a value for them with fill={{{column.name!r}: ...}}"
             )
-        remedy = "; to take it as text, name it in text=" * (
-            column.inferred and column.type.kind == "dense"
-        )
+        remedy = "; to take it as text, name it in text=" * column.may_be_text
         return SchemaError(f"{place} is to be {dtype}, which would change {value}{remedy}")

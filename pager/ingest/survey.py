@@ -8,14 +8,15 @@ import numpy as np
 from ..errors import SchemaError
 from ..formats.dtypes import is_float
 from ..formats.outside.contents import Cells, Member
+from ..formats.outside.packing import SCALING
 from ..formats.schema import COLUMN_CATEGORIES, Field
 from ..sizes import MiB, format_size
 
 TIME_DTYPE = "numpy_dtype"  # a key of attrs
 MAX_LABEL_BYTES = 16 * MiB
-_FLOAT, _INT = np.dtype(np.float64), np.dtype(np.int64)
+_FLOAT, _INT, _UINT = np.dtype(np.float64), np.dtype(np.int64), np.dtype(np.uint64)
 # Attributes that say what the values stand for. Files that differ in one cannot be joined.
-MEANINGS = ("scale_factor", "add_offset", "units", "calendar", "var_names", "columns")
+MEANINGS = (*SCALING, "units", "calendar", "var_names", "columns")
 
 
 class Unusable(Exception):
@@ -39,14 +40,26 @@ class _Type:
         return f"{form[self.kind].format(what)} of shape {self.shape}"
 
 
+def _breadth(dtype: np.dtype[Any]) -> tuple[int, ...]:
+    """Orders dtypes by what they can hold."""
+    return dtype.kind == "c", is_float(dtype), dtype.kind != "b", dtype.itemsize, dtype.kind == "i"
+
+
 class MemberSurvey:
     def __init__(
-        self, name: str, max_categories: int, fill: Any, known: tuple[str, ...] | None, frozen: bool
+        self,
+        name: str,
+        max_categories: int,
+        fill: Any,
+        known: tuple[str, ...] | None,
+        frozen: bool,
+        has_target: bool,
     ) -> None:
         """`known` are categories whose codes are settled. If `frozen`, all others get -1."""
         self.name, self._max_categories, self.fill = name, max_categories, fill
         self._known, self._frozen = known, frozen and known is not None
         self._widens = frozen  # what the files have need not agree, as each is cast
+        self._has_target = has_target
         self.type: _Type | None = None
         self._first_path, self.last_path, self.member = "", "", Member()
         self._lengths: set[int] = set()  # two are enough to tell that they differ
@@ -64,6 +77,11 @@ class MemberSurvey:
         return self._known is not None or bool(self.type and self.type.text)
 
     @property
+    def may_be_text(self) -> bool:
+        """Whether naming it in `text=` would settle a conflict of types."""
+        return self.inferred and self.member.may_be_text and not self._has_target
+
+    @property
     def is_undecided(self) -> bool:
         """Whether all that it has shown so far is missing values or missing lists."""
         assert self.type
@@ -77,14 +95,21 @@ class MemberSurvey:
         """Call this for each file, before its cells."""
         if not self._first_path:
             self._first_path, self.inferred = path, inferred
-            self.member = Member(attrs=member.attrs, ragged=member.ragged, single=member.single)
+            self.member = Member(
+                attrs=member.attrs,
+                ragged=member.ragged,
+                single=member.single,
+                may_be_text=member.may_be_text,
+            )
         self.inferred &= inferred
+        self._widens |= member.is_unpacked
         self.last_path = path
         for key in (*MEANINGS, TIME_DTYPE, COLUMN_CATEGORIES):
             if member.attrs.get(key) != self.member.attrs.get(key):
+                remedy = "; mask_and_scale=True applies each file's own" * (key in SCALING)
                 raise SchemaError(
                     f"{self.name!r} has {key}={member.attrs.get(key)!r:.80} in {path}, but "
-                    f"{self.member.attrs.get(key)!r:.80} in {self._first_path}"
+                    f"{self.member.attrs.get(key)!r:.80} in {self._first_path}{remedy}"
                 )
 
     def observe(self, cells: Cells, path: str) -> Cells:
@@ -113,6 +138,7 @@ class MemberSurvey:
         """What a copy has learnt from a later file."""
         assert self.type and other.type
         self.inferred &= other.inferred
+        self._widens |= other._widens
         self.type = self._joined(self.type, other.type, other.last_path)
         self.has_missing |= other.has_missing
         self._absent |= other._absent
@@ -130,6 +156,10 @@ class MemberSurvey:
             if blank.dtype is None and blank.kind in (other.kind, "dense") and not blank.shape:
                 self.misread |= self.inferred and blank is old and other.text
                 return other
+        remedy = "; to take all of it as text, name it in text=" * self.may_be_text
+        is_one_matrix = old.shape == new.shape and {old.kind, new.kind} == {"dense", "sparse"}
+        if is_one_matrix and not (old.text or new.text):
+            old, new = (dataclasses.replace(each, kind="sparse") for each in (old, new))
         if old.kind == new.kind and old.dtype is not None and new.dtype is not None:
             kinds, shape = old.dtype.kind + new.dtype.kind, max(old.shape, new.shape)
             fits = old.shape == new.shape or (self.inferred and old.kind == "sparse")
@@ -139,16 +169,21 @@ class MemberSurvey:
             if fits and old.text == new.text:
                 if old.text or kinds in ("MM", "mm") or old.dtype == new.dtype:
                     return _Type(old.kind, np.promote_types(old.dtype, new.dtype), shape, old.text)
-                if (self.inferred or self._widens) and set(kinds) <= set("iuf"):
-                    dtype = _FLOAT if "f" in kinds else np.dtype(np.uint64)
-                    return _Type(old.kind, dtype, shape, False)
+                if self.inferred and set(kinds) <= set("iuf"):
+                    return _Type(old.kind, _FLOAT if "f" in kinds else _UINT, shape, False)
+                if not set(kinds) & set("mM"):
+                    if self._widens:
+                        return _Type(old.kind, _FLOAT, shape, False)
+                    if not self.inferred:
+                        remedy = self._how_to_cast(old.dtype, new.dtype, path)
         place = "further up" if path == self._first_path else f"in {self._first_path}"
-        remedy = "; to take all of it as text, name it in text=" * (
-            self.inferred and old.kind == "dense"
-        )
-        if not self.inferred and not (old.text or new.text) and old.shape == new.shape:
-            remedy = "; to cast both, convert one of them first and give that as like="
         raise SchemaError(f"{self.name!r} is {new} in {path}, but {old} {place}{remedy}")
+
+    def _how_to_cast(self, old: np.dtype[Any], new: np.dtype[Any], path: str) -> str:
+        """Names the file with the wider dtype, to which the other's values can be cast."""
+        new_is_wider = _breadth(new) > _breadth(old)
+        wider = path if new_is_wider else self._first_path
+        return f"; to cast both, convert {wider} first and give that as like="
 
     def _learn(self, labels: list[str | None]) -> None:
         codes = self._codes

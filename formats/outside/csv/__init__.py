@@ -105,7 +105,10 @@ def open_csv(
             yield from map_ahead(parser.parse, ahead(blocks, (threads + 1) // 2), threads)
 
     named = len(layout.names) - layout.spare
-    members = {name: Member(by_default=at < named) for at, name in enumerate(layout.names)}
+    members = {
+        name: Member(by_default=at < named, may_be_text=True)
+        for at, name in enumerate(layout.names)
+    }
     return Contents(path, members, inferred=True, stream=stream, doubts=doubts)
 
 

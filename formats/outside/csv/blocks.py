@@ -14,9 +14,10 @@ from ...errors import FormatError
 from ..arrow_cells import cells_of
 from ..contents import CellBatch, Cells, Request
 from ..text import Lines, Text, last_line_end
-from .cells import Doubt, Spelling, note_mark, read_words
+from .cells import Doubt, Spelling, first_padded, note_mark, read_words
 from .layout import CsvLayout
 
+_SCAN_BYTES = 1 << 18
 _QUOTED = rb'"(?:[^"]++|"")*+"'
 _UNQUOTED = "if quotes mean nothing in this file, say so with quoting=False"
 _TOTAL = re.compile(rb'[\r\n][ "]*((?:grand )?totals?|sum|summe|gesamt)\b[^\r\n]*[\s,;]*\Z', re.I)
@@ -84,6 +85,7 @@ class Parser:
         self, text: Text, layout: CsvLayout, spelling: Spelling, request: Request, doubts: list[str]
     ) -> None:
         self._doubts = doubts
+        self._padded: set[str] = set()
         self._text, self._layout, self._spelling, self._request = text, layout, spelling, request
         self.rows = _Rows(layout)
         sep = re.escape(layout.sep.encode())
@@ -177,10 +179,13 @@ class Parser:
             if table[name].null_count < len(table) and any(
                 str(cell or "").strip() for cell in table[name].to_pylist()
             ):
-                raise FormatError(
+                problem = (
                     f"{self._text.path}: column {name!r} has no name and starts empty, but has "
-                    "values further down; list the columns that you want in fields="
+                    "values further down"
                 )
+                if not self._request.is_picked:
+                    raise FormatError(f"{problem}; list the columns that you want in fields=")
+                self._doubts.append(f"{problem}; see that no cell before it holds a separator")
         cells = {}
         for name in names:
             try:
@@ -197,7 +202,27 @@ class Parser:
                     f"{self._at(block, cell)}: in column {name!r}, {cell!r} {matter}. To keep the "
                     f"column as text, name it in text="
                 ) from None
+        self._check_zeros(text, block, cells)
         return cells
+
+    def _check_zeros(self, text: bytes, block: Lines, cells: dict[str, Cells | str]) -> None:
+        """Warn once of each column of numbers in which some are written like 007."""
+        numbers = [
+            name
+            for name, each in cells.items()
+            if not (isinstance(each, str) or name in self._padded or each.labels is not None)
+            and each.values.dtype.kind in "iuf"
+        ]
+        if not (numbers and _may_have_padding(text, self._layout.sep)):
+            return
+        table = self._table(text, block, numbers, numbers)[0]
+        for name in numbers:
+            if (cell := first_padded(table[name], self._spelling)) and name not in self._padded:
+                self._padded.add(name)
+                self._doubts.append(
+                    f"{self._text.path}: column {name!r} is read as numbers, so {cell!r} loses its "
+                    f"leading zeros; if it holds codes, keep them with text={[name]}"
+                )
 
     def _found_text(self, name: str, labels: list[str | None]) -> None:
         words = list(filter(None, labels[:100]))
@@ -254,6 +279,26 @@ def _has_hex(text: bytes) -> bool:
         return False
     letters = np.frombuffer(text, np.uint8)
     return bool(((letters[1:] | 0x20 == ord("x")) & (letters[:-1] == ord("0"))).any())
+
+
+def _may_have_padding(text: bytes, sep: str) -> bool:
+    """Whether any cell starts with a zero and another digit. This spares parsing a block twice."""
+    if re.match(rb" ?0[0-9]", text):
+        return True
+    letters = np.frombuffer(text, np.uint8)
+
+    def is_bound(some: Any) -> Any:
+        return (some == ord(sep)) | (some <= ord('"'))  # line ends, blanks and quotes
+
+    for start in range(0, len(letters), _SCAN_BYTES):  # a piece stays in the CPU's cache
+        piece = letters[start : start + _SCAN_BYTES + 2]
+        found = (piece[1:-1] == ord("0")) & (piece[2:] - ord("0") < 10) & is_bound(piece[:-2])
+        if found.any():
+            bounds = found.nonzero()[0] + start
+            follows_a_date = (letters[bounds] == ord(" ")) & ~is_bound(letters[bounds - 1])
+            if sep == " " or not follows_a_date.all():
+                return True
+    return False
 
 
 def _has_empty_rows(cells: dict[str, Cells | str]) -> bool:

@@ -77,6 +77,16 @@ def read_words(
     return values if isinstance(values, str) else cells_of(values.take(coded.indices))
 
 
+def first_padded(column: Any, spelling: Spelling) -> str | None:
+    """A cell of a column of dictionaries that is a number with leading zeros, if it has any."""
+    for chunk in column.chunks:
+        words = pc.utf8_trim_whitespace(chunk.dictionary)
+        words = _blanked(words, pc.is_in(words, pa.array(spelling.missing, words.type)))
+        if cell := _first(words, _matches(words, r"^0[0-9]+(\.[0-9]+)?$")):
+            return cell
+    return None
+
+
 def _values(words: Any, indices: Any, spelling: Spelling) -> Any:
     """The words as an array of their type. None if they are text, or why they are neither."""
     if not spelling.own_missing:

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import re
 import warnings
 import zipfile
 from typing import Any
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from ...errors import CorruptionError, FormatError
 from ..arrays import Array, Chunked, Place, Witness
-from ..contents import Contents, damage, plain_attrs
+from ..contents import Contents, damage, plain_attrs, problem_of
 from ..tree import MAX_DEPTH, Node, tree_contents
 from .chunks import local_array, witness_of
 
@@ -111,6 +112,8 @@ def _array_node(path: str, item: Any) -> Node:
     document = item.metadata.to_dict()
     if _unpickles(document):
         return Node(path, problem=_PICKLED)
+    if codec := _absent_codec(document):
+        return Node(path, problem=f"it needs the codec {codec!r}, which is not installed")
     try:
         chunks = tuple(max(size, 1) for size in item.chunks)
     except NotImplementedError:
@@ -124,7 +127,20 @@ def _array_node(path: str, item: Any) -> Node:
         array = local_array(path, folder, item, document)
     witness = witness_of(folder, item) if folder and not array else None
     array = array or _AnyArray(path, dtype, shape, chunks, {os.getpid(): item}, witness)
-    return Node(path, plain_attrs(item.attrs.asdict()), array, lambda: np.asarray(item[...]))
+    node = Node(path, plain_attrs(item.attrs.asdict()), array, lambda: np.asarray(item[...]))
+    if item.metadata.zarr_format == 2 and "_ARRAY_DIMENSIONS" in node.attrs:
+        node.notes = plain_attrs({"fill_value": item.metadata.fill_value})  # xarray's _FillValue
+    return node
+
+
+def _absent_codec(document: Any) -> str | None:
+    """zarr looks for those of numcodecs only once a chunk is read."""
+    from numcodecs.registry import codec_registry, entries
+
+    for name in re.findall(r"'name': 'numcodecs\.(\w+)'", str(document.get("codecs"))):
+        if name not in codec_registry and name not in entries:
+            return str(name)
+    return None
 
 
 def _stored_document(store: Any, key: str) -> Any:
@@ -140,6 +156,7 @@ def _stored_document(store: Any, key: str) -> Any:
 def _open_node(path: str, store: Any, key: str, depth: int) -> Node | None:
     """Each array is opened by itself, so that one that zarr refuses leaves the others usable."""
     import zarr
+    from zarr.core.sync import sync
 
     with damage(f"{path}: the metadata", CorruptionError):
         if (document := _stored_document(store, key)) is None:
@@ -151,7 +168,9 @@ def _open_node(path: str, store: Any, key: str, depth: int) -> Node | None:
     try:
         if is_array:
             return _node(path, zarr.Array.open(place) if version == 3 else _open_v2(place), depth)
-        item = zarr.Group.open(place, zarr_format=version)
+        # Consolidated metadata is refused as a whole if zarr dislikes one member.
+        consolidated = False if store.supports_listing else None
+        item = zarr.Group(sync(zarr.AsyncGroup.open(place, version, consolidated)))
     except (ValueError, TypeError, KeyError, NotImplementedError) as error:
         return Node(path, problem=f"zarr cannot open it: {error!s:.300}")
     return _node(path, item, depth)
@@ -181,9 +200,18 @@ def _node(path: str, item: Any, depth: int) -> Node:
     for name in sync(names()):
         if name and name not in (*METADATA, ".zattrs", ".zmetadata"):
             key = f"{item.path}/{name}".lstrip("/")
-            if child := _open_node(f"{path}/{name}", item.store, key, depth + 1):
+            if child := _open_member(f"{path}/{name}", item.store, key, depth + 1):
                 node.children[name] = child
     return node
+
+
+def _open_member(path: str, store: Any, key: str, depth: int) -> Node | None:
+    """What is wrong with the metadata of one member is a problem of that member alone."""
+    try:
+        with damage(f"{path}: the metadata", CorruptionError):
+            return _open_node(path, store, key, depth)
+    except FormatError as error:
+        return Node(path, problem=problem_of(error))
 
 
 def zarr_name(item: Any) -> str:

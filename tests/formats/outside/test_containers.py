@@ -1,6 +1,8 @@
 """`.npz`, HDF5 and AnnData, against the libraries that wrote them."""
 
+import re
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import h5py
 import numpy as np
@@ -224,3 +226,60 @@ def test_small_codes_widen_when_shards_need_more(tmp_path, convert, path):
         file["obs/kind/codes"][0] = 99
     with pytest.raises(pager.SchemaError, match=r"int8 codes.*together"):
         pager.convert(files[1], path, fields="obs/kind", mode="append")
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0), (1, 1, 0, 1)], ids=str)
+def test_dense_and_sparse_shards_make_one_sparse_field(tmp_path, convert, order):
+    scipy.sparse.save_npz(tmp_path / "a.npz", scipy.sparse.csc_array(DENSE))
+    np.save(tmp_path / "a.npy", DENSE)
+    files = [tmp_path / ("a.npz", "a.npy")[at] for at in order]
+    with ThreadPoolExecutor(2) as pool:
+        for ds in (convert(files), convert(files, executor=pool)):
+            got = ds[:]["data"]
+            assert np.array_equal(got.to_dense(), np.tile(DENSE, (len(order), 1)))
+            assert got.data.dtype == DENSE.dtype and got.data.all()
+
+
+def test_a_shard_takes_the_kind_of_the_dataset_that_it_must_fit(tmp_path, convert, path):
+    scipy.sparse.save_npz(tmp_path / "a.npz", scipy.sparse.csr_array(DENSE))
+    np.save(tmp_path / "a.npy", DENSE)
+    pager.convert(tmp_path / "a.npy", path)
+    longer = pager.convert(tmp_path / "a.npz", path, mode="append")
+    assert_same(longer[:], {"data": np.tile(DENSE, (2, 1))})
+    sparse = convert(tmp_path / "a.npz")
+    assert_same(convert(tmp_path / "a.npy", like=sparse)[:], sparse[:])
+    np.save(tmp_path / "b.npy", DENSE[:, 1:])
+    with pytest.raises(pager.SchemaError, match=r"\(35,\).*\(36,\)"):
+        convert([tmp_path / "a.npz", tmp_path / "b.npy"])
+
+
+@pytest.mark.parametrize("dtypes", ["i8 f4", "f8 i1", "? u1", "u1 i2", "f4 c8"])
+def test_the_file_that_is_named_for_like_takes_both_shards(tmp_path, convert, dtypes):
+    files = [tmp_path / "a.npy", tmp_path / "b.npz"]
+    first, second = (
+        np.array([[{"f": 0.5, "c": 1j, "i": -3, "u": 200, "?": 1}[dtype[0]], 0]], dtype)
+        for dtype in dtypes.split()
+    )
+    np.save(files[0], first)
+    scipy.sparse.save_npz(files[1], scipy.sparse.csr_array(second))
+    with pytest.raises(pager.SchemaError, match="like=") as caught:
+        convert(files)
+    named = re.search(r"convert (\S+) first", str(caught.value))[1]
+    got = convert(files, like=convert(named))[:]["data"]
+    assert np.array_equal(got if "npy" in named else got.to_dense(), np.vstack([first, second]))
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize(("group", "genes"), [("matrix", "features/name"), ("mm10", "gene_names")])
+def test_the_counts_of_10x_genomics(tmp_path, convert, group, genes):
+    by_gene = scipy.sparse.csc_array(DENSE.T.astype("i4"))
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        for part in ("data", "indices", "indptr", "shape"):
+            file.create_dataset(f"{group}/{part}", data=getattr(by_gene, part), compression="gzip")
+        file[f"{group}/barcodes"] = np.array([f"AC-{n}" for n in range(210)], "S")
+        file[f"{group}/{genes}"] = np.array([f"g{n}" for n in range(36)], "S")
+    ds = convert(tmp_path / "a.h5")
+    assert list(ds.fields) == ["X", f"{group}/barcodes"]
+    assert np.array_equal(ds[:]["X"].to_dense(), DENSE) and ds.fields["X"].dtype == np.int32
+    assert ds.fields["X"].attrs == {"var_names": [f"g{n}" for n in range(36)]}
+    assert len(convert(tmp_path / "a.h5", fields=f"{group}/data")) == by_gene.nnz

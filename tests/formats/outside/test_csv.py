@@ -307,3 +307,13 @@ def test_quoted_cells_survive_any_cut_into_blocks(read, words, sep):
     rows = [[n, words[n % len(words)], n / 7] for n in range(90)]
     got = columns(read(table([["n", "word", "x"], *rows], sep)))
     assert list(zip(*got.values(), strict=True)) == list(map(tuple, rows))
+
+
+def test_picking_columns_gets_past_one_without_a_name(read):
+    with pytest.warns(RuntimeWarning, match="column '2' has no name"):
+        assert len(read("a,b,\n" + "1,2,\n" * 999 + "1,2,3\n", fields=["a", "b"])) == 1000
+
+
+def test_text_is_not_advised_where_the_dataset_has_numbers(read):
+    with pytest.raises(pager.SchemaError, match=r"would change 0\.5$"):
+        read("a\n0.5\n", like=read("a\n1\n"))

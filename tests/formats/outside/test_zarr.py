@@ -347,7 +347,7 @@ def test_exit_and_fork_while_zarr_decodes(tmp_path, device):
     shutil.make_archive(tmp_path / "a", "zip", tmp_path / "a")
     code = """
         import os, sys, pager
-        from pager.store import in_place
+        from pager.sources import in_place
         in_place.PAGE_BYTES = 80_000
         ds = pager.open(sys.argv[1])
         child = os.fork()
@@ -376,3 +376,50 @@ def test_bands_of_a_few_mebibytes_decode_straight_into_the_buffers(
     loader = pager.Loader(ds, 999, shuffle=shuffle, index="i", device=device)
     assert len(checked_order(loader, {"data": values})) == len(values) and not cached
     assert_same(joined(ds.subset(slice(5, None)).pages(device=device)), {"data": values[5:]})
+
+
+ODD_MEMBERS = {
+    "no JSON": lambda document: "{",
+    "a list": lambda document: "[]",
+    "dtype": lambda document: document | {"data_type": "quaternion", "dtype": "<q9"},
+    "fill": lambda document: document | {"fill_value": {"a": 1}},
+    "shape": lambda document: document | {"shape": None},
+    "codec": lambda document: (
+        document | {"compressor": {"id": "absent"}}
+        if document["zarr_format"] == 2
+        else document | {"codecs": [{"name": "numcodecs.pcodec", "configuration": {}}]}
+    ),
+}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize("way", ODD_MEMBERS)
+def test_one_odd_member_leaves_the_others_readable(tmp_path, convert, version, way):
+    root = zarr.create_group(folder := tmp_path / "a", zarr_format=version)
+    for name in ("good", "odd"):
+        root.create_array(name, data=X)
+    zarr.consolidate_metadata(folder)
+    (folder / "notes.txt").write_text("words")
+    file = folder / "odd" / (".zarray" if version == 2 else "zarr.json")
+    odd = ODD_MEMBERS[way](json.loads(file.read_text()))
+    file.write_text(odd if isinstance(odd, str) else json.dumps(odd))
+    summary = folder / (".zmetadata" if version == 2 else "zarr.json")
+    document = json.loads(summary.read_text())
+    members = document.get("consolidated_metadata", document)["metadata"]
+    members["odd/.zarray" if version == 2 else "odd"] = odd
+    summary.write_text(json.dumps(document))
+    for read in (pager.open, convert):
+        with pytest.warns(RuntimeWarning, match="'odd' is left out"):
+            assert_same(read(folder)[:], {"good": X})
+        with pytest.raises(pager.FormatError, match="'odd' cannot be a field") as caught:
+            read(folder, fields="odd")
+        assert (caught.type is pager.CorruptionError) == (way in ("no JSON", "a list"))
+
+
+def test_a_malformed_sparse_member_leaves_the_others_readable(tmp_path):
+    root = zarr.create_group(tmp_path)
+    root.create_array("good", data=X)
+    root.create_group("odd", attributes={"encoding-type": "csr_matrix", "shape": [103, 2]})
+    with pytest.warns(RuntimeWarning, match="'odd' is left out.*no csr matrix"):
+        assert_same(pager.open(tmp_path)[:], {"good": X})
