@@ -79,7 +79,9 @@ def tree_contents(root: Node, in_place: bool) -> Contents:
     if isinstance(order := root.own.get("fields"), list):
         members = {name: members[name] for name in order if name in members} | members
     attrs = {} if root.array else _meant(root)
-    if _is_anndata(root):
+    if isinstance(paths := root.own.get("paths"), dict):  # `to_zarr` has laid it out for AnnData
+        members = {name: members[str(path)] for name, path in paths.items() if str(path) in members}
+    elif _is_anndata(root):
         _annotate(root, members)
         in_place = False
     return Contents(root.path, members, attrs, in_place)
@@ -87,7 +89,7 @@ def tree_contents(root: Node, in_place: bool) -> Contents:
 
 def _meant(node: Node) -> dict[str, Any]:
     """The attributes that are about the data rather than its encoding."""
-    if (own := node.own.get("attrs")) and isinstance(own, dict):
+    if isinstance(own := node.own.get("attrs"), dict):
         return own
     return {k: v for k, v in node.attrs.items() if k not in _ENCODING}
 

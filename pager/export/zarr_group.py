@@ -1,78 +1,59 @@
 """A Zarr group with a member for each field."""
 
-import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..errors import FormatError
 from ..formats.dtypes import ML_FLOATS
-from ..formats.outside.tree import OWN, RESERVED_ATTRS
-from ..formats.schema import field_vectors
+from ..formats.schema import Field, field_vectors
 from ..plan.on_host import exact_nbytes
 from ..plan.selection import Selection
 from ..progress import Advance, progress_bar
-from ..sizes import MiB
 from ..values import Csr, Ragged
+from .anndata import anndata_paths, encoding, write_frame, write_texts
 from .target import PathLike, whole_or_absent
 from .values import field_values
-
-_CHUNK_BYTES = 2 * MiB
-
-
-class _ZarrVector:
-    """An array that is written from its start on, in whole chunks."""
-
-    def __init__(
-        self, group: Any, name: str, dtype: np.dtype[Any], shape: tuple[int, ...], **more: Any
-    ) -> None:
-        self._dtype = np.dtype(f"u{dtype.itemsize}") if dtype.name in ML_FLOATS else dtype
-        rows = max(_CHUNK_BYTES // max(math.prod(shape[1:]) * dtype.itemsize, 1), 1)
-        chunks = tuple(max(size, 1) for size in (min(rows, shape[0]), *shape[1:]))
-        config = {"write_empty_chunks": True}  # -0.0 counts as empty in some releases
-        self._array = group.create_array(
-            name, shape=shape, dtype=self._dtype, chunks=chunks, config=config, **more
-        )
-        self._held, self._done = np.empty((0, *shape[1:]), self._dtype), 0
-
-    def add(self, values: NDArray[Any]) -> None:
-        held = np.concatenate([self._held, values.view(self._dtype)])
-        is_last = self._done + len(held) == self._array.shape[0]
-        count = len(held) - (0 if is_last else len(held) % self._array.chunks[0])
-        if held[:count].size:
-            self._array[self._done : self._done + count] = held[:count]
-        self._held, self._done = held[count:], self._done + count
+from .zarr_arrays import ZarrVector, for_xarray, row_dimension, stored_attrs
 
 
-def _attributes(attrs: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
-    if any(key in attrs for key in RESERVED_ATTRS):
-        attrs, own = {}, own | {"attrs": attrs}
-    return attrs | ({OWN: own} if own else {})
+def _categorical_to_zarr(root: Any, path: str, field: Field, rows: int) -> ZarrVector:
+    """Makes a column of AnnData's, and returns the array for its codes."""
+    shown = field.attrs | {"ordered": bool(field.attrs.get("ordered"))}
+    attrs = {"ordered": False} | stored_attrs(field.attrs, {}, shown) | encoding("categorical")
+    group, categories = root.create_group(path, attributes=attrs), field.categories or ()
+    write_texts(group, "categories", len(categories), iter([categories]))
+    return ZarrVector(group, "codes", field.dtype, (rows,), "row", encoding("array"))
 
 
-def _field_to_zarr(root: Any, name: str, selection: Selection, advance: Advance) -> None:
-    field, rows = selection.viewed_fields[name], selection.view.rows
+def _field_to_zarr(
+    root: Any, path: str, selection: Selection, along: str, is_anndata: bool, advance: Advance
+) -> None:
+    """`selection` has one field, and `along` is the name of the dimension of its rows."""
+    (field,), rows = selection.viewed_fields.values(), selection.view.rows
     own: dict[str, Any] = {}
     own |= {"dtype": field.dtype.name} if field.dtype.name in ML_FLOATS else {}
     own |= {} if field.categories is None else {"categories": list(field.categories)}
-    attrs = _attributes(field.attrs, own)
+    of_arrays = encoding("array") if is_anndata else {}
     if field.kind == "dense":
-        array = _ZarrVector(root, name, field.dtype, (rows, *field.shape), attributes=attrs)
+        if is_anndata and path.startswith("obs/") and field.categories is not None:
+            array = _categorical_to_zarr(root, path, field, rows)
+        else:
+            attrs = stored_attrs(field.attrs, own, for_xarray(field.attrs, field.dtype)) | of_arrays
+            array = ZarrVector(root, path, field.dtype, (rows, *field.shape), along, attrs)
         for values in field_values(selection, advance):
             array.add(values)
         return
     _, *vectors = field_vectors(field)
     items = (exact_nbytes(selection) - 8 * rows) // sum(vector.width for vector in vectors)
-    names, encoding = ("offsets", "values"), dict[str, Any]({"encoding-type": "ragged"})
+    names, layout = ("offsets", "values"), dict[str, Any]({"encoding-type": "ragged"})
     if field.kind == "sparse":
         names = ("indptr", "indices", "data")  # type: ignore[assignment]
-        shape = [rows, *field.shape]
-        encoding = {"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": shape}
-    group = root.create_group(name, attributes=attrs | encoding)
-    offsets = _ZarrVector(group, names[0], np.dtype(np.int64), (rows + 1,))
+        layout = encoding("csr_matrix") | {"shape": [rows, *field.shape]}
+    group = root.create_group(path, attributes=stored_attrs(field.attrs, own) | layout)
+    offsets = ZarrVector(group, names[0], np.dtype(np.int64), (rows + 1,), "edge")
     arrays = [
-        _ZarrVector(group, n, v.dtype, (items, *v.shape))
+        ZarrVector(group, n, v.dtype, (items, *v.shape), "item")
         for n, v in zip(names[1:], vectors, strict=True)
     ]
     offsets.add(np.zeros(1, np.int64))
@@ -101,11 +82,16 @@ def to_zarr(selection: Selection, path: PathLike, progress: bool | None = None) 
     import zarr
 
     _check_zarr_names(names := list(selection.viewed_fields))
+    paths, along = anndata_paths(selection.viewed_fields, selection.view.rows), row_dimension(names)
+    own = {"fields": names} | ({"paths": paths} if paths else {})
+    attrs = stored_attrs(selection.source.attrs, own) | (encoding("anndata") if paths else {})
     with (
         whole_or_absent(path) as draft,
         progress_bar(progress, "export", exact_nbytes(selection)) as advance,
     ):
-        attrs = _attributes(selection.source.attrs, {"fields": names})
         root = zarr.create_group(zarr.storage.LocalStore(draft), zarr_format=3, attributes=attrs)
+        if paths:
+            write_frame(root, selection, paths)
         for name in names:
-            _field_to_zarr(root, name, selection.with_fields([name]), advance)
+            place, field = paths[name] if paths else name, selection.with_fields([name])
+            _field_to_zarr(root, place, field, along, bool(paths), advance)

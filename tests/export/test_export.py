@@ -13,7 +13,7 @@ from pager.formats.dtypes import DTYPES
 @pytest.fixture(autouse=True)
 def small_steps(monkeypatch):
     monkeypatch.setattr("pager.export.values._BATCH_BYTES", 70_000)
-    monkeypatch.setattr("pager.export.zarr_group._CHUNK_BYTES", 30_000)
+    monkeypatch.setattr("pager.export.zarr_arrays._CHUNK_BYTES", 30_000)
 
 
 def test_every_dtype_through_zarr(tmp_path, path):
