@@ -69,7 +69,7 @@ def convert_items(
             else:
                 batches = observe(files, options, recipe, home.scratch, linux.helper_threads())
                 with contextlib.closing(batches):
-                    if not write_while_it_fits(batches, recipe, writer.write, report, hasty):
+                    if not write_while_it_fits(batches, recipe, writer._write, report, hasty):
                         raise _Again
             fields = recipe.finish(stacklevel=3)
             writer._describe(fields, recipe.attrs)

@@ -11,19 +11,25 @@ from typing import Any, Self
 import numpy as np
 
 from .dataset import Dataset, dataset_of
-from .errors import PagerError
+from .errors import PagerError, SchemaError
 from .formats.limits import MAX_NESTING, nests_too_deeply
 from .formats.schema import Field, check_fits
 from .sizes import parse_size
 from .sources.snapshot import read_snapshot
 from .store.places import begin_writing, home_of
 from .store.transaction import MODES
+from .values import Ragged
+from .writing.codes import stray_code
 from .writing.datafiles import DataFiles
 from .writing.filler import PageFiller
-from .writing.intake import is_batch, take_batch
+from .writing.intake import GivenBatch, is_batch, take_batch
 
 _DROPPED = "the rows since the last commit were dropped"
 _UNCERTAIN = "the last commit took effect either whole or not at all: check the row count"
+_ONE_FIELD = (
+    "Arrays in a tuple or list are batches of one field, and follow each other; for fields side "
+    'by side, give a dict, as in {"x": x, "y": y}'
+)
 
 
 def _plain(value: Any) -> Any:
@@ -88,21 +94,40 @@ class Writer:
         self._filler: PageFiller | None = None
         self._failure: str | None = None
         self._lock, self._pid = threading.RLock(), os.getpid()
+        self._warned: set[str] = set()  # the fields that have had a stray code
         self._busy = False
         self._open = True
 
     def write(self, batch: Any) -> None:
         """Add rows. GPU arrays are read on their current stream, and may be reused on return."""
+        self._write(batch, checks_codes=True)
+
+    def _write(self, batch: Any, checks_codes: bool = False) -> None:
+        """A conversion has no codes checked, as it adds their categories at the commit."""
         with self._usable():
             taken = take_batch(batch)
             if self._fields:
                 check_fits(taken.fields, self._fields, "the batch", self._home.path)
+            if checks_codes:
+                self._warn_of_stray_codes(taken)
             if self._filler is None:
                 self._filler = PageFiller(taken.fields, self._page_bytes, self._files)
                 self._fields = self._fields or taken.fields
             with self._all_or_nothing(_DROPPED):
                 self._transaction.show_life()
                 self._filler.add(taken)
+
+    def _warn_of_stray_codes(self, batch: GivenBatch) -> None:
+        for name, field in (self._fields or {}).items():
+            if name not in self._warned and (found := stray_code(batch.columns[name], field)):
+                warnings.warn(
+                    f"{self._home.path}: field {name!r} gets the code {found[0]}, which stands for "
+                    f"none of its {found[1]} categories; -1 means missing, and "
+                    'pager.convert(..., mode="append") adds new texts',
+                    RuntimeWarning,
+                    stacklevel=4,
+                )
+                self._warned.add(name)
 
     def commit(self, attrs: Mapping[str, Any] | None = None) -> None:
         """Make all rows so far durable and visible, and merge `attrs` by key, in one step."""
@@ -195,6 +220,17 @@ class Writer:
                 self._transaction.leave()
 
 
+def _are_arrays_of_one_length(data: Any) -> bool:
+    """Whether it is a tuple or list that could be meant as fields, such as features and labels."""
+    if not isinstance(data, tuple | list) or len(data) < 2:
+        return False
+    shapes = (
+        (len(part),) if isinstance(part, Ragged) else getattr(part, "shape", ()) for part in data
+    )
+    lengths = {tuple(shape)[:1] for shape in shapes}
+    return len(lengths) == 1 and () not in lengths
+
+
 def write(path: str | os.PathLike[str], data: Any, **writer_options: Any) -> Dataset:
     """Write one batch, or an iterable of batches, in one commit. The options are `Writer`'s."""
     if is_batch(path):
@@ -208,9 +244,17 @@ def write(path: str | os.PathLike[str], data: Any, **writer_options: Any) -> Dat
         raise TypeError(
             f"data must be an array, a dict of arrays or an iterable of those, not {data!r:.60}"
         )
+    may_be_fields = _are_arrays_of_one_length(data)
     with Writer(path, **writer_options) as writer:
-        for batch in [data] if is_batch(data) else data:
-            writer.write(batch)
+        try:
+            for batch in [data] if is_batch(data) else data:
+                writer.write(batch)
+        except SchemaError as error:
+            if may_be_fields:
+                raise SchemaError(f"{error}. {_ONE_FIELD}") from None
+            raise
+        if may_be_fields and isinstance(data, tuple):
+            warnings.warn(f"{writer._home.path}: {_ONE_FIELD}", RuntimeWarning, stacklevel=2)
         if not writer._fields and writer._transaction.replaces_rows():
             raise ValueError(
                 f"{writer._home.path} was kept, as data gave no batch; it may be an iterator that "

@@ -11,6 +11,7 @@ from .. import frameworks
 from ..formats.dtypes import DTYPES, SUPPORTED
 from ..formats.limits import MAX_DIMENSIONS
 from .dlpack import from_dlpack
+from .rounding import check_not_rounded
 
 Fetch = Callable[[int, int], NDArray[Any]]  # the entries from start up to stop, on the host
 
@@ -19,7 +20,7 @@ _TEXT_ADVICE = "give text as integer codes, or convert a CSV or Parquet file, wh
 _ADVICE = {  # by the start of the name of a dtype that cannot be stored
     ("str", "bytes", "String"): _TEXT_ADVICE,
     ("object",): f"{_TEXT_ADVICE}; {_RAGGED_ADVICE}",
-    ("datetime", "timedelta"): 'give times as integers, with .astype("int64")',
+    ("datetime", "timedelta"): 'give times as integers, with np.asarray(times).astype("int64")',
     ("void", "record"): "give records as a dict with an array for each member",
 }
 
@@ -44,7 +45,8 @@ def _column(name: str, value: Any) -> tuple[tuple[int, ...], str, Fetch]:
     if frameworks.is_cupy_array(value):
         return value.shape, value.dtype.name, lambda a, b: _from_cupy(value[a:b])
     if np.ma.is_masked(value):
-        raise ValueError(f"field {name!r} has masked values; fill them first, with .filled()")
+        method = "fillna(number)" if hasattr(value, "fillna") else "filled()"  # pandas or NumPy
+        raise ValueError(f"field {name!r} has masked values; fill them first, with .{method}")
     sliceable = isinstance(getattr(value, "dtype", None), np.dtype) and hasattr(value, "__array__")
     by_label = hasattr(type(value), "iloc")  # pandas may take a slice's ends for labels
     if sliceable and hasattr(value, "__getitem__") and not by_label:  # NumPy, JAX, HDF5 and so on
@@ -56,35 +58,12 @@ def _column(name: str, value: Any) -> tuple[tuple[int, ...], str, Fetch]:
             array = np.asarray(value)
         except ValueError:
             raise ValueError(f"field {name!r} is no array; {_RAGGED_ADVICE}") from None
-        if array.dtype == np.float64 and not sliceable:
-            _check_unchanged(name, value, array)
+        if not sliceable:
+            check_not_rounded(name, value, array)
         return _column(name, array)
     raise TypeError(
         f"field {name!r} must be an array, Ragged or sparse, not a {type(value).__name__}"
     )
-
-
-def _as_objects(value: Any) -> NDArray[Any] | None:
-    """The numbers of a list, or of a pandas or Arrow column or table, each in its own type."""
-    if hasattr(value, "iloc"):
-        value = value.astype(object)
-    elif hasattr(value, "column_names"):
-        value = list(zip(*(column.to_pylist() for column in value.columns), strict=True))
-    elif hasattr(value, "to_pylist"):
-        value = value.to_pylist()
-    elif not isinstance(value, list | tuple):
-        return None
-    return np.array(value, object)
-
-
-def _check_unchanged(name: str, value: Any, floats: NDArray[Any]) -> None:
-    """Integers beside floats or gaps turn into floats, even where that rounds them."""
-    large = (floats >= 2**53) | (floats <= -(2**53))
-    if not large.any() or (given := _as_objects(value)) is None:
-        return
-    for number, rounded in zip(given[large], floats[large].tolist(), strict=True):
-        if isinstance(number, int | np.integer) and int(number) != rounded:
-            raise ValueError(f"field {name!r} would round {number}; give an array with its dtype")
 
 
 def _from_cupy(array: Any) -> NDArray[Any]:

@@ -45,7 +45,8 @@ def take_batch(data: Any) -> GivenBatch:
         names = "column_names" if hasattr(type(data), "column_names") else "columns"
         raise TypeError(
             f"a {type(data).__name__} is no batch; for a field of each column give "
-            f'{{name: table[name] for name in table.{names}}}, and for one matrix {{"x": table}}'
+            f"{{str(name): table[name] for name in table.{names}}}, and for one matrix "
+            '{"x": table}'
         )
     lone = not isinstance(data, Mapping) or hasattr(data, "tocsr")  # SciPy's DOK is a dict
     values = {"data": data} if lone else data

@@ -184,3 +184,77 @@ def test_bad_options_create_nothing(path, options, error):
     with pytest.raises(error, match=next(iter(options))):
         pager.Writer(path, **options)
     assert not path.exists()
+
+
+BIG = 2**60 + 1
+
+
+@pytest.mark.parametrize(
+    ("library", "make"),
+    [
+        ("polars", lambda pl: pl.Series([BIG, None])),
+        ("polars", lambda pl: pl.DataFrame({"a": [BIG], "b": [0.5]})),
+        ("polars", lambda pl: pl.DataFrame({"a": [-BIG], "b": pl.Series([1], dtype=pl.UInt64)})),
+        ("polars", lambda pl: pl.Series([[BIG, None]], dtype=pl.Array(pl.Int64, 2))),
+        ("polars", lambda pl: pl.Series([{"a": BIG, "b": 0.5}])),
+        ("polars", lambda pl: [pl.Series([BIG, None])]),
+        ("pandas", lambda pd: pd.Series([BIG, None], dtype="Int64")),
+        ("pandas", lambda pd: pd.Categorical([BIG, None])),
+        ("pandas", lambda pd: pd.Index([BIG, None], dtype="Int64")),
+        ("pandas", lambda pd: pd.DataFrame({"a": [BIG], "b": [0.5]})),
+        ("pyarrow", lambda pa: pa.chunked_array([[BIG, None]])),
+        ("pyarrow", lambda pa: pa.table({"a": [BIG], "b": [0.5]})),
+        ("numpy", lambda np: [np.array([BIG]), np.array([0.5])]),
+        ("numpy", lambda np: [BIG, 1j]),
+    ],
+)
+def test_no_librarys_integers_are_rounded(path, library, make):
+    with pytest.raises(ValueError, match=f"would round -?{BIG}"):
+        pager.write(path, {"id": make(pytest.importorskip(library))})
+
+
+def test_the_remedy_for_a_masked_array_of_pandas(path):
+    values = pytest.importorskip("pandas").array([BIG, None], dtype="Int64")
+    with pytest.raises(ValueError, match=r"\.fillna\(number\)"):
+        pager.write(path, {"id": values})
+    assert pager.write(path, {"id": values.fillna(-1)})[:]["id"].tolist() == [BIG, -1]
+
+
+def test_polars_values_that_floats_keep_and_the_remedies(tmp_path):
+    pl = pytest.importorskip("polars")
+    table = pl.DataFrame({"a": [2**60, None], "b": [1e300, 0.5], "id": [BIG, None]})
+    batch = {"x": table.select("a", "b"), "id": table["id"].fill_null(-1)}
+    expected = {"x": np.array([[2**60, 1e300], [np.nan, 0.5]]), "id": np.array([BIG, -1])}
+    assert_same(pager.write(tmp_path / "a", batch)[:], expected)
+
+
+@pytest.mark.filterwarnings("error")
+def test_features_and_labels_in_a_tuple(tmp_path):
+    x, y = np.zeros(4, int), np.arange(4)
+    with pytest.warns(RuntimeWarning, match="give a dict") as caught:
+        assert len(pager.write(tmp_path / "a", (x, y))) == 8
+    assert caught[0].filename == __file__
+    for data in ((np.ones((4, 2)), y), [np.ones((4, 2)), y]):
+        with pytest.raises(pager.SchemaError, match="give a dict"):
+            pager.write(tmp_path / "b", data)
+    for at, batches in enumerate([[x, y], (x, y[1:]), ({"x": x}, {"x": y})]):
+        assert len(pager.write(tmp_path / str(at), batches)) >= 7
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("code", [2, -2])
+@pytest.mark.parametrize("fields", [{"s": "s"}, {"s": ["n", "s"]}, {"s": "list"}], ids=str)
+def test_a_code_that_stands_for_no_category(tmp_path, path, fields, code):
+    pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    columns = {"n": [8, 9, 7], "s": ["a", None, "b"], "list": [["a"], [None], ["b", "a"]]}
+    pq.write_table(pa.table(columns), tmp_path / "a")
+    batch = pager.convert(tmp_path / "a", path, fields=fields)[:]
+    with pager.Writer(path, mode="append") as writer:
+        writer.write(batch)
+        getattr(batch["s"], "values", batch["s"]).flat[-1] = code
+        with pytest.warns(RuntimeWarning, match=f"'s' gets the code {code}.* 2 categ") as caught:
+            writer.write(batch)
+        writer.write(batch)
+    assert caught[0].filename == __file__
+    pq.write_table(pa.table({"n": [1], "s": ["new"], "list": [["new"]]}), tmp_path / "a")
+    assert len(pager.convert(tmp_path / "a", path, fields=fields, mode="append")) == 13
