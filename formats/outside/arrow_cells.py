@@ -46,7 +46,8 @@ def schema_members(schema: Any, path: str) -> tuple[dict[str, Member], dict[str,
             kind = named.decode(errors="replace")
         if kind == "pandas.period":
             zone = {"units": f"periods of {stated.decode(errors='replace')}"}
-        members[name], routes[name] = Member(attrs=attrs_of(field.metadata) | zone), route
+        attrs, is_decimal = attrs_of(field.metadata) | zone, "decimal" in str(field.type)
+        members[name], routes[name] = Member(attrs=attrs, is_decimal=is_decimal), route
 
     for field in schema:
         add(field.name, field, (field.name,))

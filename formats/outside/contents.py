@@ -80,6 +80,7 @@ class Member:
     enumeration: dict[str, int] | None = None  # the names that its type gives its integers
     fill_value: Any = None  # stands for a missing value, if no attribute says so
     is_unpacked: bool = False  # mask_and_scale has made floats of it
+    is_decimal: bool = False  # only its values tell whether it can be a field
     is_text: bool = False
     may_be_text: bool = False  # the option text= can name it
     ragged: bool = False  # even if all its lists have one length

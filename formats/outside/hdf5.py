@@ -167,7 +167,7 @@ def open_hdf5(path: str, *, transpose: bool = False) -> Contents:
     with contextlib.ExitStack() as resources, damage(f"{path}: the HDF5 file", CorruptionError):
         file = resources.enter_context(h5py.File(path, "r"))
         root = _node(h5py, path, file, (), transpose)
-        contents = tree_contents(root, in_place=False)
+        contents = tree_contents(root, is_zarr=False)
         add_counts(root, contents.members)
         _mark_placeholders(contents.members)
         return dataclasses.replace(contents, resources=resources.pop_all())

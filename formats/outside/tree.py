@@ -74,8 +74,9 @@ def _is_anndata(root: Node) -> bool:
     return tables or root.attrs.get("encoding-type") == "anndata"
 
 
-def tree_contents(root: Node, in_place: bool) -> Contents:
-    members = _members("", root, root)
+def tree_contents(root: Node, is_zarr: bool) -> Contents:
+    """The members of Zarr are files of their own: read in place, and each damaged by itself."""
+    members, in_place = _members("", root, root, is_zarr), is_zarr
     if isinstance(order := root.own.get("fields"), list):
         members = {name: members[name] for name in order if name in members} | members
     attrs = {} if root.array else _meant(root)
@@ -94,7 +95,7 @@ def _meant(node: Node) -> dict[str, Any]:
     return {k: v for k, v in node.attrs.items() if k not in _ENCODING}
 
 
-def _members(name: str, node: Node, parent: Node) -> dict[str, Member]:
+def _members(name: str, node: Node, parent: Node, is_zarr: bool) -> dict[str, Member]:
     if node.array and node.array.dtype.names:
         return array_members(name, node.array, attrs=_meant(node), **node.notes)
     if member := _member(name, node, parent):
@@ -104,8 +105,10 @@ def _members(name: str, node: Node, parent: Node) -> dict[str, Member]:
         if key != "__categories":
             inner = f"{name}/{key}" if name else key
             try:
-                members |= _members(inner, child, node)
-            except (FormatError, TypeError) as error:  # the other members stay usable
+                members |= _members(inner, child, node, is_zarr)
+            except (FormatError, TypeError) as error:
+                if not is_zarr:
+                    raise
                 members[inner] = Member(problem=problem_of(error))
     return members
 

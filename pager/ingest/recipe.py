@@ -77,7 +77,11 @@ class Recipe:
         self._classes.meet(contents, self.members())
         for output in list(self.outputs.values()):
             for column in output.columns:
-                if problem := members[column.name].problem:
+                problem = members[column.name].problem
+                is_extra = self._inherited and output.name not in self._inherited
+                if is_extra and members[column.name].is_decimal:
+                    problem = "it has decimals, and the dataset does not have it"
+                if problem:
                     self.leave_out(output, column.name, problem, path)
                     break
                 column.meet(members[column.name], path, contents.inferred)

@@ -241,4 +241,4 @@ def open_zarr(source: Any) -> Contents:
     if root is None:
         raise FormatError(f"{source}: this is no Zarr store: it has no {' or '.join(METADATA)}")
     with damage(root.path, CorruptionError):
-        return tree_contents(root, in_place=True)
+        return tree_contents(root, is_zarr=True)

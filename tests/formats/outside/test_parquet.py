@@ -50,6 +50,14 @@ def test_decimals_that_no_dtype_keeps(tmp_path, convert, scale, value):
         convert(tmp_path / "a")
 
 
+def test_an_append_leaves_out_decimals_that_the_dataset_lacks(tmp_path, path):
+    column = pa.array([decimal.Decimal(100)], pa.decimal128(38, 18))
+    pq.write_table(pa.table({"n": [2], "d": column}), tmp_path / "a")
+    pager.write(path, {"n": [1]})
+    with pytest.warns(RuntimeWarning, match="'d' is left out"):
+        assert pager.convert(tmp_path / "a", path, mode="append")[:]["n"].tolist() == [1, 2]
+
+
 def patched(file, old, new):
     """Changes the first such bytes in the footer."""
     raw = file.read_bytes()
