@@ -282,8 +282,8 @@ def _has_hex(text: bytes) -> bool:
 
 
 def _may_have_padding(text: bytes, sep: str) -> bool:
-    """Whether any cell starts with a zero and another digit. This spares parsing a block twice."""
-    if re.match(rb" ?0[0-9]", text):
+    """Whether any cell looks like 007 or 007.5. This spares parsing most blocks twice."""
+    if re.match(rb"0[0-9]", text):
         return True
     letters = np.frombuffer(text, np.uint8)
 
@@ -293,11 +293,12 @@ def _may_have_padding(text: bytes, sep: str) -> bool:
     for start in range(0, len(letters), _SCAN_BYTES):  # a piece stays in the CPU's cache
         piece = letters[start : start + _SCAN_BYTES + 2]
         found = (piece[1:-1] == ord("0")) & (piece[2:] - ord("0") < 10) & is_bound(piece[:-2])
-        if found.any():
-            bounds = found.nonzero()[0] + start
-            follows_a_date = (letters[bounds] == ord(" ")) & ~is_bound(letters[bounds - 1])
-            if sep == " " or not follows_a_date.all():
+        places = np.flatnonzero(found) + start + 3  # behind the first two digits
+        while len(places):
+            after = letters[places.clip(max=len(letters) - 1)]
+            if (is_bound(after) | (after == ord(".")) | (places >= len(letters))).any():
                 return True
+            places = places[after - ord("0") < 10] + 1
     return False
 
 
