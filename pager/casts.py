@@ -12,13 +12,16 @@ NOT_A_TIME = np.iinfo(np.int64).min
 
 
 class Changed(Exception):
-    """The argument is a value that the cast would change."""
+    """A cast would change a value, which is the argument."""
 
 
 def cast_exactly(
     values: NDArray[Any], dtype: np.dtype[Any], rounding: bool = False
 ) -> NDArray[Any]:
-    """With `rounding`, floats may become the nearest of a narrower kind."""
+    """Casts the values, or raises `Changed`.
+
+    With `rounding`, floats may become the nearest of a narrower kind.
+    """
     if values.dtype == dtype or (values.dtype.name == dtype.name and not values.dtype.isnative):
         return values
     with np.errstate(all="ignore"):
@@ -54,7 +57,9 @@ def _always_fits(source: np.dtype[Any], target: np.dtype[Any]) -> bool:
 
 
 def _at_the_top(a: NDArray[Any], b: NDArray[Any]) -> Any:
-    """The largest 64-bit integers are no floats, though they compare equal to one."""
+    """Tells where a cast has met the largest 64-bit integers, which are no floats though they
+    compare equal to one.
+    """
     if is_float(a.dtype) == is_float(b.dtype):
         return np.False_
     integers = b if is_float(a.dtype) else a

@@ -26,7 +26,7 @@ _WRITER_OPTIONS: tuple[str, ...] = ("mode", "page_bytes", "compression", "attrs"
 
 
 class _Again(Exception):
-    """Drops what has been written."""
+    """Ends a pass whose types proved wrong, which drops what it has written."""
 
 
 def _in_shares(advance: Advance, total: int) -> Callable[[float], None]:

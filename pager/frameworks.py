@@ -9,7 +9,10 @@ from typing import Any
 
 
 def _member(module: str, name: str) -> Any:
-    """A package has a submodule as its member only once that one's import has ended."""
+    """A member of a module that has been imported, or None.
+
+    A package has a submodule as its member only once that one's import has ended.
+    """
     return getattr(sys.modules.get(module), "__dict__", {}).get(name)
 
 

@@ -21,7 +21,9 @@ from .store.places import home_of
 
 
 def _as_it_is(item: Any, options: Options) -> Snapshot | None:
-    """A dataset's folder, if the options do no more than pick and rename its fields."""
+    """The item's snapshot, if it is a dataset and the options do no more than pick and rename its
+    fields.
+    """
     names = {new: old for new, old in (options.fields or {}).items() if isinstance(old, str)}
     stacks = len(names) < len(options.fields or {})
     if options.format or options.own or options.mask_and_scale or stacks or not is_dataset(item):

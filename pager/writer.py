@@ -103,7 +103,10 @@ class Writer:
         self._write(batch, checks_codes=True)
 
     def _write(self, batch: Any, checks_codes: bool = False) -> None:
-        """A conversion has no codes checked, as it adds their categories at the commit."""
+        """Adds rows.
+
+        A conversion has no codes checked, as it adds their categories at the commit.
+        """
         with self._usable():
             taken = take_batch(batch)
             if self._fields:
@@ -135,7 +138,7 @@ class Writer:
             self._commit(self._attrs | _checked_attrs(attrs))
 
     def _describe(self, fields: dict[str, Field], attrs: dict[str, Any]) -> None:
-        """What a conversion knows only in the end: categories, attributes and sparse widths."""
+        """Takes what a conversion knows only in the end: categories, attrs and sparse widths."""
         if not self._transaction.inherited_fields():
             self._attrs = attrs | self._attrs
         self._fields = fields

@@ -92,7 +92,10 @@ def _by_magic(path: str, head: bytes) -> str | None:
 
 
 def _text_format(path: str, named: str | None, options: dict[str, Any]) -> str | None:
-    """Under an extension that promises no table, the text must look like one."""
+    """The format of a file of text, or None.
+
+    Under an extension that promises no table, the text must look like one.
+    """
     try:
         sample = csv.read_sample(Text(path, options.get("encoding")))
     except FormatError:

@@ -12,7 +12,10 @@ _Result = TypeVar("_Result")
 def map_ahead(
     work: Callable[[_Item], _Result], items: Iterable[_Item], threads: int
 ) -> Iterator[_Result]:
-    """In order, with at most one result more than `threads` in the making or waiting."""
+    """Yields `work` of each item, in order.
+
+    At most one result more than `threads` is in the making or waiting.
+    """
     pending: collections.deque[Future[_Result]] = collections.deque()
     pool = ThreadPoolExecutor(threads, "pager-convert")
     try:

@@ -36,7 +36,7 @@ class Array:
         return math.prod(self.shape[1:]) * self.dtype.itemsize
 
     def read(self, reader: Reader, start: int, stop: int) -> NDArray[Any]:
-        """These rows, which may be none."""
+        """Reads the rows from `start` up to `stop`, which may be none."""
         raise NotImplementedError
 
     def parts(self) -> tuple["Array", ...]:
@@ -47,7 +47,7 @@ class Array:
         """Raise if it is known to have become another array since it was opened."""
 
     def member(self, name: str) -> "Array":
-        """Of an array of records."""
+        """One member of an array of records, as an array of its own."""
         dtype = self.dtype[name]
         return _RecordMember(self.path, dtype.base, self.shape + dtype.shape, self, name)
 
@@ -78,7 +78,7 @@ class Stamp(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class InFile(Array):
-    """As NumPy would view the bytes of a file."""
+    """An array that lies in one file, at an offset and with strides as NumPy has them."""
 
     stamp: Stamp
     offset: int

@@ -45,7 +45,7 @@ class Cells:
         return self.values if self.missing is None else self.values[~self.missing]
 
     def present_lengths(self) -> Int64s:
-        """Of the lists that are not absent."""
+        """The lengths of the lists that are not absent."""
         assert self.offsets is not None
         return np.diff(self.offsets)[... if self.absent is None else ~self.absent]
 
@@ -74,7 +74,7 @@ class Member:
     by_default: bool = True
     problem: str | None = None  # why it cannot be a field
     doubt: str | None = None  # why its values may mislead, as what follows its name in a warning
-    why_not: str | None = None  # the like, for a warning that it is not taken by default
+    why_not: str | None = None  # follows its name in a warning that it is no default member
     array: Array | None = None  # if its values are just those of this array
     categories: tuple[str, ...] | None = None  # which that array's integers stand for
     enumeration: dict[str, int] | None = None  # the names that its type gives its integers
@@ -87,17 +87,23 @@ class Member:
     single: bool = False  # if all its lists have one item, that is the row
 
     def reach(self, reader: Reader, start: int, nbytes: int) -> int:
-        """Where the rows from `start` on have taken about so much."""
+        """The row at which those from `start` on have taken about `nbytes`."""
         raise NotImplementedError
 
     def read(self, reader: Reader, start: int, stop: int) -> Cells | str:
-        """Or why it cannot be a field. Each call starts where the last one stopped."""
+        """The cells of these rows, or the reason why the member cannot be a field.
+
+        Each call starts where the last one stopped.
+        """
         raise NotImplementedError
 
 
 @dataclasses.dataclass
 class Request:
-    """The names may become fewer, and the texts more, between two batches."""
+    """What a conversion asks of a file.
+
+    Between two batches, the names may become fewer and the texts more.
+    """
 
     names: list[str]
     texts: set[str]  # in a file of text, the columns whose cells are not to be taken for numbers
@@ -130,7 +136,10 @@ class Contents:
         check_member_count(len(self.members), self.path)
 
     def batches(self, request: Request) -> Iterator[CellBatch]:
-        """At least one, so that a file without rows still gives its types."""
+        """Yields the cells in batches.
+
+        There is at least one, so that a file without rows still gives its types.
+        """
         return (self.stream or self._member_batches)(request)
 
     def _member_batches(self, request: Request) -> Iterator[CellBatch]:
@@ -191,7 +200,7 @@ def damage(place: str, error_type: type[FormatError] = FormatError) -> Iterator[
 
 
 def plain_attrs(attrs: Mapping[Any, Any]) -> dict[str, Any]:
-    """In JSON's types. Numbers that it lacks are spelled out, as in Zarr."""
+    """The attributes in JSON's types. Numbers that JSON lacks are spelled out, as in Zarr."""
     if limits.nests_too_deeply(attrs):
         raise ValueError(f"its attributes nest beyond the limit of {limits.MAX_NESTING} levels")
     return {str(key): _plain(value) for key, value in attrs.items()}

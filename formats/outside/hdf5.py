@@ -162,7 +162,10 @@ def _node(h5py: Any, path: str, item: Any, above: tuple[Any, ...], transpose: bo
 
 
 def open_hdf5(path: str, *, transpose: bool = False) -> Contents:
-    """With `transpose`, each array has its axes in reverse, as MATLAB and Julia see them."""
+    """Opens an HDF5 file.
+
+    With `transpose`, each array has its axes in reverse, as MATLAB and Julia see them.
+    """
     h5py = require("h5py", "hdf5", path)
     with contextlib.ExitStack() as resources, damage(f"{path}: the HDF5 file", CorruptionError):
         file = resources.enter_context(h5py.File(path, "r"))

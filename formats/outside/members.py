@@ -25,7 +25,7 @@ def is_numeric(dtype: np.dtype[Any]) -> bool:
 
 
 def element_bytes(dtype: np.dtype[Any], as_text: bool = False) -> int:
-    """About what one takes while it is converted."""
+    """The bytes that one element takes while it is converted, roughly."""
     return dtype.itemsize + _OBJECT_BYTES * (as_text or dtype.kind in "SUOT")
 
 
@@ -36,7 +36,7 @@ def dimensions_problem(shape: tuple[int, ...]) -> str | None:
 
 
 def size_problem(array: Array) -> str | None:
-    """The limit that it exceeds, or that the records it belongs to do."""
+    """Names the limit that the array, or the records that it belongs to, exceed; or gives None."""
     if problem := dimensions_problem(array.shape):
         return problem
     for each in (array, *array.parts()):
@@ -77,7 +77,10 @@ def array_problem(array: Array) -> str | None:
 
 
 def array_members(name: str, array: Array, **more: Any) -> dict[str, Member]:
-    """One, or one for each member of its records. The name of a lone array is empty."""
+    """Makes one member of an array, or one for each member of its records.
+
+    The name of a lone array is empty.
+    """
     if not array.dtype.names:
         return {name or "data": ArrayMember.of(array, **more)}
     members: dict[str, Member] = {}
@@ -119,7 +122,7 @@ class ArrayMember(Member):
 
 
 def coded_cells(codes: NDArray[Any], categories: tuple[str, ...] | None, path: str) -> Cells:
-    """Without `categories`, they are just numbers."""
+    """Makes cells of codes into `categories`. Without any, the codes are just numbers."""
     if categories is None:
         return Cells(codes)
     if codes.size and (top := int(codes.max())) >= len(categories):
@@ -162,7 +165,10 @@ class Offsets:
         self._first, self._held = 0, np.empty(0, np.int64)
 
     def ahead(self, reader: Reader, start: int) -> Int64s:
-        """From that of row `start` on: at least two, unless it is the last."""
+        """The offsets from that of row `start` on.
+
+        There are at least two, unless that is the last.
+        """
         if not self._first <= start <= self._first + len(self._held):
             self._first, self._held = start, self._held[:0]
         held, count = self._held[start - self._first :], self._array.shape[0]
@@ -181,7 +187,7 @@ class Offsets:
 
 @dataclasses.dataclass(kw_only=True)
 class ListMember(Member):
-    """Ragged, or with `indices` sparse."""
+    """A member whose rows lie between offsets. It is ragged, or sparse if it has `indices`."""
 
     offsets: Offsets
     values: Array
@@ -213,7 +219,7 @@ def check_indices(indices: NDArray[Any], size: int, path: str) -> None:
 
 
 def stated_width(indices: NDArray[Any], n_features: int | None, path: str) -> int:
-    """For files that do not say how many columns they have."""
+    """The count of columns of a sparse matrix whose file does not state it."""
     needed = int(indices.max()) + 1 if len(indices) else 0
     if n_features is not None and needed > n_features:
         raise SchemaError(f"{path}: it has an entry in column {needed - 1}, and {n_features=}")

@@ -24,7 +24,10 @@ _SPARSE_PARTS = {"format", "shape", "data", "indices", "indptr", "row", "col", "
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class _Zipped(Array):
-    """Fast from start to end, which also checks the entry's CRC. Going back starts it anew."""
+    """An array in a zip file.
+
+    Reading it from start to end is fast, and checks the entry's CRC. Going back starts it anew.
+    """
 
     archive: zipfile.ZipFile
     streams: contextlib.ExitStack
@@ -53,7 +56,9 @@ class _Zipped(Array):
         return stream.read(math.prod(shape) * self.dtype.itemsize)
 
     def _unpacked(self, reader: Reader) -> Array:
-        """A row in Fortran order is scattered over the whole entry."""
+        """A copy of the array in a scratch file, as a row in Fortran order is scattered over the
+        whole entry.
+        """
         if "unpacked" not in self.state:
             file = reader.scratch()
             with self.archive.open(self.entry) as stream:
@@ -66,11 +71,14 @@ class _Zipped(Array):
         return unpacked
 
     def member(self, name: str) -> Array:
-        """Each gets a stream of its own, since all of them read the same records."""
+        """One member of the records.
+
+        It gets a stream of its own, since all members read the same bytes.
+        """
         return Array.member(dataclasses.replace(self, state={}), name)
 
     def whole(self) -> Any:
-        """As Python's values."""
+        """All of the array, as Python's values."""
         check_piece(self.entry.file_size, "it", self.path)
         with damage(self.path, CorruptionError):
             values = np.frombuffer(self.bytes_at(0, self.shape), self.dtype)

@@ -32,7 +32,10 @@ def numbers_in(value: Any) -> list[int | float] | None:
 
 
 def _parsed(text: str) -> int | float | None:
-    """xarray writes the _FillValue of floats into Zarr 3 as a float64 in base64."""
+    """The number that a text spells, if any.
+
+    xarray writes the _FillValue of floats into Zarr 3 as a float64 in base64.
+    """
     for parse in (int, float):
         with contextlib.suppress(ValueError):
             return parse(text)
@@ -73,7 +76,10 @@ class _Packing:
         return dataclasses.replace(cells, values=values, missing=missing if missing.any() else None)
 
     def _marked(self, stored: NDArray[Any]) -> NDArray[np.bool_]:
-        """A mark is compared in the array's dtype, in which 1e20 is another number."""
+        """Tells which values are marks.
+
+        They are compared in the array's dtype, in which 1e20 may be another number.
+        """
         found = np.zeros(stored.shape, bool)
         for mark in self.marks:
             if is_float(stored.dtype):
@@ -94,7 +100,7 @@ class _Packing:
 
 
 def _stated(member: Member) -> dict[str, Any]:
-    """Those of its attributes that say how it is packed."""
+    """The attributes of the member that say how it is packed."""
     if member.problem or member.is_text or member.categories is not None:
         return {}
     attrs = member.attrs
@@ -107,7 +113,7 @@ def _stated(member: Member) -> dict[str, Any]:
 
 
 def _packing(place: str, stated: dict[str, Any]) -> _Packing | None:
-    """None if the scale or the offset is not one number."""
+    """The packing that the attributes state, or None unless scale and offset are scalars."""
     scale = numbers_in(stated.get("scale_factor", 1)) or []
     offset = numbers_in(stated.get("add_offset", 0)) or []
     if len(scale) != 1 or len(offset) != 1:
@@ -117,7 +123,10 @@ def _packing(place: str, stated: dict[str, Any]) -> _Packing | None:
 
 
 def packing_doubt(member: Member) -> str | None:
-    """What to warn of if its values are left as they are stored. A mark of NaN misleads nobody."""
+    """What to warn of if the member's values are left as they are stored.
+
+    A mark of NaN misleads nobody.
+    """
     stated, shown = _stated(member), []
     for key, value in stated.items():
         numbers = numbers_in(value)

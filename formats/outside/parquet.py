@@ -27,7 +27,7 @@ class _Task(NamedTuple):
 
 
 def _tasks(metadata: Any, leaves: list[int], nbytes: int) -> Iterator[_Task]:
-    """Runs of row groups that take at least so much."""
+    """Yields runs of row groups whose columns `leaves` take at least `nbytes`."""
     groups, rows, size = list[int](), 0, 0
     for number in range(metadata.num_row_groups):
         group = metadata.row_group(number)
@@ -85,7 +85,11 @@ def open_parquet(
     *,
     text: str | Iterable[str] = (),
 ) -> Contents:
-    """`partition` has the columns that lie in the names of folders. A stored one comes first."""
+    """Opens a Parquet file.
+
+    `partition` has the columns that lie in the names of its folders; a stored column of the same
+    name comes first.
+    """
     pq = require("pyarrow.parquet", "arrow", path)
     import pyarrow as pa
 
@@ -135,7 +139,10 @@ def open_parquet(
             yield from file.reader.iter_batches(min(rows, 1 << 22), task.groups, chosen, threads)
 
     def int96_unit(request: Request) -> str:
-        """In nanoseconds, Spark's 9999-12-31 would wrap around."""
+        """The unit in which to read INT96 times.
+
+        In nanoseconds, Spark's 9999-12-31 would wrap around.
+        """
         old = [at for at, leaf in enumerate(leaves) if leaf.physical_type == "INT96"]
         columns = {owners[at] for at in old}
         names = [name for name in request.names if name in routes and routes[name][0] in columns]
@@ -151,7 +158,10 @@ def open_parquet(
         return "ns"
 
     def stream(request: Request) -> Iterator[CellBatch]:
-        """The footer's count of rows may be wrong, so only reading tells that there are none."""
+        """Yields at least one batch.
+
+        The footer's count of rows may be wrong, so only reading tells that there are none.
+        """
         is_empty = True
         with reading(), contextlib.closing(stored_batches(request)) as batches:
             for batch in batches:

@@ -9,14 +9,14 @@ _MISSING = "__HIVE_DEFAULT_PARTITION__"
 
 
 class PartitionKey(NamedTuple):
-    """What all files of a source together show about one such column."""
+    """What all files of a source together show about one partition column."""
 
     is_integer: bool  # as in pyarrow: int32 if all values are that, and else text
     by_default: bool  # it lies below a folder that was opened as a whole
 
 
 class PartitionValue(NamedTuple):
-    """The value of one such column in all rows of one file."""
+    """The value of one partition column in all rows of one file."""
 
     key: PartitionKey
     text: str | None
@@ -36,7 +36,10 @@ def _is_int32(text: str) -> bool:
 
 
 def partition_keys(paths: Iterable[str], below: Collection[str]) -> dict[str, PartitionKey]:
-    """`below` are the parts of the paths that lie within folders that were opened as a whole."""
+    """The partition columns of these files.
+
+    `below` are the parts of the paths that lie within folders that were opened as a whole.
+    """
     is_integer: dict[str, bool] = {}
     for path in paths:
         for key, text in _written(path).items():
@@ -46,6 +49,9 @@ def partition_keys(paths: Iterable[str], below: Collection[str]) -> dict[str, Pa
 
 
 def partition_of(path: str, keys: Mapping[str, PartitionKey]) -> dict[str, PartitionValue]:
-    """A column is missing in a file that lies in no folder of its name."""
+    """The file's value of each partition column.
+
+    It is missing where the file lies in no folder of that name.
+    """
     written = _written(path)
     return {name: PartitionValue(key, written.get(name)) for name, key in keys.items()}

@@ -32,7 +32,7 @@ _INDEX_PARTS = {
 
 
 def sparse_member(path: str, layout: str, shape: Any, parts: Parts, **more: Any) -> Member:
-    """`parts` has the arrays by SciPy's names."""
+    """Makes a member of a sparse matrix. `parts` has its arrays by SciPy's names."""
     if layout not in _INDEX_PARTS or not _is_pair_of_integers(shape):
         return Member(problem=f"it is a sparse {layout!r} array of shape {shape}, not a matrix")
     rows, width = map(int, shape)
@@ -75,7 +75,10 @@ def _fits(layout: str, shape: Any, parts: Parts) -> bool:
 
 
 def _compressed(reader: Reader, parts: Parts) -> Iterator[Entries]:
-    """Each stored value's line, its index, and itself."""
+    """Yields runs of stored values, with the line and the index of each.
+
+    A line is a row of CSR, or a column of CSC.
+    """
     data, lines = parts["data"], parts["indptr"].shape[0] - 1
     offsets, line = Offsets(parts["indptr"], data.shape[0]), 0
     step = max(RUN_ENTRIES // math.prod(data.shape[1:]), 1)

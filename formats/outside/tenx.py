@@ -8,7 +8,10 @@ _PARTS = ("data", "indices", "indptr", "shape", "barcodes")
 
 
 def _counts(group: Node) -> Member | None:
-    """The group has genes by cells in CSC, which is cells by genes in CSR."""
+    """The counts that a group holds, or None.
+
+    They are genes by cells in CSC, which is cells by genes in CSR.
+    """
     parts = {name: child.array for name, child in group.children.items() if child.array}
     if not parts.keys() >= set(_PARTS) or parts["shape"].shape != (2,):
         return None

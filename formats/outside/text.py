@@ -37,7 +37,7 @@ NO_TEXT = Lines(b"", 0, 1.0)  # stands for an empty file
 
 
 def last_line_end(text: bytes, stop: int | None = None) -> int:
-    """0 if there is none."""
+    """The offset behind the last line end before `stop`, or 0 if there is none."""
     return text.rfind(b"\n", 0, stop) + 1 or text.rfind(b"\r", 0, stop) + 1
 
 
@@ -78,7 +78,10 @@ class Text:
     def blocks(
         self, nbytes: int, cut: Callable[[bytes], int] = last_line_end
     ) -> Generator[Lines, None, None]:
-        """Of about so many bytes. `cut` finds where the last whole record of some text ends."""
+        """Yields the text in blocks of about `nbytes`.
+
+        `cut` finds where the last whole record of some text ends.
+        """
         with contextlib.ExitStack() as files:
             file = stream = files.enter_context(open(self.path, "rb"))
             for magic, unpack in _COMPRESSIONS.items():
@@ -159,8 +162,11 @@ class _NarrowText:
 
 
 def _may_be_western(sample: bytes) -> bool:
-    """Windows-1252 decodes nearly any bytes, and charset_normalizer does not tell it from a table
-    in another script. No Western words consist of long runs of accents, or of UTF-8's sequences."""
+    """Whether bytes that Windows-1252 decodes, as it does nearly any, can be Western words.
+
+    Those consist neither of long runs of accents nor of UTF-8's sequences. charset_normalizer does
+    not tell them from a table in another script.
+    """
     high = len(re.findall(rb"[\x80-\xff]", sample))
     in_utf8 = len(re.sub(rb"[\0-\x7f]+", b"", sample.decode(errors="ignore").encode()))
     in_runs = sum(map(len, re.findall(rb"[\x80-\xff]{4,}", sample)))

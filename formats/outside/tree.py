@@ -75,7 +75,11 @@ def _is_anndata(root: Node) -> bool:
 
 
 def tree_contents(root: Node, is_zarr: bool) -> Contents:
-    """The members of Zarr are files of their own: read in place, and each damaged by itself."""
+    """Makes members of a tree.
+
+    Those of Zarr are files of their own, so they are read in place, and damage to one spares the
+    others.
+    """
     members, in_place = _members("", root, root, is_zarr), is_zarr
     if isinstance(order := root.own.get("fields"), list):
         members = {name: members[name] for name in order if name in members} | members
@@ -114,7 +118,7 @@ def _members(name: str, node: Node, parent: Node, is_zarr: bool) -> dict[str, Me
 
 
 def _member(name: str, node: Node, parent: Node) -> Member | None:
-    """None for a group of several."""
+    """The member that a node makes, or None if it is a group of several."""
     if node.problem:
         return Member(problem=node.problem)
     attrs, own = _meant(node), node.own
@@ -162,7 +166,9 @@ def _is_ragged(parts: dict[str, Array]) -> bool:
 
 
 def _as_exported(array: Array, own: dict[str, Any]) -> Array:
-    """`to_zarr` stores the bits of bfloat16 and float8 as integers."""
+    """The array with the dtype that it had before `to_zarr`, which stores bfloat16 and float8 as
+    integers.
+    """
     dtype = DTYPES.get(str(own.get("dtype")))
     if dtype is None or array.dtype != np.dtype(f"<u{min(dtype.itemsize, 2)}"):
         return array
@@ -170,7 +176,7 @@ def _as_exported(array: Array, own: dict[str, Any]) -> Array:
 
 
 def _annotate(root: Node, members: dict[str, Member]) -> None:
-    """What AnnData's layout means."""
+    """Gives the members the defaults, variable names and categories that AnnData's layout means."""
     variables = _index(root, "var")
     raw_variables = _index(root, "raw/var") or _index(root, "raw.var")
     for name, member in members.items():

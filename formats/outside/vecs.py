@@ -35,7 +35,7 @@ def _check_dimensions(file: IO[bytes], rows: int, stride: int, dimension: int) -
 
 
 def open_vecs(dtype: np.dtype[Any], path: str) -> Contents:
-    """Each vector's dimension is checked when it is read."""
+    """Opens a file of vectors. The dimension of each is checked when it is read."""
     with open(path, "rb") as file:
         stamp = Stamp.of(file)
         if not stamp.nbytes:

@@ -12,7 +12,7 @@ from .output import printable
 
 
 def _listed(text: str) -> list[str]:
-    """Commas separate, unless they follow a backslash."""
+    """Splits the text at each comma that does not follow a backslash."""
     return [part.replace("\0", ",") for part in text.replace("\\,", "\0").split(",")]
 
 
@@ -121,7 +121,7 @@ def add_path_arguments(parser: argparse.ArgumentParser, metavar: str = "PATH") -
 
 
 def open_paths(arguments: argparse.Namespace) -> tuple[Dataset, str]:
-    """Also gives what to call it."""
+    """Opens the source that the arguments name, and also gives what to call it."""
     first, *others = arguments.paths
     cache = {"cache": arguments.cache, "cache_bytes": arguments.cache_bytes}
     dataset = open(arguments.paths, **cache, **source_options(arguments))

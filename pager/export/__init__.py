@@ -14,7 +14,7 @@ FORMATS = ("zarr", "npy", *vecs.DTYPES)
 def export(
     selection: Selection, path: PathLike, format: str | None = None, progress: bool | None = None
 ) -> None:
-    """By default in the format that the extension names."""
+    """Writes the rows to `path`, by default in the format that its extension names."""
     format = format or extension(path)
     if format not in FORMATS:
         raise ValueError(f"{os.fsdecode(path)}: end it in .{', .'.join(FORMATS)}, or give --to")

@@ -68,7 +68,10 @@ def anndata_paths(fields: Mapping[str, Field], rows: int) -> dict[str, str] | No
 
 
 def _cell_names(selection: Selection) -> Iterator[NDArray[Any]]:
-    """Those in a column of text with another value for each row, or else the rows' numbers."""
+    """Yields the names of the cells.
+
+    They come from a column of text with another value for each row, or else are the rows' numbers.
+    """
     fields, index = selection.viewed_fields, f"obs/{_INDEX}"
     for name in [index] if index in fields else fields:
         field = fields[name]

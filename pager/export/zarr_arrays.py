@@ -59,7 +59,9 @@ class ZarrVector:
 
 
 def row_dimension(names: Sequence[str]) -> str:
-    """xarray would take a field with the name of a dimension for its coordinates."""
+    """A name for the dimension of rows that no field has, as xarray would take that field for
+    coordinates.
+    """
     dimension = "row"
     while any(name.rpartition("/")[2].partition("_")[0] == dimension for name in names):
         dimension += "s"
@@ -69,7 +71,10 @@ def row_dimension(names: Sequence[str]) -> str:
 def stored_attrs(
     attrs: dict[str, Any], own: dict[str, Any], shown: dict[str, Any] | None = None
 ) -> dict[str, Any]:
-    """Other libraries see `shown`, or else `attrs`. `pager.open` gets `attrs` and `own` back."""
+    """The attributes to store.
+
+    Other libraries see `shown`, or else `attrs`; `pager.open` gets `attrs` and `own` back.
+    """
     shown = attrs if shown is None else shown
     if any(key in attrs for key in RESERVED_ATTRS):
         shown = {}

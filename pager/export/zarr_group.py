@@ -29,7 +29,7 @@ def _categorical_to_zarr(root: Any, path: str, field: Field, rows: int) -> ZarrV
 def _field_to_zarr(
     root: Any, path: str, selection: Selection, along: str, is_anndata: bool, advance: Advance
 ) -> None:
-    """`selection` has one field, and `along` is the name of the dimension of its rows."""
+    """Writes the one field of `selection`. `along` is the name of the dimension of its rows."""
     (field,), rows = selection.viewed_fields.values(), selection.view.rows
     own: dict[str, Any] = {}
     own |= {"dtype": field.dtype.name} if field.dtype.name in ML_FLOATS else {}

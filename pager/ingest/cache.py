@@ -71,7 +71,7 @@ def _states(items: list[Any]) -> Iterator[Any]:
 
 
 def _spelled(options: Options) -> Iterator[Any]:
-    """Alike in every process."""
+    """Yields the options in a form that is alike in every process."""
     yield VERSION, options.format, options.fields, options.max_categories
     yield sorted(options.fill.items(), key=str)
     for name, value in sorted(options.own.items()):
@@ -121,7 +121,10 @@ def _finished(path: str) -> Snapshot | None:
 
 
 def find_cached(cache: str, items: list[Any], options: Options) -> Snapshot | None:
-    """This takes no lock, and opens no source."""
+    """The current copy of the source, if the cache has one.
+
+    This takes no lock, and opens no source.
+    """
     try:
         home = _home(cache, items, options)
     except FormatError:
@@ -132,7 +135,10 @@ def find_cached(cache: str, items: list[Any], options: Options) -> Snapshot | No
 def cached(
     cache: str, items: list[Any], options: Options, convert: Callable[[str], object]
 ) -> Snapshot:
-    """Of several processes, one converts and the others wait."""
+    """The current copy of the source, made if need be.
+
+    Of several processes, one converts and the others wait.
+    """
     make_folders(home := os.path.realpath(_home(cache, items, options)))
     with open(lock_path := os.path.join(home, "lock"), "ab") as lock:
         with naming(lock_path):

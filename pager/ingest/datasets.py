@@ -42,7 +42,10 @@ def _remote_kind(url: Url) -> str:
 
 
 def is_dataset(item: Any) -> bool:
-    """Also if it is damaged or has had no commit, for the error that says so."""
+    """Whether the item is a dataset's folder.
+
+    A damaged or uncommitted one counts, for the error that says so.
+    """
     if isinstance(item, Url):
         return _remote_kind(item) == "dataset"
     if not isinstance(item, str) or not os.path.isdir(item) or is_zarr_folder(item):
@@ -52,7 +55,7 @@ def is_dataset(item: Any) -> bool:
 
 
 def is_plain_folder(item: Any) -> bool:
-    """Whether it is a folder that is neither a dataset nor a Zarr store."""
+    """Whether the item is a folder that is neither a dataset nor a Zarr store."""
     if isinstance(item, Url):
         return _remote_kind(item) == "folder"
     is_folder = isinstance(item, str) and os.path.isdir(item)

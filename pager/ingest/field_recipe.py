@@ -18,7 +18,10 @@ from .survey import MEANINGS, TIME_DTYPE, MemberSurvey
 
 
 class FieldRecipe:
-    """One field. With a `target`, its kind, dtype and shape are settled beforehand."""
+    """Makes one field of its members.
+
+    With a `target`, its kind, dtype and shape are settled beforehand.
+    """
 
     def __init__(
         self, name: str, choice: str | list[str], target: Field | None, options: Options
@@ -41,7 +44,7 @@ class FieldRecipe:
         ]
 
     def layout(self) -> Field:
-        """Without the categories."""
+        """The field as it is known so far, without its categories."""
         fields = [column.field() for column in self.columns]
         own = self._stack(fields) if self.stacked else fields[0]
         if self.target is None:

@@ -21,7 +21,10 @@ _NO_DATA = (".md", ".json", ".yaml", ".yml", ".py", ".log", ".pdf", ".html")
 
 
 def folder_files(folder: Place) -> list[Place]:
-    """The files that make its rows, in order. For any other folder, an error says what to name."""
+    """The files that make a folder's rows, in order.
+
+    Where no convention tells them, an error says what to name.
+    """
     if table := logged_table(folder):
         raise FormatError(str(table))
     if (saved := _saved_by_hugging_face(folder)) is not None:
@@ -40,7 +43,10 @@ def folder_files(folder: Place) -> list[Place]:
 
 
 def _is_parquet(file: Place) -> bool:
-    """Hive, for one, gives its files no extension."""
+    """Whether a file is Parquet, by its extension or else its start.
+
+    Hive gives its files no extension.
+    """
     if named := format_by_name(str(file)):
         return named == "parquet"
     is_file = isinstance(file, Url) or os.path.isfile(file)

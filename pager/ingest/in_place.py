@@ -58,7 +58,10 @@ def _array(contents: Contents, output: FieldRecipe, field: Field) -> Array:
 
 
 def _ways_to_convert(items: list[Any]) -> str:
-    """`cache=` is of use only where it can tell that the source has changed."""
+    """The advice for a source that must be converted.
+
+    `cache=` helps only where it can tell that the source has changed.
+    """
     can_cache = all(
         isinstance(item, str | Url) or (is_zarr_object(item) and local_path(item)) for item in items
     )
@@ -68,7 +71,10 @@ def _ways_to_convert(items: list[Any]) -> str:
 
 
 def open_in_place(items: list[Any], options: Options, may_convert: bool) -> InPlace | None:
-    """None if they must be converted, and may be."""
+    """Opens the files where they lie.
+
+    Gives None if they must be converted and `may_convert` allows it.
+    """
     recipe, reader, files = Recipe(options), HostReader(), []
     chosen = None if options.fields is None else set(chosen_members(options.fields))
     remedy = _ways_to_convert(items)

@@ -39,7 +39,10 @@ class Inventory:
         return self.matches(), dataclasses.replace(options, partition_keys=keys)
 
     def warn_of_strays(self, stacklevel: int) -> None:
-        """Files that were named one by one are taken as they are."""
+        """Warns of matches that are no part of the data.
+
+        Files that were named one by one are taken as they are.
+        """
         for item, files in self._matches:
             source = absolute(item) if isinstance(item, str) else item
             if isinstance(item, str | Url) and list(map(str, files)) != [str(source)]:

@@ -19,7 +19,7 @@ Choice = dict[str, str | list[str]]  # each field's member, or those that are st
 
 
 def members_of(parts: str | list[str]) -> list[str]:
-    """Of one field of a `Choice`."""
+    """The members that make one field of a `Choice`."""
     return [parts] if isinstance(parts, str) else parts
 
 

@@ -15,7 +15,10 @@ _SPARKS = re.compile(r"_(SUCCESS$|(common_)?metadata$|committed_|started_)")  # 
 
 
 def listed(source: Any, storage_options: Mapping[str, Any] | None) -> list[Any]:
-    """Paths and patterns as strings or URLs; datasets and Zarr objects as they are."""
+    """The items of a source.
+
+    Paths and patterns become strings or URLs; datasets and Zarr objects stay as they are.
+    """
     if _is_open(source) or isinstance(source, str | bytes | os.PathLike):
         source = [source]
     if hasattr(source, "read"):  # its lines would be taken for paths
@@ -46,7 +49,10 @@ def _natural_key(path: str) -> tuple[list[str | int], str]:
 
 
 def _matches(pattern: str) -> list[str]:
-    """Brackets mean a set of characters only where no name has them as they stand."""
+    """The paths that a pattern matches.
+
+    Brackets mean a set of characters only where no name has them as they stand.
+    """
     if os.path.lexists(pattern):
         return [pattern]
     folder = os.path.dirname(pattern)
@@ -68,7 +74,7 @@ def _remote_matches(pattern: Url) -> list[Url]:
 
 
 def expand(items: list[Any]) -> list[Any]:
-    """In the order given. A pattern's matches come in natural order: 2 before 10."""
+    """The items in the order given, with each pattern's matches in natural order: 2 before 10."""
     found: list[Any] = []
     for item in items:
         if isinstance(item, str):
@@ -79,6 +85,6 @@ def expand(items: list[Any]) -> list[Any]:
 
 
 def absolute(path: str) -> str:
-    """A link keeps its name, which may be all that tells the format."""
+    """The absolute path. A link keeps its name, which may be all that tells the format."""
     folder, name = os.path.split(path.rstrip("/") or path)
     return os.path.normpath(os.path.join(os.path.realpath(folder), name))

@@ -31,7 +31,7 @@ def parent_of(place: Place) -> Place | None:
 
 
 def names_in(folder: Place) -> list[str]:
-    """The names of its files and folders, or none if it is absent or may not be listed."""
+    """The names within a folder, or none if it is absent or may not be listed."""
     with contextlib.suppress(OSError):
         return list(folder.children()) if isinstance(folder, Url) else os.listdir(folder)
     return []

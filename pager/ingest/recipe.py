@@ -24,7 +24,10 @@ def _some(names: Iterable[str]) -> str:
 
 
 class Recipe:
-    """It learns from each file and batch, so its fields are final only after all of them."""
+    """Makes fields of a source's members.
+
+    It learns from each file and batch, so its fields are final only after all of them.
+    """
 
     def __init__(
         self,
@@ -60,7 +63,10 @@ class Recipe:
         return any(c.misread for c in self._columns())
 
     def meet(self, contents: Contents) -> None:
-        """Call this for each file, before its batches."""
+        """Checks that a file's members fit those so far.
+
+        Call this for each file, before its batches.
+        """
         path, members = contents.path, contents.members
         defaults = [name for name, member in members.items() if member.by_default]
         if not self._first_path:
@@ -135,7 +141,10 @@ class Recipe:
     def _settle_classes(
         self, choice: Choice, fields: Mapping[str, Field], columns: dict[str, Labels], origin: str
     ) -> None:
-        """A dataset has the labels of `columns` under the names that they had in its own source."""
+        """Takes the class labels of a dataset as settled.
+
+        It has those of `columns` under the names that they had in its own source.
+        """
         for name in choice.keys() & fields.keys():
             parts = members_of(choice[name])
             own = (
@@ -166,7 +175,7 @@ class Recipe:
             )
 
     def observe(self, cells: Mapping[str, Cells | str], path: str) -> dict[str, list[Cells]]:
-        """Returns what each field is to be rendered from."""
+        """Learns from a batch, and returns the cells that each field is to be rendered from."""
         observed = {}
         for name, output in list(self.outputs.items()):
             found = []
@@ -185,7 +194,7 @@ class Recipe:
         return observed
 
     def absorb(self, other: "Recipe") -> None:
-        """What a copy has learnt from a later file."""
+        """Takes in what a copy of the recipe has learnt from a later file."""
         self._classes.absorb(other._classes)
         self.doubts |= other.doubts
         self._misleading = other._misleading | self._misleading
@@ -211,7 +220,7 @@ class Recipe:
         return {name: output.layout() for name, output in self.outputs.items()}
 
     def finish(self, stacklevel: int) -> dict[str, Field]:
-        """The fields. This also gives the warnings, which concern only the final result."""
+        """Returns the final fields, and gives the warnings, which concern only the final result."""
         fields = {name: output.field() for name, output in self.outputs.items()}
         self.attrs = self._classes.described(self.attrs)
         messages = [*self.doubts, *self._left_out.values()]

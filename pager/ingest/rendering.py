@@ -23,7 +23,7 @@ def _counts(times: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[np.int64]:
 
 @dataclasses.dataclass(slots=True)
 class Renderer:
-    """For cells that the column has observed."""
+    """Makes a field's value of cells that the column has observed."""
 
     column: MemberSurvey
     field: Field
@@ -61,7 +61,7 @@ class Renderer:
         return Csr(values, cells.indices, cells.offsets, (len(cells.offsets) - 1, *field.shape))
 
     def _compressed(self, cells: Cells) -> Cells:
-        """Dense rows of a matrix whose other shards are sparse."""
+        """Makes sparse rows of dense ones, for a matrix whose other shards are sparse."""
         if cells.values.shape[1:] != self.field.shape or self.column.is_text:
             raise self._misfit()
         is_entry = cells.values != 0
@@ -78,7 +78,10 @@ class Renderer:
         )
 
     def _expanded(self, cells: Cells) -> Cells:
-        """Sparse rows for a dataset in which the matrix is dense. Duplicate entries are summed."""
+        """Makes dense rows of sparse ones, for a dataset in which the matrix is dense.
+
+        Duplicate entries are summed.
+        """
         assert cells.offsets is not None and cells.indices is not None
         if (cells.width,) != self.field.shape or self.column.inferred:
             raise self._misfit()

@@ -45,7 +45,7 @@ class _Shard(NamedTuple):
 
 
 class _TaskFailed(Exception):
-    """The argument is its error."""
+    """A task has raised an error, which is the argument."""
 
 
 class _ShardWriter:
@@ -73,7 +73,10 @@ def _is_wanted(task: _Task) -> bool:
 
 
 def _convert_shard(task: _Task, item: Any, number: int) -> _Shard:
-    """`number` keeps an executor that merges equal calls from doing so."""
+    """Converts one file, as a task.
+
+    `number` keeps an executor that merges equal calls from doing so.
+    """
     recipe, writer = pickle.loads(task.recipe), _ShardWriter(task)  # as the caller has just made it
     if not _is_wanted(task):
         raise PagerError(
@@ -91,7 +94,10 @@ def _convert_shard(task: _Task, item: Any, number: int) -> _Shard:
 def _results(
     executor: concurrent.futures.Executor, task: _Task, items: dict[int, Any], writer: Writer
 ) -> Generator[tuple[int, _Shard], None, None]:
-    """In order. After an error, this waits for the tasks that have started."""
+    """Runs a task for each item, and yields the results in order.
+
+    After an error, this waits for the tasks that have started.
+    """
     futures: dict[int, concurrent.futures.Future[_Shard]] = {}
     try:
         for number, item in items.items():
@@ -120,7 +126,10 @@ def convert_shards(
     executor: concurrent.futures.Executor,
     report: Callable[[float], None],
 ) -> None:
-    """Leaves all rows with the writer, and their types in the recipe."""
+    """Converts each file in a task.
+
+    This leaves all rows with the writer, and their types in the recipe.
+    """
     with contextlib.closing(observe(files, options, recipe, writer._home.scratch, 1)) as batches:
         next(with_rows(batches))
     settings = writer._home, writer._transaction.writer_id, writer._page_bytes, writer._compress

@@ -68,7 +68,9 @@ def tables_around(files: list[Place]) -> list[LoggedTable]:
 
 
 def _uncommitted(files: list[Place]) -> Iterator[Place]:
-    """Databricks notes beside its files which jobs have ended, and what they have replaced."""
+    """Yields the files that Databricks has replaced or never committed, as its notes beside them
+    tell.
+    """
     jobs: dict[str, list[tuple[str, Place]]] = {}
     for file in files:
         if job := re.search(r"-tid-([0-9]+)-", name_of(file)):
@@ -87,7 +89,10 @@ def _uncommitted(files: list[Place]) -> Iterator[Place]:
 
 
 def _is_leftover(file: Place, spelled: set[str]) -> bool:
-    """`spelled` are the names in the source's own path, which the user has asked for."""
+    """Whether a file is hidden or unfinished.
+
+    `spelled` are the names in the source's own path, which the user has asked for.
+    """
     names = [name for name in str(file).split("/") if name not in spelled]
     is_aside = is_hidden if format_by_name(str(file)) == "parquet" else _ASIDE.fullmatch
     return any(map(is_aside, names)) or any(map(_UNFINISHED.search, names[-1:]))

@@ -24,7 +24,7 @@ Observed = tuple[str, dict[str, list[Cells]], float]  # the path, the cells, and
 
 
 def size_of(item: Any) -> int:
-    """Its weight in a progress bar."""
+    """The weight of an item in a progress bar."""
     if isinstance(item, Url):
         return item.known_info.nbytes if item.known_info else 1
     return max(os.path.getsize(item), 1) if isinstance(item, str) else 1
@@ -55,7 +55,10 @@ def observe(
 
 
 def as_written(recipe: Recipe) -> dict[str, Field]:
-    """A sparse field whose width only its entries tell gets that at the commit."""
+    """The fields as the writer gets them.
+
+    A sparse one whose width only its entries tell gets that at the commit.
+    """
     fields = recipe.layout()
     for name, output in recipe.outputs.items():
         if fields[name].kind == "sparse" and output.columns[0].inferred and not output.target:
@@ -65,7 +68,10 @@ def as_written(recipe: Recipe) -> dict[str, Field]:
 
 
 def with_rows(batches: Iterator[Observed]) -> Iterator[Observed]:
-    """If none has rows, the last one, which still gives the fields."""
+    """Yields the batches that have rows.
+
+    If none has, it yields the last one, which still gives the fields.
+    """
     any_rows = False
     for batch in batches:
         if next(iter(batch[1].values()))[0].rows:
@@ -82,7 +88,10 @@ def write_while_it_fits(
     report: Callable[[float], None],
     hasty: bool,
 ) -> bool:
-    """False if the types changed on the way, so that what was written must be dropped."""
+    """Writes the batches.
+
+    Returns False if the types changed on the way, so that what was written must be dropped.
+    """
     layout, stale = None, False
     for path, observed, done in with_rows(batches):
         now = as_written(recipe)

@@ -20,7 +20,7 @@ MEANINGS = (*SCALING, "units", "calendar", "var_names", "columns")
 
 
 class Unusable(Exception):
-    """Why the member cannot be a field."""
+    """A member cannot be a field, for the reason that is the argument."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,7 +92,10 @@ class MemberSurvey:
         return tuple(self._codes) if self.is_text else None
 
     def meet(self, member: Member, path: str, inferred: bool) -> None:
-        """Call this for each file, before its cells."""
+        """Checks that a file's member means the same as those so far.
+
+        Call this for each file, before its cells.
+        """
         if not self._first_path:
             self._first_path, self.inferred = path, inferred
             self.member = Member(
@@ -113,7 +116,7 @@ class MemberSurvey:
                 )
 
     def observe(self, cells: Cells, path: str) -> Cells:
-        """Returns the cells with this column's codes."""
+        """Learns from the cells, and returns them with this column's codes."""
         kind = "dense" if cells.offsets is None else "ragged" if cells.indices is None else "sparse"
         dtype = cells.values.dtype
         found = _Type(
@@ -135,7 +138,7 @@ class MemberSurvey:
         return self.recoded(cells)
 
     def absorb(self, other: "MemberSurvey") -> None:
-        """What a copy has learnt from a later file."""
+        """Takes in what a copy of the survey has learnt from a later file."""
         assert self.type and other.type
         self.inferred &= other.inferred
         self._widens |= other._widens
@@ -210,7 +213,7 @@ class MemberSurvey:
         return dataclasses.replace(cells, values=table[codes], missing=None, untyped=False)
 
     def field(self) -> Field:
-        """Without the categories, which may still grow."""
+        """The field that the member makes so far, without the categories, which may still grow."""
         assert self.type
         kind, dtype, shape = self.type.kind, self.type.dtype, self.type.shape
         attrs = self.member.attrs

@@ -26,7 +26,10 @@ _ADVICE = {  # by the start of the name of a dtype that cannot be stored
 
 
 def take_array(name: str, value: Any) -> tuple[tuple[int, ...], np.dtype[Any], Fetch]:
-    """`name` is the field's, for messages."""
+    """Gives an array's shape, its dtype and a way to fetch its rows.
+
+    `name` is the field's, for messages.
+    """
     shape, dtype, fetch = _column(name, value)
     if dtype not in DTYPES:
         advice = "".join(f". Instead, {a}" for key, a in _ADVICE.items() if dtype.startswith(key))
@@ -67,7 +70,10 @@ def _column(name: str, value: Any) -> tuple[tuple[int, ...], str, Fetch]:
 
 
 def _from_cupy(array: Any) -> NDArray[Any]:
-    """Copies on the current stream. bfloat16 and float8 go as integers, which CuPy fully knows."""
+    """Copies an array to the host, on the current stream.
+
+    bfloat16 and float8 go as integers, which CuPy fully knows.
+    """
     plain = array.view(f"u{array.itemsize}") if array.itemsize <= 2 else array
     host: NDArray[Any] = plain.get().view(array.dtype)
     return host

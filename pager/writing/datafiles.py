@@ -76,7 +76,10 @@ class _DataFile:
 
 
 def _total(role: str, vector: NDArray[Any], encoded: Encoded | None) -> Total:
-    """Offsets count as the rows' lengths, which are the same wherever pages begin."""
+    """Sums up one vector.
+
+    Offsets count as the rows' lengths, which are the same wherever pages begin.
+    """
     contents = np.diff(vector) if role == "offsets" else vector
     longest = int(contents.max()) if role == "offsets" else 0
     saving = (vector.nbytes - encoded.words.nbytes, encoded.kinds) if encoded else ()
@@ -127,7 +130,10 @@ class DataFiles:
         return finished
 
     def adopt(self, files: list[FileEntry], totals: tuple[Total, ...]) -> None:
-        """Those that were written elsewhere under this writer's id. No page may be open."""
+        """Takes over files that were written elsewhere under this writer's id.
+
+        No page may be open.
+        """
         self._sealed += files
         self._totals = join_totals(self._totals, totals)
 

@@ -55,7 +55,10 @@ class _Page:
         self._used[at] = needed
 
     def take(self) -> tuple[list[NDArray[Any]], int]:
-        """The vectors and their rows. They stay valid until the next `add`."""
+        """Empties the page, and returns its vectors and their count of rows.
+
+        They stay valid until the next `add`.
+        """
         taken = [b[:used] for b, used in zip(self._buffers, self._used, strict=True)], self.rows
         self._used = [0] * len(self._used)
         self.rows = self.nbytes = 0

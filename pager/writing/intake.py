@@ -148,7 +148,7 @@ def _sparse_column(name: str, csr: Csr) -> GivenField:
 def _canonical(
     offsets: Int64s, indices: NDArray[Any], data: NDArray[Any]
 ) -> tuple[Int64s, NDArray[Any], NDArray[Any]]:
-    """Each row's columns ascending and duplicates summed, as the frameworks' sparse types need."""
+    """Sorts each row's columns and sums duplicates, as the frameworks' sparse types need."""
     opens_row = np.zeros(len(indices) + 1, bool)
     opens_row[offsets] = True
     if (opens_row[1:-1] | (indices[1:] > indices[:-1])).all():

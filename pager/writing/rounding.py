@@ -31,7 +31,10 @@ def _items(value: Any) -> Iterator[Any]:
 
 
 def check_not_rounded(name: str, value: Any, array: NDArray[Any]) -> None:
-    """`array` is what NumPy has made of `value`. Integers beside floats or gaps become floats."""
+    """Raises if `array`, which NumPy has made of `value`, has rounded an integer.
+
+    That happens to integers beside floats or gaps.
+    """
     if array.dtype.kind not in "fc":
         return
     sizes = np.abs(array.real)

@@ -48,7 +48,10 @@ class _Rows:
         return match.end() if match and match.end() < stop else None
 
     def _count_quotes(self, text: bytes, stop: int) -> int:
-        """`bytes.count` would hold the GIL, and new memory for each block doubles the time."""
+        """Counts the quotes before `stop`.
+
+        `bytes.count` would hold the GIL, and new memory for each block doubles the time.
+        """
         flags = vars(self._local).get("flags", ())
         if len(flags) <= stop:
             flags = self._local.flags = np.empty(stop + stop // 8 + 1, bool)
@@ -254,7 +257,7 @@ class Parser:
     def _column(
         self, chunks: Any, mark: str, is_text: bool, date_format: str | None = None
     ) -> Cells | str | None:
-        """None if it takes a look at the cells as they are written."""
+        """The cells of a column that pyarrow has parsed, or None if it must be read as text."""
         column = chunks.chunk(0) if chunks.num_chunks else pa.array([], chunks.type)
         if pa.types.is_string(column.type) or pa.types.is_dictionary(column.type):
             return read_words(column, self._spelling, is_text, date_format)
@@ -274,7 +277,7 @@ class Parser:
 
 
 def _has_hex(text: bytes) -> bool:
-    """pyarrow takes 0x... for an integer, and lets it wrap around."""
+    """Whether the text has 0x, which pyarrow takes for an integer and lets wrap around."""
     if b"x" not in text and b"X" not in text:
         return False
     letters = np.frombuffer(text, np.uint8)

@@ -44,7 +44,7 @@ class Spelling:
 
     @functools.cached_property
     def missing_numbers(self) -> list[int | float]:
-        """So that -999 is missing however it is written."""
+        """The missing values that are numbers, so that -999 is missing however it is written."""
         spelled = [word for word in self.missing if re.fullmatch(_FLOAT, word)]
         return [int(word) if re.fullmatch(_INTEGER, word) else float(word) for word in spelled]
 
@@ -65,7 +65,10 @@ def _blanked(words: Any, mask: Any) -> Any:
 def read_words(
     column: Any, spelling: Spelling, is_text: bool, date_format: str | None = None
 ) -> Cells | str:
-    """From a column of strings. Each distinct cell is looked at once."""
+    """The cells of a column of strings, or why it cannot be a field.
+
+    Each distinct cell is looked at once.
+    """
     coded = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
     words = pc.utf8_trim_whitespace(coded.dictionary)
     words = _blanked(words, pc.is_in(words, pa.array(spelling.missing, words.type)))
@@ -116,7 +119,10 @@ def _values(words: Any, indices: Any, spelling: Spelling) -> Any:
 
 
 def _formatted(words: Any, date_format: str) -> Any:
-    """pyarrow's own strptime would take the 31st of February for a day in March."""
+    """The words as times, or None if none fits the format.
+
+    pyarrow's own strptime would take the 31st of February for a day in March.
+    """
     times, wrong = list[Any](), list[str]()
     for word in words.to_pylist():
         try:

@@ -123,7 +123,7 @@ class _Judge:
         return len(list(itertools.takewhile(bool, empty)))
 
     def names(self, row: _Row) -> list[str] | None:
-        """If the row has as many cells as a header could."""
+        """The row's cells as names of columns, or None unless it has as many as a header could."""
         cells = list(row.cells)
         if cells[0] == "#" and len(cells) == self.width + 1:  # as np.savetxt has it
             del cells[0]
@@ -134,12 +134,15 @@ class _Judge:
         return cells if len(cells) == self.width else None
 
     def _words(self, row: _Row) -> int:
-        """Where the rows below have values."""
+        """Counts the row's words in those columns in which the rows below have values."""
         cells = self.names(row)
         return sum(self._is_word(cells[at]) for at in self._typed) if cells else 0
 
     def _is_title(self, row: _Row, above_header: bool) -> bool:
-        """Without a header below it, only a row with no values at all is taken for one."""
+        """Whether the row is a title.
+
+        Without a header below it, only a row with no values at all is taken for one.
+        """
         first = row.cells[0]
         words = [word for cell in row.cells for word in cell.split() if self._is_word(word)]
         if first.startswith("#") and (above_header or len(row.cells) != self.width):
@@ -167,7 +170,7 @@ class _Judge:
         return 0
 
     def _is_lone_title(self, row: _Row) -> bool:
-        """Above a table that has only text."""
+        """Whether the row is a title of one cell, above a table that has only text."""
         lone = row.filled == 1 < self.width - self.spare and bool(row.cells[0])
         return lone and not self._typed and any(map(self._is_word, row.cells[0].split()))
 
@@ -204,7 +207,10 @@ class _Judge:
         return not recurs and bool(below) and self._is_header_of_numbers(row, cells, below)
 
     def _is_header_of_numbers(self, row: _Row, cells: list[str], below: list[list[str]]) -> bool:
-        """pandas heads columns with 0, 1, 2 and so on, or years; and its index with nothing."""
+        """Whether a row with numbers is the header.
+
+        pandas heads columns with 0, 1, 2 and so on, or years; and its index with nothing.
+        """
         columns = list(zip(*(each for each in below if len(each) == len(cells)), strict=True))
         pairs = list(zip(cells, columns, strict=False))
         if pairs and not cells[0] and all(cells[1:]) and all(columns[0]):
@@ -240,7 +246,9 @@ class _Judge:
         return bool(self._typed) and not self._words(row)
 
     def check_titles(self, at: int) -> None:
-        """For the rows before `at`, which has values. One with several cells may be the header."""
+        """Raises if a row before `at`, the first with values, has several cells and so may be the
+        header.
+        """
         for row in self.rows[:at]:
             if row.filled > 1 and not row.cells[0].startswith("#"):
                 raise FormatError(
@@ -256,7 +264,7 @@ class _Judge:
 
 
 def _are_headings(values: list[str]) -> bool:
-    """Such as years, dates or wavelengths."""
+    """Whether these numbers could head columns, as years, dates or wavelengths do."""
     if len(values) < 2 or len(set(values)) < len(values) or len(set(map(len, values))) > 1:
         return False
     years = all(re.match(r"(19|20)[0-9][0-9]\b", value) for value in values)

@@ -47,7 +47,7 @@ def local_path(item: Any) -> str | None:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class _AnyArray(Chunked):
-    """zarr itself fetches and decodes each chunk."""
+    """An array whose chunks zarr itself fetches and decodes."""
 
     arrays: dict[int, Any]  # by process, which must not share a zip file's position with another
     witness: Witness | None
@@ -73,7 +73,7 @@ class _AnyArray(Chunked):
         return chunk.view(self.dtype) if is_exported else chunk
 
     def _forget(self, place: Place) -> None:
-        """If the store keeps copies of what it has fetched."""
+        """Drops the store's copy of a chunk, if it keeps copies of what it has fetched."""
         if forget := getattr((array := self._own()).store, "forget", None):
             sizes = zip(place, self.chunks, array.shards or self.chunks, strict=True)
             key = array.metadata.encode_chunk_key(tuple(at * a // b for at, a, b in sizes))
@@ -134,7 +134,10 @@ def _array_node(path: str, item: Any) -> Node:
 
 
 def _absent_codec(document: Any) -> str | None:
-    """zarr looks for those of numcodecs only once a chunk is read."""
+    """The name of a codec of numcodecs that the array needs in vain.
+
+    zarr would look for it only once a chunk is read.
+    """
     from numcodecs.registry import codec_registry, entries
 
     for name in re.findall(r"'name': 'numcodecs\.(\w+)'", str(document.get("codecs"))):
@@ -154,7 +157,10 @@ def _stored_document(store: Any, key: str) -> Any:
 
 
 def _open_node(path: str, store: Any, key: str, depth: int) -> Node | None:
-    """Each array is opened by itself, so that one that zarr refuses leaves the others usable."""
+    """Opens the array or group at `key`, if there is one.
+
+    Each array is opened by itself, so that one that zarr refuses leaves the others usable.
+    """
     import zarr
     from zarr.core.sync import sync
 
@@ -206,7 +212,10 @@ def _node(path: str, item: Any, depth: int) -> Node:
 
 
 def _open_member(path: str, store: Any, key: str, depth: int) -> Node | None:
-    """What is wrong with the metadata of one member is a problem of that member alone."""
+    """Opens a member of a group.
+
+    What is wrong with its metadata is a problem of that member alone.
+    """
     try:
         with damage(f"{path}: the metadata", CorruptionError):
             return _open_node(path, store, key, depth)
@@ -219,7 +228,7 @@ def zarr_name(item: Any) -> str:
 
 
 def open_zarr(source: Any) -> Contents:
-    """From a path, a store, or an open array or group."""
+    """Opens Zarr from a path, a store, or an open array or group."""
     import zarr
 
     from .dtypes import register_dtypes

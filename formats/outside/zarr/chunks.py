@@ -91,7 +91,10 @@ def witness_of(folder: str, item: Any) -> Witness:
 
 
 def local_array(path: str, folder: str, item: Any, document: Any) -> Array | None:
-    """`item` is the open array, and `document` its metadata."""
+    """An array that decodes its chunks itself, or None if zarr must.
+
+    `item` is the open array, and `document` its metadata.
+    """
     metadata, dtype, shards = item.metadata, np.dtype(item.dtype), None
     if metadata.zarr_format == 2:
         codecs = (metadata.compressor, *reversed(metadata.filters or ()))

@@ -70,7 +70,10 @@ class _SmallFloat(ZDType, HasItemSize):  # type: ignore[misc]
 
 @functools.cache
 def register_dtypes() -> None:
-    """Names that zarr knows already, as from a plug-in, are left to it."""
+    """Adds bfloat16 and float8 to zarr's dtypes.
+
+    Names that zarr knows already, as from a plug-in, are left to it.
+    """
     data_type_registry._lazy_load()
     for name in ML_FLOATS:
         if name not in data_type_registry.contents:
