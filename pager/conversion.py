@@ -12,8 +12,9 @@ from typing import Any
 
 from . import linux
 from .dataset import Dataset, dataset_of
+from .ingest.inventory import Inventory
 from .ingest.options import Options
-from .ingest.paths import expand, listed
+from .ingest.paths import listed
 from .ingest.recipe import Recipe
 from .ingest.shards import convert_shards
 from .ingest.stream import observe, size_of, write_while_it_fits
@@ -25,7 +26,7 @@ _WRITER_OPTIONS: tuple[str, ...] = ("mode", "page_bytes", "compression", "attrs"
 
 
 class _Again(Exception):
-    """Drops what has been written."""
+    """Ends a pass whose types proved wrong, which drops what it has written."""
 
 
 def _in_shares(advance: Advance, total: int) -> Callable[[float], None]:
@@ -47,7 +48,9 @@ def convert_items(
     path: str | os.PathLike[str],
     executor: Executor | None = None,
 ) -> Dataset:
-    files, recipe, inherited = expand(items), None, None
+    inventory, recipe, inherited = Inventory(items), None, None
+    files, options = inventory.open_folders(options)
+    inventory.warn_of_strays(stacklevel=3)
     total, hasty = sum(map(size_of, files)), True
     while True:
         with (
@@ -56,7 +59,9 @@ def convert_items(
             progress_bar(progress, "convert", total) as advance,
         ):
             if recipe is None or writer._fields != inherited:
-                recipe = Recipe(options, inherited := writer._fields)
+                inherited = writer._fields
+                attrs = read_snapshot(writer._home).attrs if inherited else None
+                recipe = Recipe(options, inherited, attrs)
             recipe.start_pass()
             home, report = writer._home, _in_shares(advance, total)
             if executor is not None:
@@ -64,9 +69,10 @@ def convert_items(
             else:
                 batches = observe(files, options, recipe, home.scratch, linux.helper_threads())
                 with contextlib.closing(batches):
-                    if not write_while_it_fits(batches, recipe, writer.write, report, hasty):
+                    if not write_while_it_fits(batches, recipe, writer._write, report, hasty):
                         raise _Again
-            writer._describe(recipe.finish(stacklevel=3), recipe.attrs)
+            fields = recipe.finish(stacklevel=3)
+            writer._describe(fields, recipe.attrs)
             break
         hasty = False
     return dataset_of(read_snapshot(home))

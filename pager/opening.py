@@ -6,11 +6,13 @@ from typing import Any
 
 from .conversion import convert_items
 from .dataset import Dataset, dataset_of
+from .formats.outside.labels import class_labels
 from .ingest.cache import cached, find_cached
 from .ingest.datasets import is_dataset
 from .ingest.in_place import open_in_place
+from .ingest.inventory import Inventory
 from .ingest.options import Options
-from .ingest.paths import expand, listed
+from .ingest.paths import listed
 from .remote.disk_cache import DiskCache
 from .remote.urls import Url, parse_place
 from .sizes import parse_size
@@ -19,10 +21,12 @@ from .store.places import home_of
 
 
 def _as_it_is(item: Any, options: Options) -> Snapshot | None:
-    """A dataset's folder, if the options do no more than pick and rename its fields."""
+    """The item's snapshot, if it is a dataset and the options do no more than pick and rename its
+    fields.
+    """
     names = {new: old for new, old in (options.fields or {}).items() if isinstance(old, str)}
     stacks = len(names) < len(options.fields or {})
-    if options.format or options.own or stacks or not is_dataset(item):
+    if options.format or options.own or options.mask_and_scale or stacks or not is_dataset(item):
         return None
     snapshot = read_snapshot(home_of(item))
     if names:
@@ -30,6 +34,8 @@ def _as_it_is(item: Any, options: Options) -> Snapshot | None:
         snapshot = Snapshot(snapshot.home, snapshot.manifest, names)
     like = options.like or {}
     is_like = all(like.get(name, field) == field for name, field in snapshot.fields.items())
+    labels = class_labels(snapshot.attrs)
+    is_like &= all(options.like_labels.get(name, own) == own for name, own in labels.items())
     return snapshot if is_like else None
 
 
@@ -60,20 +66,21 @@ def open(
     docs/your-data.md has the formats and their options.
     """
     options, items = Options.of(source_options), listed(source, storage_options)
-    folder, files = _cache_folder(cache), expand(items)
+    folder, inventory = _cache_folder(cache), Inventory(items)
+    files = inventory.matches()
     limit = None if cache_bytes is None else parse_size(cache_bytes, "cache_bytes")
     if folder:
         on_disk = DiskCache(os.path.join(folder, "objects"), limit)
         files = [item.with_cache(on_disk) if isinstance(item, Url) else item for item in files]
     elif limit is not None:
         raise ValueError("cache_bytes= limits a cache, so it needs cache=")
-    found = (
-        (_as_it_is(files[0], options) if len(files) == 1 else None)
-        or (find_cached(folder, items, options) if folder else None)
-        or open_in_place(files, options, may_convert=folder is not None)
-    )
-    if found is None:
-        assert folder
-        convert = functools.partial(convert_items, items, options, None, {})
-        found = cached(folder, items, options, convert)
-    return dataset_of(found)
+    if len(files) == 1 and (snapshot := _as_it_is(files[0], options)):
+        return dataset_of(snapshot)
+    if folder and (snapshot := find_cached(folder, items, options)):
+        return dataset_of(snapshot)
+    if in_place := open_in_place(files, options, may_convert=folder is not None):
+        inventory.warn_of_strays(stacklevel=2)
+        return dataset_of(in_place)
+    assert folder
+    convert = functools.partial(convert_items, items, options, None, {})
+    return dataset_of(cached(folder, items, options, convert))

@@ -4,7 +4,7 @@ import functools
 import inspect
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -23,11 +23,13 @@ from . import (
     raw,
     rowpage,
     safetensors,
+    unsupported,
     vecs,
     zarr,
 )
 from .contents import Contents
 from .csv.layout import NO_SEPARATOR, find_layout
+from .partitions import PartitionValue
 from .text import Text
 
 FORMATS: dict[str, Callable[..., Contents]] = {
@@ -50,10 +52,11 @@ _OTHER_NAMES = {
     **dict.fromkeys(["h5", "h5ad", "hdf", "he5"], "hdf5"),
     **dict.fromkeys(["feather", "ipc", "arrows"], "arrow"),
     **dict.fromkeys(["svm", "svmlight"], "libsvm"),
-    "pq": "parquet",
+    **dict.fromkeys(["pq", "parq"], "parquet"),
     "row.page": "xgboost",
 }
 _UNMARKED = {**vecs.DTYPES, **bigann.DTYPES}  # only the name tells these apart
+_MARKED = ("npy", "npz", "parquet", "arrow", "hdf5")  # their first bytes tell these
 _HEAD_BYTES = 4096
 
 
@@ -66,6 +69,12 @@ def options_of(format: str) -> frozenset[str]:
 def _extension(path: str) -> str:
     name = re.sub(r"\.(gz|bz2|xz)$", "", os.path.basename(path).lower())
     return "row.page" if name.endswith(".row.page") else os.path.splitext(name)[1][1:]
+
+
+def format_by_name(path: str) -> str | None:
+    """The format that the file's extension stands for, if any."""
+    extension = _extension(path)
+    return _OTHER_NAMES.get(extension, extension if extension in FORMATS else None)
 
 
 def _by_magic(path: str, head: bytes) -> str | None:
@@ -83,7 +92,10 @@ def _by_magic(path: str, head: bytes) -> str | None:
 
 
 def _text_format(path: str, named: str | None, options: dict[str, Any]) -> str | None:
-    """Under an extension that promises no table, the text must look like one."""
+    """The format of a file of text, or None.
+
+    Under an extension that promises no table, the text must look like one.
+    """
     try:
         sample = csv.read_sample(Text(path, options.get("encoding")))
     except FormatError:
@@ -113,13 +125,11 @@ def _text_format(path: str, named: str | None, options: dict[str, Any]) -> str |
 
 def _detect(path: str, options: dict[str, Any]) -> str:
     if os.path.isdir(path):
-        if zarr.is_zarr_folder(path):
-            return "zarr"
-        raise FormatError(f"{path}: this is a folder; name its files, as in {path}/**/*.parquet")
+        return "zarr"
     with open(path, "rb") as file:
         head, size = file.read(_HEAD_BYTES), os.fstat(file.fileno()).st_size
-    extension = _extension(path)
-    named = _OTHER_NAMES.get(extension, extension if extension in FORMATS else None)
+    named = format_by_name(path)
+    unsupported.check_not_a_pointer(path, head)
     if found := _by_magic(path, head):
         return found
     if safetensors.is_safetensors(head) and head[4:8] == bytes(4) and named not in _UNMARKED:
@@ -130,8 +140,14 @@ def _detect(path: str, options: dict[str, Any]) -> str:
         return "raw"
     if arrow.is_stream(head):
         return "arrow"
-    if found := _text_format(path, named, options) or named:
+    if not options:  # else the caller knows it for text, whatever it starts with
+        unsupported.check_start(path, head)
+    if found := _text_format(path, named, options):
         return found
+    unsupported.check_start(path, head)
+    unsupported.check_name(path)
+    if named:
+        return named
     folder = os.path.dirname(path)
     if any(os.path.exists(os.path.join(folder, name)) for name in (MANIFEST_NAME, *zarr.METADATA)):
         raise FormatError(
@@ -145,10 +161,15 @@ def _detect(path: str, options: dict[str, Any]) -> str:
     )
 
 
-def open_outside(source: Any, format: str | None, options: dict[str, Any]) -> Contents:
+def open_outside(
+    source: Any,
+    format: str | None,
+    options: dict[str, Any],
+    partition: Mapping[str, PartitionValue] | None = None,
+) -> Contents:
     """Open a file in the named format, or in the one that its content or its name shows.
 
-    `source` may also be an open Zarr array or group.
+    `source` may also be an open Zarr array or group. `partition` counts only for Parquet.
     """
     if zarr.is_zarr_object(source):
         format = "zarr"
@@ -156,6 +177,12 @@ def open_outside(source: Any, format: str | None, options: dict[str, Any]) -> Co
         format = _detect(source, options)
     elif (format := _OTHER_NAMES.get(format, format)) not in FORMATS:
         raise ValueError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
+    elif format in _MARKED and os.path.isfile(source):
+        with open(source, "rb") as file:
+            head = file.read(_HEAD_BYTES)
+        if not (_by_magic(source, head) or arrow.is_stream(head)):
+            unsupported.check_not_a_pointer(source, head)
+            unsupported.check_start(source, head)
     if (
         format in _UNMARKED
         and "dtype" in options
@@ -167,4 +194,6 @@ def open_outside(source: Any, format: str | None, options: dict[str, Any]) -> Co
             f"{source}: {unused[0]}= is no option of the format {format!r}; if the file has "
             "another, name it with format="
         )
+    if format == "parquet":
+        return parquet.open_parquet(source, partition, **options)
     return FORMATS[format](source, **options)

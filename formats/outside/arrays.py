@@ -36,7 +36,7 @@ class Array:
         return math.prod(self.shape[1:]) * self.dtype.itemsize
 
     def read(self, reader: Reader, start: int, stop: int) -> NDArray[Any]:
-        """These rows, which may be none."""
+        """Reads the rows from `start` up to `stop`, which may be none."""
         raise NotImplementedError
 
     def parts(self) -> tuple["Array", ...]:
@@ -47,7 +47,7 @@ class Array:
         """Raise if it is known to have become another array since it was opened."""
 
     def member(self, name: str) -> "Array":
-        """Of an array of records."""
+        """One member of an array of records, as an array of its own."""
         dtype = self.dtype[name]
         return _RecordMember(self.path, dtype.base, self.shape + dtype.shape, self, name)
 
@@ -78,7 +78,7 @@ class Stamp(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class InFile(Array):
-    """As NumPy would view the bytes of a file."""
+    """An array that lies in one file, at an offset and with strides as NumPy has them."""
 
     stamp: Stamp
     offset: int
@@ -126,6 +126,7 @@ class Witness:
     def __init__(self, path: str) -> None:
         self.path = path
         self._stamp, self._layout = self._read()
+        self._inode = os.stat(path).st_ino
 
     def _read(self) -> tuple[Stamp, str]:
         with open(self.path, "rb") as file:
@@ -142,7 +143,24 @@ class Witness:
             if layout == self._layout:
                 self._stamp = stamp
                 return
-        raise changed_error(os.path.dirname(self.path))
+        folder = os.path.dirname(self.path)
+        if (new := self._renamed()) is not None:
+            raise FormatError(f"{folder}: it has moved to {new} since it was opened; open it there")
+        raise changed_error(folder)
+
+    def _renamed(self) -> str | None:
+        """Where the array is now, if its folder or one above it has only got another name."""
+        above, below = os.path.split(self.path)
+        while above != os.path.dirname(above) and not os.path.exists(os.path.dirname(above)):
+            above, below = os.path.dirname(above), os.path.join(os.path.basename(above), below)
+        with contextlib.suppress(OSError), os.scandir(os.path.dirname(above)) as siblings:
+            for path in (os.path.join(sibling.path, below) for sibling in siblings):
+                with contextlib.suppress(OSError):
+                    status = os.stat(path)
+                    stamp = status.st_size, status.st_mtime_ns
+                    if (status.st_ino, stamp) == (self._inode, self._stamp):
+                        return os.path.dirname(path)
+        return None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

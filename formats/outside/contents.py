@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import importlib
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -11,9 +12,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import limits
-from ..errors import FormatError, reason_of
+from ..errors import CorruptionError, FormatError, reason_of
 from ..index import Int64s
 from .arrays import Array, Reader
+
+# How libraries say that they lack something, where they have no class of error for it.
+_UNSUPPORTED = re.compile(
+    r"not (yet )?(implemented|supported|built|available|registered)|unsupported|"
+    r"unknown (codec|compression)|encrypted|decrypt|exceeded size limit",
+    re.IGNORECASE,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +45,7 @@ class Cells:
         return self.values if self.missing is None else self.values[~self.missing]
 
     def present_lengths(self) -> Int64s:
-        """Of the lists that are not absent."""
+        """The lengths of the lists that are not absent."""
         assert self.offsets is not None
         return np.diff(self.offsets)[... if self.absent is None else ~self.absent]
 
@@ -65,30 +73,45 @@ class Member:
     attrs: dict[str, Any] = dataclasses.field(default_factory=dict)
     by_default: bool = True
     problem: str | None = None  # why it cannot be a field
+    doubt: str | None = None  # why its values may mislead, as what follows its name in a warning
+    why_not: str | None = None  # follows its name in a warning that it is no default member
     array: Array | None = None  # if its values are just those of this array
     categories: tuple[str, ...] | None = None  # which that array's integers stand for
+    enumeration: dict[str, int] | None = None  # the names that its type gives its integers
+    fill_value: Any = None  # stands for a missing value, if no attribute says so
+    is_unpacked: bool = False  # mask_and_scale has made floats of it
+    is_decimal: bool = False  # only its values tell whether it can be a field
     is_text: bool = False
+    may_be_text: bool = False  # the option text= can name it
     ragged: bool = False  # even if all its lists have one length
     single: bool = False  # if all its lists have one item, that is the row
 
     def reach(self, reader: Reader, start: int, nbytes: int) -> int:
-        """Where the rows from `start` on have taken about so much."""
+        """The row at which those from `start` on have taken about `nbytes`."""
         raise NotImplementedError
 
     def read(self, reader: Reader, start: int, stop: int) -> Cells | str:
-        """Or why it cannot be a field. Each call starts where the last one stopped."""
+        """The cells of these rows, or the reason why the member cannot be a field.
+
+        Each call starts where the last one stopped.
+        """
         raise NotImplementedError
 
 
 @dataclasses.dataclass
 class Request:
-    """The names may become fewer, and the texts more, between two batches."""
+    """What a conversion asks of a file.
+
+    Between two batches, the names may become fewer and the texts more.
+    """
 
     names: list[str]
     texts: set[str]  # in a file of text, the columns whose cells are not to be taken for numbers
     reader: Reader
     batch_bytes: int
     threads: int
+    is_picked: bool = False  # the user has named the members
+    most_rows: int = limits.MAX_COUNT  # of a batch, where members read themselves
 
 
 class CellBatch(NamedTuple):
@@ -113,19 +136,31 @@ class Contents:
         check_member_count(len(self.members), self.path)
 
     def batches(self, request: Request) -> Iterator[CellBatch]:
-        """At least one, so that a file without rows still gives its types."""
+        """Yields the cells in batches.
+
+        There is at least one, so that a file without rows still gives its types.
+        """
         return (self.stream or self._member_batches)(request)
 
     def _member_batches(self, request: Request) -> Iterator[CellBatch]:
         start, rows = 0, self.members[request.names[0]].rows or 0
         while members := {name: self.members[name] for name in request.names}:
-            share, stop = request.batch_bytes // math.isqrt(len(members)), rows
+            share = request.batch_bytes // math.isqrt(len(members))
+            stop = min(rows, start + request.most_rows)
             for member in members.values() if rows else ():
                 stop = min(stop, max(member.reach(request.reader, start, share), start + 1))
             cells = {name: m.read(request.reader, start, stop) for name, m in members.items()}
             yield CellBatch(cells, stop / max(rows, 1))
             if (start := stop) == rows:
                 return
+
+
+class Damage(str):
+    """A member's problem that comes from damaged bytes."""
+
+
+def problem_of(error: Exception) -> str:
+    return (Damage if isinstance(error, CorruptionError) else str)(reason_of(error))
 
 
 def check_member_count(count: int, path: str) -> None:
@@ -145,7 +180,10 @@ def require(module: str, extra: str, path: str) -> Any:
 
 @contextlib.contextmanager
 def damage(place: str, error_type: type[FormatError] = FormatError) -> Iterator[None]:
-    """Around calls of a format's library, which may raise anything at bytes that it dislikes."""
+    """Wraps calls of a format's library, which may raise anything at bytes that it dislikes.
+
+    What the library cannot do, such as a codec that it lacks, is never a `CorruptionError`.
+    """
     try:
         yield
     except (FormatError, MemoryError, Warning):
@@ -154,11 +192,15 @@ def damage(place: str, error_type: type[FormatError] = FormatError) -> Iterator[
         if isinstance(error, OSError) and error.errno:
             error.filename = error.filename or place
             raise
-        raise error_type(f"{place} cannot be read: {reason_of(error)}") from error
+        reason = reason_of(error)
+        words = re.sub(r"\S*/\S*", "", reason)  # a path could hold any of them
+        if isinstance(error, NotImplementedError | ImportError) or _UNSUPPORTED.search(words):
+            error_type = FormatError
+        raise error_type(f"{place} cannot be read: {reason}") from error
 
 
 def plain_attrs(attrs: Mapping[Any, Any]) -> dict[str, Any]:
-    """In JSON's types. Numbers that it lacks are spelled out, as in Zarr."""
+    """The attributes in JSON's types. Numbers that JSON lacks are spelled out, as in Zarr."""
     if limits.nests_too_deeply(attrs):
         raise ValueError(f"its attributes nest beyond the limit of {limits.MAX_NESTING} levels")
     return {str(key): _plain(value) for key, value in attrs.items()}

@@ -1,14 +1,18 @@
 """Parquet files. Small row groups are decoded side by side, and large ones a batch at a time."""
 
+import contextlib
 import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from ..errors import CorruptionError
+import numpy as np
+
+from ..errors import CorruptionError, FormatError
 from .ahead import ahead, map_ahead
-from .contents import CellBatch, Contents, Request, damage, require
+from .contents import CellBatch, Cells, Contents, Member, Request, damage, require
+from .partitions import PartitionValue
 
 MAGIC = b"PAR1"
 _BATCHES_AHEAD = 12  # in the making, over all threads
@@ -23,7 +27,7 @@ class _Task(NamedTuple):
 
 
 def _tasks(metadata: Any, leaves: list[int], nbytes: int) -> Iterator[_Task]:
-    """Runs of row groups that take at least so much."""
+    """Yields runs of row groups whose columns `leaves` take at least `nbytes`."""
     groups, rows, size = list[int](), 0, 0
     for number in range(metadata.num_row_groups):
         group = metadata.row_group(number)
@@ -36,18 +40,56 @@ def _tasks(metadata: Any, leaves: list[int], nbytes: int) -> Iterator[_Task]:
 
 
 def _few_values(metadata: Any) -> list[str]:
-    """The columns of text that are faster to read as dictionaries, judged by the first group."""
-    group = metadata.row_group(0) if metadata.num_row_groups else None
+    """The columns of text that are faster to read as dictionaries, judged by the first group.
+
+    pyarrow cannot read delta-encoded text in that way, and any group may have some.
+    """
+    groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
+
+    def has_deltas(at: int) -> bool:
+        return any("DELTA" in name for group in groups for name in group.column(at).encodings)
+
+    first = map(groups[0].column, range(groups[0].num_columns)) if groups else ()
     return [
         chunk.path_in_schema
-        for chunk in (map(group.column, range(group.num_columns)) if group else ())
+        for at, chunk in enumerate(first)
         if chunk.physical_type == "BYTE_ARRAY"
         and "." not in chunk.path_in_schema
         and chunk.total_uncompressed_size < 3 * chunk.num_values
+        and not has_deltas(at)
     ]
 
 
-def open_parquet(path: str) -> Contents:
+def _partition_member(name: str, value: PartitionValue, texts: set[str]) -> Member:
+    member = Member(by_default=value.key.by_default)
+    member.why_not = (
+        "is only in the names of folders, as in a partitioned table, and is no field unless "
+        "fields= names it"
+    )
+    is_padded = re.fullmatch("0[0-9]{2,}", value.text or "")  # months and hours have two digits
+    if is_padded and value.key.is_integer and name not in texts:
+        member.doubt = f"loses the zeros of {value.text!r}; to keep them, give text={[name]}"
+    return member
+
+
+def _partition_cells(value: PartitionValue, rows: int, is_text: bool) -> Cells:
+    if is_text or not value.key.is_integer:
+        return Cells(np.zeros(rows, np.int32), labels=[value.text])
+    missing = np.ones(rows, bool) if value.text is None else None
+    return Cells(np.full(rows, int(value.text or 0), np.int32), missing)
+
+
+def open_parquet(
+    path: str,
+    partition: Mapping[str, PartitionValue] | None = None,
+    *,
+    text: str | Iterable[str] = (),
+) -> Contents:
+    """Opens a Parquet file.
+
+    `partition` has the columns that lie in the names of its folders; a stored column of the same
+    name comes first.
+    """
     pq = require("pyarrow.parquet", "arrow", path)
     import pyarrow as pa
 
@@ -61,17 +103,25 @@ def open_parquet(path: str) -> Contents:
         metadata, schema = header.metadata, header.schema_arrow
         leaves = [metadata.schema.column(at) for at in range(metadata.num_columns)]
         owners = [parts[0] for parts in header.reader.column_paths]
+    if os.path.basename(path) == "_metadata" and metadata.num_row_groups:
+        raise FormatError(f"{path}: it only describes the files beside it; open their folder")
     members, routes = schema_members(schema, path)
 
-    folders = (re.fullmatch(r"(\w+)=.*", name) for name in os.path.dirname(path).split("/"))
-    doubts = [
-        f"{found[1]!r} is only in the names of folders, as in a partitioned table, and is no field"
-        for found in folders
-        if found and found[1] not in members
-    ]
+    constants = {name: value for name, value in (partition or {}).items() if name not in members}
+    texts = {text} if isinstance(text, str) else set(text)
+    if unknown := sorted(texts - constants.keys()):
+        raise ValueError(f"{path}: text= names {unknown}, but its partitions are {[*constants]}")
+    members |= {name: _partition_member(name, constants[name], texts) for name in constants}
+
+    def cells(batch: Any, names: Iterable[str]) -> dict[str, Cells | str]:
+        stored = batch_cells(batch, [name for name in names if name in routes], routes)
+        return stored | {
+            name: _partition_cells(value, len(batch), name in texts)
+            for name, value in constants.items()
+        }
 
     def leaves_of(names: list[str]) -> list[int]:
-        columns = {routes[name][0] for name in names}
+        columns = {routes[name][0] for name in names if name in routes}
         return [at for at, owner in enumerate(owners) if owner in columns]
 
     def read(task: _Task, names: list[str], nbytes: int, threads: bool, **options: Any) -> Any:
@@ -89,21 +139,38 @@ def open_parquet(path: str) -> Contents:
             yield from file.reader.iter_batches(min(rows, 1 << 22), task.groups, chosen, threads)
 
     def int96_unit(request: Request) -> str:
-        """In nanoseconds, Spark's 9999-12-31 would wrap around."""
+        """The unit in which to read INT96 times.
+
+        In nanoseconds, Spark's 9999-12-31 would wrap around.
+        """
         old = [at for at, leaf in enumerate(leaves) if leaf.physical_type == "INT96"]
-        names = [name for name in request.names if routes[name][0] in {owners[at] for at in old}]
+        columns = {owners[at] for at in old}
+        names = [name for name in request.names if name in routes and routes[name][0] in columns]
         for task in _tasks(metadata, old, request.batch_bytes) if names else ():
             for batch in read(
                 task, names, request.batch_bytes, False, coerce_int96_timestamp_unit="ms"
             ):
-                for cells in batch_cells(batch, names, routes).values():
-                    if not isinstance(cells, str) and cells.values.dtype.kind == "M":
-                        counts = cells.present_values().view("i8")
+                for times in batch_cells(batch, names, routes).values():
+                    if not isinstance(times, str) and times.values.dtype.kind == "M":
+                        counts = times.present_values().view("i8")
                         if (abs(counts) >= _NS_RANGE_MS).any():
                             return "us"
         return "ns"
 
     def stream(request: Request) -> Iterator[CellBatch]:
+        """Yields at least one batch.
+
+        The footer's count of rows may be wrong, so only reading tells that there are none.
+        """
+        is_empty = True
+        with reading(), contextlib.closing(stored_batches(request)) as batches:
+            for batch in batches:
+                is_empty = False
+                yield batch
+            if is_empty:
+                yield CellBatch(cells(no_rows(schema), members), 1.0)
+
+    def stored_batches(request: Request) -> Generator[CellBatch, None, None]:
         options = {
             "read_dictionary": _few_values(metadata),
             "coerce_int96_timestamp_unit": int96_unit(request),
@@ -112,14 +179,11 @@ def open_parquet(path: str) -> Contents:
         def batches(task: _Task, threads: bool = False) -> Iterator[CellBatch]:
             for batch in read(task, list(request.names), request.batch_bytes, threads, **options):
                 with reading():
-                    yield CellBatch(batch_cells(batch, list(request.names), routes), task.done)
+                    yield CellBatch(cells(batch, list(request.names)), task.done)
 
-        if not metadata.num_rows:
-            yield CellBatch(batch_cells(no_rows(schema), members, routes), 1.0)
-            return
         chosen = leaves_of(request.names)
         tasks = list(_tasks(metadata, chosen, request.batch_bytes // 2))
-        room = _BATCHES_AHEAD * request.batch_bytes // max(max(t.nbytes for t in tasks), 1)
+        room = _BATCHES_AHEAD * request.batch_bytes // max([1, *(t.nbytes for t in tasks)])
         if len(tasks) > 1 and room >= min(request.threads, len(chosen), 4) + 1:
             threads = min(room - 1, request.threads)
             in_threads = threads < request.threads
@@ -128,4 +192,4 @@ def open_parquet(path: str) -> Contents:
         else:
             yield from ahead(batch for task in tasks for batch in batches(task, True))
 
-    return Contents(path, members, attrs_of(schema.metadata), stream=stream, doubts=doubts)
+    return Contents(path, members, attrs_of(schema.metadata), stream=stream)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ..dtypes import DTYPES
 from ..errors import FormatError
 from .arrays import Array
-from .contents import Contents, Member
+from .contents import Contents, Member, problem_of
 from .members import (
     ArrayMember,
     ListMember,
@@ -40,6 +40,7 @@ class Node:
     load: Callable[[], NDArray[Any]] | None = None  # all of the array
     children: dict[str, "Node"] = dataclasses.field(default_factory=dict)
     problem: str | None = None
+    notes: dict[str, Any] = dataclasses.field(default_factory=dict)  # keywords of its `Member`
 
     def find(self, name: str) -> "Node | None":
         first, _, rest = name.partition("/")
@@ -73,12 +74,19 @@ def _is_anndata(root: Node) -> bool:
     return tables or root.attrs.get("encoding-type") == "anndata"
 
 
-def tree_contents(root: Node, in_place: bool) -> Contents:
-    members = _members("", root, root)
+def tree_contents(root: Node, is_zarr: bool) -> Contents:
+    """Makes members of a tree.
+
+    Those of Zarr are files of their own, so they are read in place, and damage to one spares the
+    others.
+    """
+    members, in_place = _members("", root, root, is_zarr), is_zarr
     if isinstance(order := root.own.get("fields"), list):
         members = {name: members[name] for name in order if name in members} | members
     attrs = {} if root.array else _meant(root)
-    if _is_anndata(root):
+    if isinstance(paths := root.own.get("paths"), dict):  # `to_zarr` has laid it out for AnnData
+        members = {name: members[str(path)] for name, path in paths.items() if str(path) in members}
+    elif _is_anndata(root):
         _annotate(root, members)
         in_place = False
     return Contents(root.path, members, attrs, in_place)
@@ -86,25 +94,31 @@ def tree_contents(root: Node, in_place: bool) -> Contents:
 
 def _meant(node: Node) -> dict[str, Any]:
     """The attributes that are about the data rather than its encoding."""
-    if (own := node.own.get("attrs")) and isinstance(own, dict):
+    if isinstance(own := node.own.get("attrs"), dict):
         return own
     return {k: v for k, v in node.attrs.items() if k not in _ENCODING}
 
 
-def _members(name: str, node: Node, parent: Node) -> dict[str, Member]:
+def _members(name: str, node: Node, parent: Node, is_zarr: bool) -> dict[str, Member]:
     if node.array and node.array.dtype.names:
-        return array_members(name, node.array, attrs=_meant(node))
+        return array_members(name, node.array, attrs=_meant(node), **node.notes)
     if member := _member(name, node, parent):
         return {name or "data": member}
     members: dict[str, Member] = {}
     for key, child in node.children.items():
         if key != "__categories":
-            members |= _members(f"{name}/{key}" if name else key, child, node)
+            inner = f"{name}/{key}" if name else key
+            try:
+                members |= _members(inner, child, node, is_zarr)
+            except (FormatError, TypeError) as error:
+                if not is_zarr:
+                    raise
+                members[inner] = Member(problem=problem_of(error))
     return members
 
 
 def _member(name: str, node: Node, parent: Node) -> Member | None:
-    """None for a group of several."""
+    """The member that a node makes, or None if it is a group of several."""
     if node.problem:
         return Member(problem=node.problem)
     attrs, own = _meant(node), node.own
@@ -113,7 +127,9 @@ def _member(name: str, node: Node, parent: Node) -> Member | None:
         if "categories" in attrs and "_index" in parent.attrs:  # as AnnData 0.7 has it
             categories = parent.texts(f"__categories/{name.rpartition('/')[2]}")
             del attrs["categories"]
-        return ArrayMember.of(_as_exported(node.array, own), attrs=attrs, categories=categories)
+        return ArrayMember.of(
+            _as_exported(node.array, own), attrs=attrs, categories=categories, **node.notes
+        )
     encoding = str(node.attrs.get("encoding-type", node.attrs.get("h5sparse_format", "")))
     parts = {key: child.array for key, child in node.children.items() if child.array}
     parts |= {key: _as_exported(parts[key], own) for key in parts.keys() & {"data", "values"}}
@@ -150,7 +166,9 @@ def _is_ragged(parts: dict[str, Array]) -> bool:
 
 
 def _as_exported(array: Array, own: dict[str, Any]) -> Array:
-    """`to_zarr` stores the bits of bfloat16 and float8 as integers."""
+    """The array with the dtype that it had before `to_zarr`, which stores bfloat16 and float8 as
+    integers.
+    """
     dtype = DTYPES.get(str(own.get("dtype")))
     if dtype is None or array.dtype != np.dtype(f"<u{min(dtype.itemsize, 2)}"):
         return array
@@ -158,7 +176,7 @@ def _as_exported(array: Array, own: dict[str, Any]) -> Array:
 
 
 def _annotate(root: Node, members: dict[str, Member]) -> None:
-    """What AnnData's layout means."""
+    """Gives the members the defaults, variable names and categories that AnnData's layout means."""
     variables = _index(root, "var")
     raw_variables = _index(root, "raw/var") or _index(root, "raw.var")
     for name, member in members.items():

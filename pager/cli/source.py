@@ -12,7 +12,7 @@ from .output import printable
 
 
 def _listed(text: str) -> list[str]:
-    """Commas separate, unless they follow a backslash."""
+    """Splits the text at each comma that does not follow a backslash."""
     return [part.replace("\0", ",") for part in text.replace("\\,", "\0").split(",")]
 
 
@@ -54,6 +54,7 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     add("--like", metavar="DATASET", help="reuse its kinds, dtypes and category codes")
     add("--max-categories", type=int, metavar="N", help="leave out text with more; default: 10000")
     add("--fill", action="append", metavar="[COLUMN=]NUMBER", help="for missing numbers")
+    add("--mask-and-scale", action="store_true", help="apply _FillValue, scale_factor and the like")
     add("--storage-options", type=_json, metavar="JSON", help="for URLs, as fsspec takes them")
     add = group("raw binary")
     add("--dtype", help="such as uint16 or '>f4'")
@@ -68,10 +69,18 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     add("--thousands", metavar="CHAR", help="the mark between thousands")
     add("--na-values", type=_listed, action="extend", metavar="A,B", help="more missing values")
     add("--keep-default-na", action=argparse.BooleanOptionalAction, help="NA, null and the like")
-    add("--text", type=_listed, action="extend", metavar="A,B", help="columns to keep as text")
+    add(
+        "--text",
+        type=_listed,
+        action="extend",
+        metavar="A,B",
+        help="columns, or partitions of Parquet, to keep as text",
+    )
     add("--date-format", metavar="FORMAT", help="as for strptime; default: ISO 8601 only")
     add("--quoting", action=argparse.BooleanOptionalAction, help="whether quotes enclose cells")
     add("--skip-blank-lines", action=argparse.BooleanOptionalAction, help="default: yes")
+    add = group("HDF5")
+    add("--transpose", action="store_true", help="reverse the axes of each array, as for MATLAB")
     add = group("LIBSVM")
     add("--one-based", action="store_true", help="the first column has the index 1")
     add("--n-features", type=int, metavar="N", help="the count of columns")
@@ -112,7 +121,7 @@ def add_path_arguments(parser: argparse.ArgumentParser, metavar: str = "PATH") -
 
 
 def open_paths(arguments: argparse.Namespace) -> tuple[Dataset, str]:
-    """Also gives what to call it."""
+    """Opens the source that the arguments name, and also gives what to call it."""
     first, *others = arguments.paths
     cache = {"cache": arguments.cache, "cache_bytes": arguments.cache_bytes}
     dataset = open(arguments.paths, **cache, **source_options(arguments))

@@ -21,11 +21,13 @@ from ..formats.outside.zarr import is_zarr_object, local_path
 from ..remote.urls import Url
 from ..sources.snapshot import Snapshot
 from ..store.folder import Folder, make_folders
+from .datasets import is_plain_folder
+from .folders import folder_files
 from .options import Options
 from .paths import absolute, expand
 
 # Raise this when the same source and options come to give other fields, values or attributes.
-CONVERTER_VERSION = 1
+CONVERTER_VERSION = 2
 
 _STATE = re.compile(r"[0-9a-f]{32}")
 
@@ -56,6 +58,8 @@ def _states(items: list[Any]) -> Iterator[Any]:
         top = _path(item)
         if os.path.exists(manifest := os.path.join(top, MANIFEST_NAME)):
             paths: Any = [manifest]
+        elif is_plain_folder(top):
+            paths = folder_files(top)
         else:
             walk = os.walk(top, followlinks=True) if os.path.isdir(top) else [("", [], [top])]
             paths = sorted(
@@ -67,7 +71,7 @@ def _states(items: list[Any]) -> Iterator[Any]:
 
 
 def _spelled(options: Options) -> Iterator[Any]:
-    """Alike in every process."""
+    """Yields the options in a form that is alike in every process."""
     yield VERSION, options.format, options.fields, options.max_categories
     yield sorted(options.fill.items(), key=str)
     for name, value in sorted(options.own.items()):
@@ -77,6 +81,8 @@ def _spelled(options: Options) -> Iterator[Any]:
             if isinstance(value, set)
             else np.asarray(value, object).tolist(),
         )
+    if options.mask_and_scale or options.like_labels:
+        yield options.mask_and_scale, options.like_labels
     for name, field in (options.like or {}).items():
         yield name, field.kind, field.dtype.name, field.shape, field.categories, field.attrs
 
@@ -115,7 +121,10 @@ def _finished(path: str) -> Snapshot | None:
 
 
 def find_cached(cache: str, items: list[Any], options: Options) -> Snapshot | None:
-    """This takes no lock, and opens no source."""
+    """The current copy of the source, if the cache has one.
+
+    This takes no lock, and opens no source.
+    """
     try:
         home = _home(cache, items, options)
     except FormatError:
@@ -126,7 +135,10 @@ def find_cached(cache: str, items: list[Any], options: Options) -> Snapshot | No
 def cached(
     cache: str, items: list[Any], options: Options, convert: Callable[[str], object]
 ) -> Snapshot:
-    """Of several processes, one converts and the others wait."""
+    """The current copy of the source, made if need be.
+
+    Of several processes, one converts and the others wait.
+    """
     make_folders(home := os.path.realpath(_home(cache, items, options)))
     with open(lock_path := os.path.join(home, "lock"), "ab") as lock:
         with naming(lock_path):

@@ -18,7 +18,10 @@ from .survey import MEANINGS, TIME_DTYPE, MemberSurvey
 
 
 class FieldRecipe:
-    """One field. With a `target`, its kind, dtype and shape are settled beforehand."""
+    """Makes one field of its members.
+
+    With a `target`, its kind, dtype and shape are settled beforehand.
+    """
 
     def __init__(
         self, name: str, choice: str | list[str], target: Field | None, options: Options
@@ -35,12 +38,13 @@ class FieldRecipe:
                 options.fill.get(part, options.fill.get(name, options.fill.get(None))),
                 None if known.get(part) is None else tuple(known[part]),
                 frozen=self._is_like,
+                has_target=target is not None,
             )
             for part in members_of(choice)
         ]
 
     def layout(self) -> Field:
-        """Without the categories."""
+        """The field as it is known so far, without its categories."""
         fields = [column.field() for column in self.columns]
         own = self._stack(fields) if self.stacked else fields[0]
         if self.target is None:

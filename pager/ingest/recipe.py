@@ -4,11 +4,14 @@ import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..errors import FormatError, SchemaError
-from ..formats.outside.contents import Cells, Contents
-from ..formats.schema import Field, column_categories
+from ..errors import CorruptionError, FormatError, SchemaError
+from ..formats.outside.contents import Cells, Contents, Damage
+from ..formats.outside.labels import Labels, class_labels, flag_labels
+from ..formats.outside.packing import packing_doubt
+from ..formats.schema import Field, column_categories, row_bytes
+from .classes import Classes
 from .field_recipe import FieldRecipe
-from .options import Choice, Options, chosen_members
+from .options import Choice, Options, chosen_members, members_of
 from .survey import MemberSurvey, Unusable
 
 _LISTED = 40  # names in a message
@@ -21,16 +24,26 @@ def _some(names: Iterable[str]) -> str:
 
 
 class Recipe:
-    """It learns from each file and batch, so its fields are final only after all of them."""
+    """Makes fields of a source's members.
 
-    def __init__(self, options: Options, inherited: Mapping[str, Field] | None = None) -> None:
+    It learns from each file and batch, so its fields are final only after all of them.
+    """
+
+    def __init__(
+        self,
+        options: Options,
+        inherited: Mapping[str, Field] | None = None,
+        inherited_attrs: Mapping[str, Any] | None = None,
+    ) -> None:
         """`inherited` are the fields of a dataset that is being appended to."""
+        self._classes, self._inherited_labels = Classes(), class_labels(inherited_attrs or {})
         self._options, self._inherited = options, inherited or {}
         self.outputs: dict[str, FieldRecipe] = {}
         self.attrs: dict[str, Any] = {}
         self._first_path, self._defaults = "", set[str]()
         self.doubts: dict[str, None] = {}
         self._left_out: dict[str, str] = {}
+        self._misleading: dict[tuple[str, str], str] = {}  # by member and cause, of the first file
 
     def _columns(self) -> list[MemberSurvey]:
         return [column for output in self.outputs.values() for column in output.columns]
@@ -50,7 +63,10 @@ class Recipe:
         return any(c.misread for c in self._columns())
 
     def meet(self, contents: Contents) -> None:
-        """Call this for each file, before its batches."""
+        """Checks that a file's members fit those so far.
+
+        Call this for each file, before its batches.
+        """
         path, members = contents.path, contents.members
         defaults = [name for name, member in members.items() if member.by_default]
         if not self._first_path:
@@ -64,19 +80,38 @@ class Recipe:
                 f"{path} {what} {_some(map(repr, sorted(names)))}, unlike {self._first_path}; "
                 "pick the fields that all files have with fields="
             )
+        self._classes.meet(contents, self.members())
         for output in list(self.outputs.values()):
             for column in output.columns:
-                if problem := members[column.name].problem:
+                problem = members[column.name].problem
+                is_extra = self._inherited and output.name not in self._inherited
+                if is_extra and members[column.name].is_decimal:
+                    problem = "it has decimals, and the dataset does not have it"
+                if problem:
                     self.leave_out(output, column.name, problem, path)
                     break
                 column.meet(members[column.name], path, contents.inferred)
+        self._note_doubts(contents)
         lengths = {name: members[name].rows for name in self.members()}
         if len(set(lengths.values())) > 1:
             listed = _some(f"{name!r} has {rows}" for name, rows in lengths.items())
+            doubts = [
+                f". {name!r} {members[name].doubt}" for name in lengths if members[name].doubt
+            ]
             raise SchemaError(
                 f"{path}: its members differ in their count of rows: {listed}. "
-                "Pick some with fields="
+                f"Pick some with fields={''.join(doubts[:1])}"
             )
+
+    def _note_doubts(self, contents: Contents) -> None:
+        for name, member in contents.members.items() if self._options.fields is None else ():
+            if member.why_not and not member.by_default:
+                self.doubts[f"{name!r} {member.why_not}"] = None
+        for name in self.members():
+            member = contents.members[name]
+            for cause, doubt in (("format", member.doubt), ("packing", packing_doubt(member))):
+                if doubt:
+                    self._misleading.setdefault((name, cause), f"{contents.path}: {name!r} {doubt}")
 
     def _choose(self, contents: Contents, choice: Choice) -> None:
         fills = [name for name in self._options.fill if name is not None and name not in choice]
@@ -100,10 +135,35 @@ class Recipe:
         self.outputs = {
             n: FieldRecipe(n, c, targets.get(n), self._options) for n, c in choice.items()
         }
+        self._settle_classes(choice, self._inherited, self._inherited_labels, "the dataset")
+        self._settle_classes(choice, self._options.like or {}, self._options.like_labels, "like=")
+
+    def _settle_classes(
+        self, choice: Choice, fields: Mapping[str, Field], columns: dict[str, Labels], origin: str
+    ) -> None:
+        """Takes the class labels of a dataset as settled.
+
+        It has those of `columns` under the names that they had in its own source.
+        """
+        for name in choice.keys() & fields.keys():
+            parts = members_of(choice[name])
+            own = (
+                flag_labels(fields[name].attrs) or columns.get(name, {}) if len(parts) == 1 else {}
+            )
+            self._classes.settle({part: own or columns.get(part, {}) for part in parts}, origin)
+
+    def most_rows(self, nbytes: int) -> int:
+        """How many rows of a batch fit so many bytes, should sparse ones be made dense."""
+        targets = (output.target for output in self.outputs.values())
+        widest = max((row_bytes(t) for t in targets if t and t.kind == "dense"), default=0)
+        return max(nbytes // max(widest, 1), 1)
 
     def leave_out(self, output: FieldRecipe, member: str, reason: str, path: str) -> None:
+        error_type = CorruptionError if isinstance(reason, Damage) else FormatError
         if self._options.fields is not None or output.name in self._inherited:
-            raise FormatError(f"{path}: {member!r} cannot be a field: {reason}")
+            raise error_type(f"{path}: {member!r} cannot be a field: {reason}")
+        if len(self.outputs) == 1 and error_type is CorruptionError:
+            raise error_type(reason)
         self._drop(output, member, f"{path}: {member!r} is left out: {reason}")
 
     def _drop(self, output: FieldRecipe, member: str, message: str) -> None:
@@ -115,7 +175,7 @@ class Recipe:
             )
 
     def observe(self, cells: Mapping[str, Cells | str], path: str) -> dict[str, list[Cells]]:
-        """Returns what each field is to be rendered from."""
+        """Learns from a batch, and returns the cells that each field is to be rendered from."""
         observed = {}
         for name, output in list(self.outputs.items()):
             found = []
@@ -134,8 +194,10 @@ class Recipe:
         return observed
 
     def absorb(self, other: "Recipe") -> None:
-        """What a copy has learnt from a later file."""
+        """Takes in what a copy of the recipe has learnt from a later file."""
+        self._classes.absorb(other._classes)
         self.doubts |= other.doubts
+        self._misleading = other._misleading | self._misleading
         for name, output in list(self.outputs.items()):
             if name not in other.outputs:
                 self._drop(output, output.columns[0].name, other._left_out[output.columns[0].name])
@@ -158,17 +220,12 @@ class Recipe:
         return {name: output.layout() for name, output in self.outputs.items()}
 
     def finish(self, stacklevel: int) -> dict[str, Field]:
-        """The fields. This also gives the warnings, which concern only the final result."""
+        """Returns the final fields, and gives the warnings, which concern only the final result."""
         fields = {name: output.field() for name, output in self.outputs.items()}
+        self.attrs = self._classes.described(self.attrs)
         messages = [*self.doubts, *self._left_out.values()]
-        for column in self._columns():
-            attrs = column.field().attrs
-            if keys := [key for key in ("scale_factor", "add_offset") if key in attrs]:
-                given = " and ".join(f"{key}={attrs[key]}" for key in keys)
-                messages.append(
-                    f"{self._first_path}: {column.name!r} has {given}; its values come as they "
-                    "are stored, so apply that yourself"
-                )
+        used = set(self.members())
+        messages += [text for (name, _), text in self._misleading.items() if name in used]
         for message in messages:
             warnings.warn(message, RuntimeWarning, stacklevel=stacklevel + 1)
         return fields

@@ -45,7 +45,8 @@ def take_batch(data: Any) -> GivenBatch:
         names = "column_names" if hasattr(type(data), "column_names") else "columns"
         raise TypeError(
             f"a {type(data).__name__} is no batch; for a field of each column give "
-            f'{{name: table[name] for name in table.{names}}}, and for one matrix {{"x": table}}'
+            f"{{str(name): table[name] for name in table.{names}}}, and for one matrix "
+            '{"x": table}'
         )
     lone = not isinstance(data, Mapping) or hasattr(data, "tocsr")  # SciPy's DOK is a dict
     values = {"data": data} if lone else data
@@ -147,7 +148,7 @@ def _sparse_column(name: str, csr: Csr) -> GivenField:
 def _canonical(
     offsets: Int64s, indices: NDArray[Any], data: NDArray[Any]
 ) -> tuple[Int64s, NDArray[Any], NDArray[Any]]:
-    """Each row's columns ascending and duplicates summed, as the frameworks' sparse types need."""
+    """Sorts each row's columns and sums duplicates, as the frameworks' sparse types need."""
     opens_row = np.zeros(len(indices) + 1, bool)
     opens_row[offsets] = True
     if (opens_row[1:-1] | (indices[1:] > indices[:-1])).all():
