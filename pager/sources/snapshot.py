@@ -24,7 +24,7 @@ from ..store.home import Home
 from ..transfer.files import History
 from .encoded import EncodedTable
 from .source import Source, Traits
-from .stored_files import DataFile, data_files
+from .stored_files import DataFile, data_files, moved_error
 from .table import PageTable
 from .verify import verify_files
 
@@ -100,6 +100,8 @@ class Snapshot(Source):
     def verify(self, progress: bool | None) -> None:
         home = self.home
         if home.read_manifest() is None:
+            if isinstance(_not_a_dataset(home), FileNotFoundError):
+                raise moved_error(home)
             raise CorruptionError(f"{home.join(MANIFEST_NAME)}: the manifest is missing")
         home = Bucket(home.url.with_cache(None)) if isinstance(home, Bucket) else home
         fresh = Snapshot(home, self.manifest)  # files may have changed since they were opened

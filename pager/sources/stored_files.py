@@ -46,8 +46,14 @@ def _open_file(home: Home, entry: FileEntry, path: str) -> OpenFile:
     return file
 
 
+def moved_error(home: Home) -> PagerError:
+    return PagerError(f"{home.path}: the dataset was moved or removed after it was opened")
+
+
 def _missing(home: Home, entry: FileEntry) -> PagerError:
     current = home.read_manifest()
+    if current is None:
+        return moved_error(home)
     if current is not None and entry not in current.files:
         return PagerError(
             f"{home.path}: the dataset was overwritten after it was opened; open it again"

@@ -169,3 +169,11 @@ def test_a_count_that_disagrees_with_the_index_fails_verify(path, monkeypatch):
     monkeypatch.setattr(pager.formats.page, "write_vec", miscount)
     with pytest.raises(pager.CorruptionError, match="not have the size that the index"):
         pager.write(path, np.arange(9, dtype=np.int16)).verify()
+
+
+def test_a_folder_that_has_moved_is_not_called_damaged(ds, path):
+    path.rename(path.with_name("elsewhere"))
+    for read in (lambda: ds[0], lambda: next(ds.pages(device="cpu")), ds.verify):
+        with pytest.raises(pager.PagerError, match="moved or removed") as caught:
+            read()
+        assert not isinstance(caught.value, pager.CorruptionError)

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import datetime
-import functools
 import re
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...lazy import lazy
 from ..arrow_cells import cells_of
 from ..contents import Cells
 from .layout import MISSING_NUMBERS
@@ -42,7 +42,7 @@ class Spelling:
     skips_blank_rows: bool
     marks: dict[str, str] = dataclasses.field(default_factory=dict)  # a cell with each mark
 
-    @functools.cached_property
+    @lazy
     def missing_numbers(self) -> list[int | float]:
         """The missing values that are numbers, so that -999 is missing however it is written."""
         spelled = [word for word in self.missing if re.fullmatch(_FLOAT, word)]
