@@ -1,6 +1,7 @@
 """moto's S3 server on loopback, in a process of its own, with faults that a test can switch on."""
 
 import contextlib
+import datetime
 import functools
 import http.client
 import itertools
@@ -33,6 +34,7 @@ class Faults:
 
     def __init__(self, app):
         self._app, self._writing = app, threading.Lock()  # moto's conditions are not atomic
+        self.ahead = datetime.timedelta()  # of the store's clock, against the real one
         self._reset({})
 
     def _reset(self, settings):
@@ -46,6 +48,10 @@ class Faults:
             self._reset(json.loads(environ["wsgi.input"].read(int(environ["CONTENT_LENGTH"]))))
             start_response("200 OK", [])
             return [counts]
+        if environ["PATH_INFO"] == "/_clock":
+            self.ahead = datetime.timedelta(seconds=float(environ["QUERY_STRING"]))
+            start_response("200 OK", [])
+            return []
         counts, self._running = self._counts, self._running + 1
         counts["requests"] += 1
         counts["together"] = max(counts["together"], self._running)
@@ -118,10 +124,15 @@ class Server:
         """Sets them anew. Returns the counts since the last call."""
         return json.loads(self._request("POST", "/_faults", json.dumps(settings)))
 
+    def set_clock(self, seconds_ahead):
+        """Objects that are written from now on get a later time."""
+        self._request("POST", f"/_clock?{seconds_ahead}")
+
     def afresh(self):
         import s3fs
 
         self.faults()
+        self.set_clock(0)
         self.bucket = f"bucket-{next(self._numbers)}"
         self._request("PUT", f"/{self.bucket}")
         self.url = f"s3://{self.bucket}"
@@ -145,13 +156,16 @@ def running():
 
 def main():
     from moto.moto_server.werkzeug_app import create_backend_app
+    from moto.s3 import models
     from moto.s3.models import FakeKey
     from werkzeug.serving import make_server
 
     # moto would load the whole of an object for each range of it.
     FakeKey.value = property(functools.lru_cache(64)(FakeKey.value.fget), FakeKey.value.fset)
     logging.disable()
-    server = make_server("127.0.0.1", 0, Faults(create_backend_app("s3")), threaded=True)
+    app, real_now = Faults(create_backend_app("s3")), models.utcnow
+    models.utcnow = lambda: real_now() + app.ahead
+    server = make_server("127.0.0.1", 0, app, threaded=True)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     print(server.server_port, flush=True)
     sys.stdin.read()  # until its parent has gone

@@ -2,6 +2,7 @@
 
 import functools
 import time
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -22,10 +23,16 @@ def assert_tidy(s3):
     assert s3.names("ds") == sorted(["manifest.pager", *(entry.name for entry in files)])
 
 
-def pass_the_grace_period(monkeypatch):
-    """The store's clock counts whole seconds."""
-    monkeypatch.setattr(bucket, "GRACE_SECONDS", 1.9)
-    time.sleep(3)
+@pytest.fixture
+def set_clock(s3, monkeypatch):
+    """Puts the clocks of the store and of its writers ahead by a share of the grace period."""
+
+    def set_clock(share):
+        s3.set_clock(seconds := share * bucket.GRACE_SECONDS)
+        clock = types.SimpleNamespace(time=lambda: time.time() + seconds, sleep=time.sleep)
+        monkeypatch.setattr(bucket, "time", clock)
+
+    return set_clock
 
 
 def test_the_three_modes_with_faults(s3, url, tmp_path, monkeypatch):
@@ -146,7 +153,7 @@ def test_threads_take_turns_in_any_store(tmp_path):
     assert sorted(pager.open(url)[:]["data"]) == list(range(20))
 
 
-def test_debris_and_overwritten_files_go_after_the_grace_period(s3, url, monkeypatch):
+def test_debris_and_overwritten_files_go_after_the_grace_period(s3, url, set_clock):
     code = """
         import os, sys, numpy as np, pager
         pager.store.bucket.Bucket.file_bytes = 1
@@ -160,9 +167,11 @@ def test_debris_and_overwritten_files_go_after_the_grace_period(s3, url, monkeyp
         pager.open(url)
     early, late = pager.write(url, np.arange(3)), pager.open(url)
     pager.write(url, np.arange(4), mode="overwrite")
+    set_clock(0.99)
+    pager.write(url, [], mode="append")
     assert len(debris) == 3 and set(debris) < set(s3.names("ds"))
     assert early[:]["data"].tolist() == [0, 1, 2]
-    pass_the_grace_period(monkeypatch)
+    set_clock(1.01)
     assert len(pager.write(url, [], mode="append")[:]["data"]) == 4
     assert_tidy(s3)
     for overtaken in (early, late):
@@ -171,7 +180,7 @@ def test_debris_and_overwritten_files_go_after_the_grace_period(s3, url, monkeyp
 
 
 def test_a_writer_that_was_idle_too_long_does_not_commit_what_others_may_remove(
-    s3, url, monkeypatch
+    s3, url, monkeypatch, set_clock
 ):
     monkeypatch.setattr(bucket.Bucket, "file_bytes", 1)
     uploading, buffering = (
@@ -179,8 +188,7 @@ def test_a_writer_that_was_idle_too_long_does_not_commit_what_others_may_remove(
     )
     for writer in (uploading, buffering):
         writer.write(np.arange(25))
-    monkeypatch.setattr(bucket, "GRACE_SECONDS", 3)
-    time.sleep(1.6)
+    set_clock(0.51)
     buffering.close()
     with pytest.raises(pager.PagerError, match="was idle"):
         uploading.close()
