@@ -1,42 +1,59 @@
-# Each target builds the environment it needs in .venv.
+# Each target adds what it needs to the environment in .venv. CONTRIBUTING.md describes them.
 PYTHON ?= python3
+JOBS ?= $(shell nproc)
+PINS ?= --constraint constraints.txt
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --quiet
+PIP := $(BIN)/python -m pip install --quiet --no-compile
+PYTEST := $(BIN)/python -m pytest -q -p no:benchmark -n $(JOBS) --maxprocesses 8 --dist worksteal
+
+# Tests start hundreds of interpreters, and each would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
 # cuda13 or cuda12, whichever fits the driver; empty without one.
 CUDA_MAJOR := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA [A-Za-z ]*Version: *\([0-9]*\).*/\1/p' | head -n 1)
 CUDA := $(if $(CUDA_MAJOR),$(shell [ $(CUDA_MAJOR) -ge 13 ] && echo cuda13 || { [ $(CUDA_MAJOR) -eq 12 ] && echo cuda12; }))
 NATIVE := $(wildcard formats/*.[ch] pager/native/*.[ch])
 
-.PHONY: demo test test-long lint compilers sanitize test-gpu bench clean
+.PHONY: demo test test-all test-long lint compilers sanitize test-gpu bench constraints clean
 
 demo: .venv/installed
 	$(BIN)/pager demo
 
-test: .venv/installed-dev
-	$(BIN)/python -m pytest
+test: .venv/installed-test
+	$(PYTEST) --tier=quick -rfE $(TESTS)
+
+test-all: .venv/installed-dev
+	$(PYTEST) --tier=all -m "not gpu" $(TESTS)
 
 test-long: .venv/installed-dev
-	$(BIN)/python -m pytest tests/formats/test_fuzz.py tests/formats/outside/test_fuzz_outside.py \
-		tests/store/test_crashes.py tests/sources/test_corruption.py --long --timeout 0
+	$(PYTEST) --tier=all -m "not gpu" --long --timeout 0 tests/formats/test_fuzz.py \
+		tests/formats/outside/test_fuzz_outside.py tests/store/test_crashes.py tests/sources/test_corruption.py
 
-lint: .venv/installed-dev
+lint: .venv/installed-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-compilers: .venv/installed-dev
+compilers: .venv/installed-test
 	PYTHON=$(CURDIR)/$(BIN)/python .ci/compilers
 
 sanitize: .venv/installed-dev
 	PYTHON=$(CURDIR)/$(BIN)/python .ci/sanitize
 
 test-gpu: .venv/installed-dev
-	.ci/gpu
+	.ci/gpu --tier=all
 
 bench: .venv/installed-dev
 	$(BIN)/python -m pytest bench -q -rf --benchmark-quiet --benchmark-columns=median $(BENCH)
+
+# It starts from an empty environment, so that each package gets its latest version.
+constraints:
+	rm -rf .venv
+	$(MAKE) .venv/installed-dev PINS= CUDA=
+	echo '# The versions that CI uses. `make constraints` writes this file anew.' > constraints.txt
+	$(BIN)/python -m pip list --format=freeze --exclude-editable --exclude pip \
+		| sed 's/+.*//' | LC_ALL=C sort -f >> constraints.txt
 
 clean:
 	rm -rf .venv build dist *.egg-info formats/*.so pager/native/*.so
@@ -48,6 +65,11 @@ $(BIN)/python:
 	$(PIP) -e ".$(if $(CUDA),[$(CUDA)])"
 	touch $@
 
-.venv/installed-dev: pyproject.toml $(NATIVE) | $(BIN)/python
-	$(PIP) -e ".[dev,$(or $(CUDA),nvrtc)]"
-	touch $@ .venv/installed
+.venv/installed-test: pyproject.toml constraints.txt $(NATIVE) | $(BIN)/python
+	$(PIP) $(PINS) -e ".[test]"
+	touch $@
+
+# CI has no GPU, and its pins of NVIDIA's packages need not fit a CUDA extra.
+.venv/installed-dev: pyproject.toml constraints.txt $(NATIVE) | $(BIN)/python
+	$(PIP) $(if $(CUDA),,$(PINS)) -e ".[dev,$(or $(CUDA),nvrtc)]"
+	touch $@ .venv/installed .venv/installed-test

@@ -1,9 +1,11 @@
 import ctypes
+import gc
 import itertools
 import os
 import pathlib
 import signal
 import subprocess
+import sys
 
 import hypothesis
 import pytest
@@ -14,6 +16,10 @@ import pager
 from pager.cli import main
 from pager.native import _core
 from pager.native.abi import GpuStruct
+
+pytest_plugins = ["tiers"]
+
+FROZEN_MODULES = pytest.StashKey[int]()
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.update(s3_server.Server(port=1).environment())  # no stray S3 URL leaves loopback
@@ -35,6 +41,20 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if not HAS_GPU and item.get_closest_marker("gpu"):
             item.add_marker(pytest.mark.skip(reason="needs a GPU and CuPy"))
+
+
+def pytest_runtest_setup(item):
+    """What large imports leave is hidden from the collector, or each collection takes a second."""
+    if len(sys.modules) > item.config.stash.get(FROZEN_MODULES, 0) + 200:
+        item.config.stash[FROZEN_MODULES] = len(sys.modules)
+        gc.collect()
+        gc.freeze()
+
+
+@pytest.fixture
+def no_fsync(monkeypatch):
+    """For tests that commit hundreds of times, where only a real power loss could tell."""
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -123,6 +143,8 @@ def driver(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def s3_process():
+    pytest.importorskip("moto")
+    pytest.importorskip("s3fs")
     with s3_server.running() as server:
         yield server
 

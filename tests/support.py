@@ -111,8 +111,9 @@ def _rows(value, key):
     if not items:
         return value[key]
     starts, stops = offsets[:-1][key], offsets[1:][key]
-    picks = np.concatenate([np.arange(0), *map(np.arange, starts, stops)])
-    return _like(value, [np.append(0, (stops - starts).cumsum()), *(v[picks] for v in items)])
+    edges = np.append(0, (stops - starts).cumsum())
+    picks = np.arange(edges[-1]) + np.repeat(starts - edges[:-1], stops - starts)
+    return _like(value, [edges, *(vector[picks] for vector in items)])
 
 
 def sub_tensors(array, dims):

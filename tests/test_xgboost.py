@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 import scipy.sparse
-import xgboost
 from support import data_files, flip, pump_threads, run_python
 
 import pager
-from pager.xgboost import DataIter
+
+xgboost = pytest.importorskip("xgboost")
+DataIter = pager.xgboost.DataIter
 
 
 @pytest.fixture(params=["QuantileDMatrix", "ExtMemQuantileDMatrix"])

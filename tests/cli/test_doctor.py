@@ -117,6 +117,7 @@ def test_scan(run, ds, path, device):
 
 def test_scan_takes_the_loaders_options(run, ds, path, monkeypatch):
     given = []
+    pytest.importorskip("torch")
     monkeypatch.setattr(scan, "Loader", lambda *a, **k: given.append(k) or pager.Loader(*a, **k))
     flags = (
         "--batch-size 300 --shuffle full --seed 4 --shuffle-bytes 1MiB --drop-last --device cpu "

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from cuda.bindings import nvrtc
 from support import ROOT, random_array
 
 from pager.cuda.context import get_context
@@ -13,6 +12,7 @@ from pager.formats._crc32c import crc32c_sectors
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
 @pytest.mark.parametrize("name", [file.stem for file in (ROOT / "pager").rglob("*.cu")])
 def test_it_compiles_without_a_warning(name, architecture):
+    nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
     assert name in (*KERNELS, "transpose")
     _, program = nvrtc.nvrtcCreateProgram(kernel_source(name).encode(), b"kernel.cu", 0, [], [])
     options = [option.encode() for option in (*OPTIONS, f"--gpu-architecture={architecture}")]

@@ -210,6 +210,7 @@ def test_a_batch_cannot_be_captured(ds, data, cupy):
     assert_same(joined(loader), data)
 
 
+@pytest.mark.whole_gpu
 def test_a_loader_gives_its_arena_and_its_keep_back(path, shuffle, cupy):
     ds = pager.write(path, np.arange(20_000_000), page_bytes="4MiB")
 
@@ -225,6 +226,7 @@ def test_a_loader_gives_its_arena_and_its_keep_back(path, shuffle, cupy):
     assert after == before and 0 < before - during <= 102 << 20
 
 
+@pytest.mark.whole_gpu
 def test_gpu_memory_stays_within_the_budget_and_comes_back(path, cupy):
     ds = pager.write(path, np.arange(20_000_000), page_bytes="8MiB")
     assert sum(page.rows for page in ds.pages()) == len(ds)

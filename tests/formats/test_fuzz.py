@@ -212,6 +212,7 @@ def datasets(folder):
     return case
 
 
+@pytest.mark.full
 def test_datasets(tmp_path, long):
     outcomes = fuzz(datasets, tmp_path, 3000 if long else 160)
     assert not [outcome for outcome in outcomes if "checksum" in outcome]

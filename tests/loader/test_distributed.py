@@ -13,6 +13,8 @@ from support import ROOT
 
 import pager
 
+pytestmark = pytest.mark.full
+
 ROWS = 2001  # on two ranks with batches of 50 or 100, one rank's share ends with a full batch
 
 

@@ -154,7 +154,7 @@ def test_a_cut_within_a_verified_page_gives_no_zeros(path, files):
             assert all(np.array_equal(batch["data"], batch["i"]) for batch in loader)
 
 
-def test_a_window_may_draw_on_more_files_than_can_be_open(path, shuffle, transport):
+def test_a_window_may_draw_on_more_files_than_can_be_open(path, shuffle, transport, no_fsync):
     data = sample(300)
     with pager.Writer(path) as writer:
         for row in range(0, 300, 2):

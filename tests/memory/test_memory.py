@@ -176,6 +176,7 @@ def test_a_grow_only_resource_never_moves(monkeypatch, virtual, capacity):
 
 
 @pytest.mark.gpu
+@pytest.mark.whole_gpu
 def test_managed_memory_beyond_what_is_free_is_refused(monkeypatch):
     """The limit is lowered, so that a broken guard could not hang the card."""
     import cupy

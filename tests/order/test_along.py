@@ -111,6 +111,7 @@ def test_every_source(tmp_path, device, shuffle, dims):
 
 @pytest.mark.parametrize("dims", [(2, 3), (1,)], ids=str)
 @pytest.mark.parametrize("memory", ["600KiB", "16MiB"])
+@pytest.mark.full
 def test_transports_and_budgets(path, device, transport, shuffle, dims, memory):
     data = weather(100, (5, 20, 24))
     view = pager.write(path, data, page_bytes="64KiB").along("t", dims)

@@ -11,6 +11,8 @@ from support import ROOT, saved, write_vecs
 
 import pager
 
+pytestmark = pytest.mark.full
+
 
 def run(name, *arguments):
     command = [sys.executable, ROOT / "docs/examples" / name, *arguments]

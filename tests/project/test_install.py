@@ -9,7 +9,7 @@ import tomllib
 import pytest
 from support import ROOT
 
-pytestmark = pytest.mark.packaging
+pytestmark = [pytest.mark.packaging, pytest.mark.full]
 
 
 def run(*command, cwd, check=True, **environment):

@@ -87,8 +87,10 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("fault", FAULTS)
-def test_the_nth_operation_fails_for_every_n(path, mode, fault):
+@pytest.mark.parametrize(
+    "fault", [pytest.param(f, marks=[] if f == "one error" else pytest.mark.full) for f in FAULTS]
+)
+def test_the_nth_operation_fails_for_every_n(path, mode, fault, no_fsync):
     failures = 0
     for nth in itertools.count():
         story = Story(path, mode)
@@ -107,7 +109,7 @@ def test_the_nth_operation_fails_for_every_n(path, mode, fault):
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_the_power_fails_at_every_moment(path, tmp_path, mode, long):
+def test_the_power_fails_at_every_moment(path, tmp_path, mode, long, no_fsync):
     story, outcomes = Story(path, mode), {}
 
     def lose_power(_):

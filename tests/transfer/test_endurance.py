@@ -27,6 +27,8 @@ def footprint(device):
     )
 
 
+@pytest.mark.full
+@pytest.mark.whole_gpu
 def test_a_thousand_cycles_leave_nothing_behind(mixed_ds, tmp_path, device):
     import zarr
 
@@ -59,6 +61,7 @@ def test_a_thousand_cycles_leave_nothing_behind(mixed_ds, tmp_path, device):
     assert resident < 16 << 20 and on_gpu < 8 << 20
 
 
+@pytest.mark.full
 def test_ten_thousand_shards_under_a_limit_of_256_open_files(tmp_path):
     code = """
         import resource, sys, numpy as np, pager
@@ -92,6 +95,7 @@ def total(batches):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("options", [{"shuffle": True}, {"memory": "1GiB"}, {}, None], ids=str)
+@pytest.mark.whole_gpu
 def test_gpu_memory_running_out(large, options):
     import cupy
 

@@ -11,9 +11,10 @@ import pager
 from pager.plan.estimates import Estimates
 
 ROWS = 40_000
+SLOW_CASES = [pytest.param(name, marks=pytest.mark.full) for name in ("mixed", "filtered")]
 
 
-@pytest.fixture(scope="module", params=["dense", "mixed", "filtered"])
+@pytest.fixture(scope="module", params=["dense", *SLOW_CASES])
 def case(request, tmp_path_factory):
     data = sample(ROWS) if request.param == "dense" else mixed_sample(ROWS)
     ds = pager.write(tmp_path_factory.mktemp("keep") / "data", data, page_bytes="96KiB")

@@ -105,7 +105,7 @@ def test_ctrl_c_at_any_line_of_a_loader_leaves_it_able_to_go_on(mixed_ds, mixed)
     options = {"shuffle": True, "shuffle_bytes": "300KiB", "memory": "1200KiB", "device": "cpu"}
     ds, data = mixed_ds.select(["y", "tokens", "x"]), {n: mixed[n] for n in ("y", "tokens", "x")}
     expected = order_of(pager.Loader(ds, 1200, index="i", **options))
-    watched = ("prefetch.py", "keep.py", "assemble.py", "batcher.py")
+    watched = ("prefetch.py", "kept.py", "assemble.py", "batcher.py")
     for nth in range(1, 10_000, 2):
         loader, lines = pager.Loader(ds, 1200, index="i", **options), iter(range(nth))
 
@@ -238,6 +238,7 @@ def test_a_forked_child_works_or_says_why_not_and_leaves_the_parent_whole(ds, pa
     assert "Traceback" not in run_python(code, path, device).stderr
 
 
+@pytest.mark.full
 def test_importing_starts_no_cuda_and_imports_no_framework():
     code = """
         import sys, pager
@@ -247,6 +248,7 @@ def test_importing_starts_no_cuda_and_imports_no_framework():
     assert run_python(code).stdout.split() == ["[]", "False"]
 
 
+@pytest.mark.full
 def test_the_collector_may_run_at_any_moment_of_importing_torch(path, device):
     """What it runs writes, reads and drops data, as another thread might too."""
     code = """
