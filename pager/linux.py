@@ -1,9 +1,11 @@
 """What the project needs from Linux and the standard library lacks."""
 
-import contextlib
 import ctypes
+import math
 import os
 from pathlib import Path
+
+from . import cgroups
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _address, _size, _offset, _int = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int64, ctypes.c_int
@@ -15,6 +17,7 @@ _libc.sync_file_range.argtypes = [_int, _offset, _offset, ctypes.c_uint]
 
 _SYNC_FILE_RANGE_WRITE = 2
 _MFD_CLOEXEC = 1
+_ROOT = Path("/")
 
 
 def mmap(nbytes: int, protection: int, flags: int, fd: int = -1, offset: int = 0) -> int:
@@ -38,7 +41,7 @@ def munmap(address: int, nbytes: int) -> None:
 
 
 def advise(address: int, nbytes: int, advice: int) -> None:
-    """`madvise`, which the kernel is free to refuse."""
+    """Calls `madvise`, and ignores a refusal, since it is only advice."""
     _libc.madvise(address, nbytes, advice)
 
 
@@ -47,12 +50,13 @@ def start_writeback(fd: int, offset: int, nbytes: int) -> None:
     _libc.sync_file_range(fd, offset, nbytes, _SYNC_FILE_RANGE_WRITE)
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0))
+def usable_cores(root: Path = _ROOT) -> int:
+    """Counts the cores that this process may run on, or fewer if its CPU quota is smaller."""
+    return math.ceil(min(len(os.sched_getaffinity(0)), cgroups.cpu_quota(root)))
 
 
 def helper_threads() -> int:
-    """For work that the caller waits for."""
+    """Returns how many threads may share work that the caller waits for."""
     return min(usable_cores(), 12)
 
 
@@ -61,31 +65,8 @@ def decoding_threads() -> int:
     return min(max(usable_cores(), 2), 32)
 
 
-def available_ram(root: Path = Path("/")) -> int:
-    """Bytes that this process could fill, counting the page cache as free."""
-    available = _table(root / "proc/meminfo")["MemAvailable:"] * 1024
-    for folder, limit_name, used_name in _memory_cgroups(root):
-        with contextlib.suppress(OSError, ValueError, KeyError):  # absent, or the limit is "max"
-            limit = int((folder / limit_name).read_text())
-            available = min(available, limit - _table(folder / "memory.stat")[used_name])
-    return max(available, 0)
-
-
-def _table(path: Path) -> dict[str, int]:
-    return {words[0]: int(words[1]) for words in map(str.split, path.read_text().splitlines())}
-
-
-def _memory_cgroups(root: Path) -> list[tuple[Path, str, str]]:
-    """Each cgroup above this process: its folder, its limit's file, and its count of used bytes."""
-    groups = []
-    with contextlib.suppress(OSError):
-        for line in (root / "proc/self/cgroup").read_text().splitlines():
-            _, controllers, name = line.split(":", 2)
-            own = Path(name.lstrip("/"))
-            for group in (own, *own.parents):
-                if not controllers:
-                    groups.append((root / "sys/fs/cgroup" / group, "memory.max", "anon"))
-                elif "memory" in controllers.split(","):
-                    folder = root / "sys/fs/cgroup/memory" / group
-                    groups.append((folder, "memory.limit_in_bytes", "total_rss"))
-    return groups
+def available_ram(root: Path = _ROOT) -> int:
+    """Returns the bytes that this process could fill, counting the page cache as free."""
+    meminfo = (root / "proc/meminfo").read_bytes()
+    available = int(meminfo.partition(b"MemAvailable:")[2].split(maxsplit=1)[0]) * 1024
+    return max(min([available, *cgroups.room_in_memory(root)]), 0)
