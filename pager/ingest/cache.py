@@ -2,32 +2,41 @@
 
 Each source, with its options, has a subfolder. That holds one dataset, named after the state of the
 source's files and the converter's version, so a dataset that exists under the right name is
-complete and current.
+complete and current. Where what has that name is damaged and cannot be removed, the name gets a
+number.
 """
 
-import fcntl
+import errno
 import hashlib
+import itertools
 import os
 import re
+import secrets
 import shutil
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from ..errors import CorruptionError, FormatError, PagerError, naming
+from ..errors import CorruptionError, FormatError, PagerError
+from ..file_systems import share_like_its_folder, warn_of_lacks
 from ..formats.manifest import MANIFEST_NAME, VERSION
 from ..formats.outside.zarr import is_zarr_object, local_path
 from ..remote.urls import Url
 from ..sources.snapshot import Snapshot
-from ..store.folder import Folder, make_folders
+from ..store import locks
+from ..store.folder import Folder, make_folders, sync_folder
 from .options import Options
 from .paths import absolute, expand
 
 # Raise this when the same source and options come to give other fields, values or attributes.
 CONVERTER_VERSION = 1
 
-_STATE = re.compile(r"[0-9a-f]{32}")
+_STATE = re.compile(r"[0-9a-f]{32}(\.[0-9]+)?")
+_WITHOUT_LOCKS = (
+    "processes that open a source together each convert it, and outdated or unfinished copies "
+    "stay until they are deleted"
+)
 
 
 def _digest(parts: Iterator[Any] | list[Any]) -> str:
@@ -67,7 +76,7 @@ def _states(items: list[Any]) -> Iterator[Any]:
 
 
 def _spelled(options: Options) -> Iterator[Any]:
-    """Alike in every process."""
+    """Yields the options in a form that is alike in every process."""
     yield VERSION, options.format, options.fields, options.max_categories
     yield sorted(options.fill.items(), key=str)
     for name, value in sorted(options.own.items()):
@@ -114,35 +123,66 @@ def _finished(path: str) -> Snapshot | None:
     return Snapshot(folder, manifest) if whole else None
 
 
+def _find(home: str, state: str) -> Snapshot | None:
+    """Returns the first complete copy for this state of the source."""
+    names = sorted(name for name in os.listdir(home) if name.partition(".")[0] == state)
+    return next(filter(None, (_finished(os.path.join(home, name)) for name in names)), None)
+
+
 def find_cached(cache: str, items: list[Any], options: Options) -> Snapshot | None:
-    """This takes no lock, and opens no source."""
+    """Looks for a current copy, without taking a lock or opening the source."""
     try:
         home = _home(cache, items, options)
     except FormatError:
         return None
-    return _finished(os.path.join(home, _digest(_states(items)))) if os.path.isdir(home) else None
+    return _find(home, _digest(_states(items))) if os.path.isdir(home) else None
 
 
 def cached(
     cache: str, items: list[Any], options: Options, convert: Callable[[str], object]
 ) -> Snapshot:
-    """Of several processes, one converts and the others wait."""
-    make_folders(home := os.path.realpath(_home(cache, items, options)))
-    with open(lock_path := os.path.join(home, "lock"), "ab") as lock:
-        with naming(lock_path):
-            fcntl.flock(lock, fcntl.LOCK_EX)
+    """Returns a current copy. Of several processes, one converts and the others wait for it."""
+    if make_folders(home := os.path.realpath(_home(cache, items, options))):
+        share_like_its_folder(home)
+    with locks.exclusive(os.path.join(home, "lock")) as has_locks:
+        warn_of_lacks(cache, None if has_locks else _WITHOUT_LOCKS, sync_folder(home))
+        state = _digest(_states(items))
+        if snapshot := _find(home, state):
+            return snapshot
+        # Without locks another process may be converting too, so each has a folder of its own.
+        path = os.path.join(home, state if has_locks else f"draft-{secrets.token_hex(8)}")
+        shutil.rmtree(path, ignore_errors=True)
         try:
-            state = _digest(_states(items))
-            if snapshot := _finished(path := os.path.join(home, state)):
-                return snapshot
-            shutil.rmtree(path, ignore_errors=True)
+            if make_folders(path):
+                share_like_its_folder(path)
             convert(path)
             items = [item.afresh() if isinstance(item, Url) else item for item in items]
             if _digest(_states(items)) != state or not (snapshot := _finished(path)):
-                shutil.rmtree(path, ignore_errors=True)
                 raise PagerError(f"{items[0]}: it changed while it was converted; open it again")
-            for name in filter(_STATE.fullmatch, set(os.listdir(home)) - {state}):
-                _remove_unless_read(os.path.join(home, name))
+            if not has_locks:
+                del snapshot  # NFS would keep its open file, and with it the folder
+                return _adopt(path, home, state)
+        except BaseException:
+            shutil.rmtree(path, ignore_errors=True)
+            raise
+        for name in filter(_STATE.fullmatch, set(os.listdir(home)) - {state}):
+            _remove_unless_read(os.path.join(home, name))
+        return snapshot
+
+
+def _adopt(draft: str, home: str, state: str) -> Snapshot:
+    """Gives a finished draft its name, or drops it if another process was quicker."""
+    for number in itertools.count():
+        path = os.path.join(home, f"{state}.{number}" if number else state)
+        try:
+            os.rename(draft, path)  # which fails rather than replace a folder with files
+        except OSError as error:
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                raise
+        if snapshot := _finished(path):
+            shutil.rmtree(draft, ignore_errors=True)
+            sync_folder(home)
             return snapshot
-        finally:
-            fcntl.flock(lock, fcntl.LOCK_UN)  # closing would not, if we forked meanwhile
+        if not os.path.exists(draft):
+            break
+    raise PagerError(f"{path}: it was removed as soon as it was converted; open it again")

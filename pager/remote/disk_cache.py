@@ -18,6 +18,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ..file_systems import (
+    keeps_locks_local,
+    share_like_its_folder,
+    thread_turns,
+    try_to_lock,
+    warn_of_lacks,
+)
 from ..formats._crc32c import crc32c_sectors
 from ..formats.page import SECTOR_BYTES, SUM_BYTES
 from ..formats.streams import align_up
@@ -26,6 +33,7 @@ _SECTORS = SECTOR_BYTES // SUM_BYTES  # in a segment
 _USAGE = "usage"  # a file with the bytes that the segments take; also the lock
 _FULL_SECONDS = 30.0  # at least, before it looks for room again
 _MOST_REQUESTS = 4  # for the gaps in one read
+_WITHOUT_LOCKS = "processes that fill this cache together may take it beyond cache_bytes"
 
 Bytes = NDArray[np.uint8]
 Fetch = Callable[[int, int], bytes]
@@ -40,7 +48,7 @@ def _sums(sectors: Bytes) -> NDArray[np.uint32]:
 
 
 def _pieces(first: int, count: int) -> Iterator[tuple[int, int, slice]]:
-    """Of these sectors in each segment: its number, where they start in it, and which they are."""
+    """Yields each segment of these sectors: its number, their start in it, and which they are."""
     for segment in range(first // _SECTORS, (first + count - 1) // _SECTORS + 1):
         low, high = max(first, segment * _SECTORS), min(first + count, (segment + 1) * _SECTORS)
         yield segment, low % _SECTORS, slice(low - first, high - first)
@@ -61,7 +69,7 @@ class DiskCache:
         return dataclasses.replace(self, source=_digest(*identity))
 
     def read(self, key: object, size: int, start: int, out: Bytes, fetch: Fetch) -> None:
-        """From an object of `size` bytes that never changes under its `key`."""
+        """Fills `out` from an object of `size` bytes, which never changes under its `key`."""
         first, name = start // SECTOR_BYTES, f"{self.source}-{_digest(key, size)}"
         aligned = not (start | len(out)) % SECTOR_BYTES
         nbytes = align_up(start + len(out), SECTOR_BYTES) - first * SECTOR_BYTES
@@ -85,7 +93,7 @@ class DiskCache:
             out[:] = sectors.reshape(-1)[start % SECTOR_BYTES :][: len(out)]
 
     def forget(self, key: object, size: int, offset: int | None = None) -> None:
-        """Around this offset; by default all of the object."""
+        """Drops the segment of an object that has this offset, or by default all of them."""
         nbytes = _SECTORS * SECTOR_BYTES
         for segment in range(-(-size // nbytes)) if offset is None else [offset // nbytes]:
             path = os.path.join(self.folder, f"{self.source}-{_digest(key, size)}-{segment}")
@@ -93,7 +101,7 @@ class DiskCache:
                 file.write(bytes(SECTOR_BYTES))
 
     def _load(self, name: str, at: int, sectors: Bytes) -> Any:
-        """Returns which of them are missing."""
+        """Reads sectors from a segment, and returns which of them are missing."""
         sums = np.zeros(len(sectors), np.uint32)
         with open(os.path.join(self.folder, name), "rb", buffering=0) as file:
             os.preadv(file.fileno(), [sums.data], at * SUM_BYTES)
@@ -114,10 +122,7 @@ class DiskCache:
     def _make(self, path: str, nbytes: int) -> bool:
         if (began := time.time()) < self._full_until:
             return False
-        os.makedirs(self.folder, exist_ok=True)
-        usage = os.open(os.path.join(self.folder, _USAGE), os.O_RDWR | os.O_CREAT, 0o666)
-        try:
-            fcntl.flock(usage, fcntl.LOCK_EX)
+        with self._counting() as usage:
             if os.path.exists(path):
                 return True
             used = int.from_bytes(os.pread(usage, 8, 0), "little")
@@ -128,12 +133,29 @@ class DiskCache:
             if fits:
                 with open(path, "xb") as file:
                     file.truncate(nbytes)
+                share_like_its_folder(path)
             else:
                 self._full_until = began + max(_FULL_SECONDS, 200 * (time.time() - began))
             return fits
-        finally:
-            fcntl.flock(usage, fcntl.LOCK_UN)  # closing would not, if we forked meanwhile
-            os.close(usage)
+
+    @contextlib.contextmanager
+    def _counting(self) -> Iterator[int]:
+        """Yields a descriptor of the count of used bytes, which nobody else changes meanwhile."""
+        if not os.path.exists(path := os.path.join(self.folder, _USAGE)):
+            os.makedirs(self.folder, exist_ok=True)
+            share_like_its_folder(self.folder)
+            open(path, "ab").close()
+            share_like_its_folder(path)
+        with contextlib.ExitStack() as undo:
+            undo.callback(os.close, usage := os.open(path, os.O_RDWR))
+            if is_locked := try_to_lock(fcntl.flock, usage, fcntl.LOCK_EX):
+                # Closing would not unlock it, if this process forked meanwhile.
+                undo.callback(fcntl.flock, usage, fcntl.LOCK_UN)
+            else:
+                undo.enter_context(thread_turns)
+            if not is_locked or keeps_locks_local(self.folder):
+                warn_of_lacks(os.path.dirname(self.folder), _WITHOUT_LOCKS)
+            yield usage
 
     def _limit(self, used: int) -> int:
         return (
@@ -141,7 +163,7 @@ class DiskCache:
         )
 
     def _make_room(self, nbytes: int) -> int:
-        """For a sixteenth of the limit, so that this stays rare. Returns what is used."""
+        """Frees a sixteenth of the limit, so that this stays rare. Returns the bytes in use."""
         with os.scandir(self.folder) as entries:
             found = [
                 (e.name.startswith(self.source), e.stat(), e.path)

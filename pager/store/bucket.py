@@ -15,6 +15,7 @@ import warnings
 from typing import Any
 
 from ..errors import CorruptionError, FormatError, PagerError, naming
+from ..forks import fork_safe
 from ..formats.manifest import (
     MANIFEST_NAME,
     MAX_BYTES,
@@ -25,16 +26,14 @@ from ..formats.manifest import (
 )
 from ..remote.urls import Info, Url
 from ..sizes import GiB
-from .home import Home, marker_name, retired_name, writer_of
+from .home import GRACE_SECONDS, Home, marker_name, retired_name, writer_of
 from .transaction import Change, Transaction
 
-GRACE_SECONDS = 24 * 3600.0  # docs/format.md states it, since all writers must agree
-
-_unconditional = threading.Lock()  # at least this process takes turns
+_unconditional = fork_safe(threading.Lock())  # at least this process takes turns
 
 
 class _Upload:
-    """It is made in a local file without a name, so that a failed upload can be tried again."""
+    """A new object is made in a local file without a name, so that an upload can be repeated."""
 
     def __init__(self, url: Url) -> None:
         self._url, self._file = url, tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
@@ -70,7 +69,7 @@ class Bucket(Home):
         return self.read_versioned(name)[0]
 
     def read_versioned(self, name: str) -> tuple[bytes | None, Info | None]:
-        """The bytes are no older than their `Info`."""
+        """Reads a manifest, and an `Info` that is no newer than its bytes."""
         url, info = self.url / name, (self.url / name).info()
         while info:
             try:
@@ -145,7 +144,7 @@ class BucketTransaction(Transaction):
             self._seen_alive = now
 
     def _has_uploads(self) -> bool:
-        """That no commit lists yet."""
+        """Tells whether this writer has uploaded files that no commit lists yet."""
         manifest = self.home.read_manifest()
         names = {name for name in self.home.names() if name.startswith(f"{self.writer_id}-")}
         return bool(names - {entry.name for entry in (manifest.files if manifest else ())})

@@ -10,12 +10,12 @@ from ..errors import naming
 
 
 def open_file(path: str, mode: str) -> io.FileIO:
-    """Unbuffered, so that a forked child has nothing to flush."""
+    """Opens a file without a buffer, so that a forked child has nothing to flush."""
     return io.FileIO(path, mode)
 
 
 def write(file: io.FileIO, data: Any) -> int:
-    """It may take only a part."""
+    """Writes some or all of the data, and returns how many bytes that was."""
     with naming(file.name):
         return file.write(data)
 

@@ -1,6 +1,8 @@
-"""A dataset's folder on a file system with locks.
+"""A dataset's folder on a file system.
 
-A writer holds a lock on its marker while it lives, and a reader one on the first data file.
+A writer holds a lock on its marker while it lives, and a reader one on the first data file. Where
+there are no locks, a writer counts as alive for as long as its marker is there, and readers for the
+grace period after an overwrite.
 """
 
 import contextlib
@@ -8,28 +10,39 @@ import errno
 import fcntl
 import io
 import os
+import stat
+import time
 import weakref
 from collections.abc import Iterator
 from typing import Any
 
 from .. import linux
 from ..errors import FormatError
+from ..file_systems import refuses_folder_sync, thread_turns, try_to_lock, warn_of_lacks
 from ..formats.manifest import MANIFEST_NAME, MAX_BYTES, FileEntry, Manifest, encode_manifest
 from ..formats.streams import AlignedWriteStream
 from ..sizes import MiB
-from . import disk
-from .home import Home, marker_name, retired_name
+from . import disk, locks
+from .home import GRACE_SECONDS, Home, marker_name, retired_name, unlocked_name, writer_of
 from .transaction import Change, Transaction
 
 _LOCK_NAME = "commit.lock"
 _WRITEBACK_BYTES = 8 * MiB
+_WITHOUT_LOCKS = (
+    "only one process at a time may write here, or commits can be lost. A killed writer's files "
+    "stay until its *.writing file is deleted, and readers keep overwritten rows for 24 hours only"
+)
 
 
-def _is_named(file: io.FileIO) -> bool:
+def sync_folder(path: str) -> bool:
+    """Makes the names in a folder durable. Returns False if the file system cannot do that."""
     try:
-        return os.path.samestat(os.fstat(file.fileno()), os.stat(file.name))
-    except FileNotFoundError:
+        disk.sync_folder(path)
+    except OSError as error:
+        if not refuses_folder_sync(error):
+            raise
         return False
+    return True
 
 
 def make_folders(path: str) -> bool:
@@ -41,25 +54,8 @@ def make_folders(path: str) -> bool:
         disk.make_folder(path)
     except FileExistsError:
         return False
-    disk.sync_folder(parent)
+    sync_folder(parent)
     return True
-
-
-_locks: "weakref.WeakSet[io.FileIO]" = weakref.WeakSet()
-
-
-def _open_lock(path: str, mode: str) -> io.FileIO:
-    _locks.add(file := disk.open_file(path, mode))
-    return file
-
-
-def _drop_inherited_locks() -> None:
-    """Or a forked worker that outlives a writer would keep it alive."""
-    for file in list(_locks):
-        file.close()
-
-
-os.register_at_fork(after_in_child=_drop_inherited_locks)
 
 
 class _NewFile:
@@ -90,6 +86,8 @@ class _Hold:
 
 
 class Folder(Home):
+    has_locks = True  # as of the last time that it was locked
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if not (name := os.fsdecode(path)):
             raise ValueError("the path is empty")
@@ -128,49 +126,54 @@ class Folder(Home):
             return None
 
     def has_readers(self, first: FileEntry) -> bool:
+        """Tells whether a reader may be holding this first file of a manifest."""
+        path = self.join(first.name)
         try:
-            return self._is_locked(first.name, "rb", fcntl.LOCK_EX)
+            return locks.is_held(path, "rb", fcntl.LOCK_EX) is not False
         except OSError as error:
             if error.errno != errno.EBADF:  # as NFS says of a file that is not open for writing
                 raise
-            return self._is_locked(first.name, "r+b", fcntl.LOCK_EX)
-
-    def _is_locked(self, name: str, mode: str, operation: int) -> bool:
-        try:
-            with _open_lock(self.join(name), mode) as file:
-                disk.lock(file, operation | fcntl.LOCK_NB)
-        except (BlockingIOError, PermissionError):
-            return True
-        except FileNotFoundError:
-            pass
-        return False
+            return locks.is_held(path, "r+b", fcntl.LOCK_EX) is not False
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Exclude other writers. The lock is a file, since NFS does not share a folder's lock."""
-        while True:
-            with _open_lock(self.join(_LOCK_NAME), "ab") as file:
-                disk.lock(file, fcntl.LOCK_EX)
-                if _is_named(file):  # else its last holder has removed it
-                    try:
-                        yield
-                    finally:
-                        with contextlib.suppress(OSError):
-                            disk.remove(file.name)
-                    return
+        """Excludes other writers, or without locks at least those of this process.
+
+        The lock is a file, since NFS does not share a folder's lock.
+        """
+        with locks.exclusive(self.join(_LOCK_NAME)) as has_locks:
+            self.has_locks = has_locks
+            with contextlib.nullcontext() if has_locks else thread_turns:
+                yield
 
     # The methods below need the lock.
 
     def mark_alive(self, writer: str) -> io.FileIO:
-        """The writer counts as alive while the result is open."""
-        marker = _open_lock(self.join(marker_name(writer)), "x+b")
+        """Makes a writer's marker. Where there are locks, it is alive while the result is open."""
+        marker = locks.open_lock(self.join(marker_name(writer)), "x+b")
         try:
-            disk.lock(marker, fcntl.LOCK_EX)
-            disk.sync_folder(self.path)  # no data file may outlive a power loss without its marker
+            if not (try_to_lock(disk.lock, marker, fcntl.LOCK_EX) and self.has_locks):
+                # Another machine may have locks here, and would take this writer for dead.
+                disk.open_file(self.join(unlocked_name(writer)), "xb").close()
         except BaseException:
             marker.close()
             raise
         return marker
+
+    def is_alive(self, writer: str) -> bool | None:
+        """Returns None for a writer that has not left, if no lock can tell whether it lives."""
+        if self.size_of(marker_name(writer)) is None:
+            return False
+        if not self.has_locks or self.size_of(unlocked_name(writer)) is not None:
+            return None
+        return locks.is_held(self.join(marker_name(writer)), "rb", fcntl.LOCK_SH)
+
+    def _may_have_readers(self, retired: str, first: FileEntry) -> bool:
+        if self.has_locks:
+            return self.has_readers(first)
+        with contextlib.suppress(FileNotFoundError):
+            return time.time() - os.path.getmtime(self.join(retired)) < GRACE_SECONDS
+        return False
 
     def write_manifest(self, name: str, manifest: Manifest) -> None:
         raw, file = encode_manifest(manifest), _NewFile(self.join(name), "wb")
@@ -183,25 +186,44 @@ class Folder(Home):
     def publish(self, manifest: Manifest, writer: str) -> None:
         """Replace the manifest atomically and durably. Its data files are already synced."""
         self.write_manifest(draft := f"{writer}.manifest", manifest)
-        disk.sync_folder(self.path)  # the names of the data files, before anything refers to them
-        disk.rename(self.join(draft), self.join(MANIFEST_NAME))
-        disk.sync_folder(self.path)
+        sync_folder(self.path)  # the names of the data files, before anything refers to them
+        try:
+            disk.rename(self.join(draft), self.join(MANIFEST_NAME))
+        except PermissionError as error:
+            if os.stat(self.path).st_mode & stat.S_ISVTX:
+                reason = "in a sticky folder only its owner can replace the manifest; chmod -t it"
+                raise PermissionError(error.errno, reason, self.path) from None
+            raise
+        sync_folder(self.path)
 
-    def sweep(self, manifest: Manifest | None) -> list[str]:
-        """Remove debris. Returns the names that are someone else's or a damaged dataset's."""
-        debris, foreign = self.sort_out(
-            self.names(),
-            manifest,
-            lambda writer: self._is_locked(marker_name(writer), "rb", fcntl.LOCK_SH),
-            lambda _, first: self.has_readers(first),
-        )
+    def sweep(self, manifest: Manifest | None, leaving: str = "") -> list[str]:
+        """Removes debris. Returns the names that are someone else's or a damaged dataset's.
+
+        The writer whose id is `leaving` counts as dead.
+        """
+        while True:
+            debris, foreign = self.sort_out(
+                self.names(),
+                manifest,
+                lambda writer: writer != leaving and self.is_alive(writer) is not False,
+                self._may_have_readers,
+            )
+            # A writer without locks may have committed and left since the manifest was read.
+            if not (debris or foreign) or (latest := self.read_manifest()) == manifest:
+                break
+            manifest = latest
         # A power loss must neither undo the manifest that dropped a file, nor bring back a file
         # without the marker that accounts for it.
+        kept = set()
         for markers in (False, True):
             if names := [name for name in debris if name.endswith(".writing") == markers]:
-                disk.sync_folder(self.path)
+                sync_folder(self.path)
             for name in names:
-                self.remove(name)
+                try:
+                    if writer_of(name) not in kept:
+                        self.remove(name)
+                except PermissionError:  # it is another user's, in a sticky folder
+                    kept.add(writer_of(name))
         return foreign
 
 
@@ -212,6 +234,13 @@ class FolderTransaction(Transaction):
         super().__init__(folder, mode)
         while not self._try_to_join():
             pass
+        try:
+            # No data file may outlive a power loss without its marker.
+            can_sync = sync_folder(folder.path)
+            warn_of_lacks(folder.path, None if folder.has_locks else _WITHOUT_LOCKS, can_sync)
+        except BaseException:
+            self.leave()
+            raise
 
     def _try_to_join(self) -> bool:
         folder = self.home
@@ -232,11 +261,12 @@ class FolderTransaction(Transaction):
         self._base = folder.read_manifest()
         self._check_base()
         self._check_foreign(folder.sweep(self._base))
-        if self._mode == "create" and folder.names():
+        # Where a dead writer looks like a live one, both may start, and the first commit wins.
+        writers = filter(None, map(writer_of, folder.names())) if self._mode == "create" else ()
+        if any(map(folder.is_alive, writers)):
             raise self._refusal("another writer is at work in it")
         if self._base is None and not self._made_folder:  # whoever made it may not have synced that
-            with contextlib.suppress(PermissionError):
-                disk.sync_folder(os.path.dirname(folder.path))
+            sync_folder(os.path.dirname(folder.path))
         self._marker = folder.mark_alive(self.writer_id)
 
     def _publish(self, change: Change, files: list[FileEntry]) -> None:
@@ -258,6 +288,6 @@ class FolderTransaction(Transaction):
         self._marker.close()
         with contextlib.suppress(OSError, FormatError):
             with self.home.locked():
-                self.home.sweep(self.home.read_manifest())
+                self.home.sweep(self.home.read_manifest(), leaving=self.writer_id)
             if self._made_folder:
                 disk.remove_folder(self.home.path)  # fails unless it is empty

@@ -13,15 +13,22 @@ from typing import Any, Protocol
 from ..errors import FormatError
 from ..formats.manifest import MANIFEST_NAME, FileEntry, Manifest, decode_manifest
 
-_WRITERS_FILE = re.compile(r"([0-9a-f]{32})(\.writing|\.manifest|\.retired|-[0-9]+\.pages)")
+GRACE_SECONDS = 24 * 3600.0  # docs/format.md states it, since all writers must agree
+
+_WRITERS_FILE = re.compile(r"([0-9a-f]{32})(\.(writing|unlocked|manifest|retired)|-[0-9]+\.pages)")
 
 
 def marker_name(writer: str) -> str:
     return f"{writer}.writing"
 
 
+def unlocked_name(writer: str) -> str:
+    """Names the file which says that this writer could not lock its marker."""
+    return f"{writer}.unlocked"
+
+
 def retired_name(writer: str) -> str:
-    """A copy of the manifest that this writer has overwritten."""
+    """Names the copy of the manifest that this writer has overwritten."""
     return f"{writer}.retired"
 
 
@@ -33,7 +40,7 @@ class NewFile(Protocol):
     def write(self, data: Any) -> int: ...
 
     def seal(self) -> None:
-        """Make it durable, and close it."""
+        """Makes the file durable, and closes it."""
 
     def abandon(self) -> None: ...
 
@@ -48,15 +55,15 @@ class Home(abc.ABC):
 
     @abc.abstractmethod
     def names(self) -> list[str]:
-        """Sorted."""
+        """Lists the names of the files, in sorted order."""
 
     @abc.abstractmethod
     def size_of(self, name: str) -> int | None:
-        """None if it is absent."""
+        """Returns the bytes that a file takes, or None if it is absent."""
 
     @abc.abstractmethod
     def read_small(self, name: str) -> bytes | None:
-        """A manifest. None if it is absent."""
+        """Reads a whole file of a manifest's size. Returns None if it is absent."""
 
     @abc.abstractmethod
     def new_file(self, name: str) -> NewFile: ...
@@ -67,7 +74,7 @@ class Home(abc.ABC):
     def hold(self, first: FileEntry) -> object:
         """While the result lives, the files of manifests that start with this one are no debris.
 
-        None where that cannot be had.
+        The result is None where a reader has no way to say so.
         """
         return None
 
@@ -76,12 +83,12 @@ class Home(abc.ABC):
         return None if raw is None else decode_manifest(raw, self.join(name))
 
     def may_be_a_dataset(self) -> bool:
-        """Whether it is empty, or has files of writers."""
+        """Tells whether this place is empty, or has files of writers."""
         names = self.names()
         return not names or any(map(writer_of, names))
 
     def has_orphans(self) -> bool:
-        """Where there is no manifest: whether there are files that may have been committed."""
+        """Tells whether a place without a manifest has files that may have been committed."""
         return not all(map(self._never_committed, {*filter(None, map(writer_of, self.names()))}))
 
     def _never_committed(self, writer: str) -> bool:
@@ -94,7 +101,7 @@ class Home(abc.ABC):
         is_alive: Callable[[str], bool],
         has_readers: Callable[[str, FileEntry], bool],
     ) -> tuple[list[str], list[str]]:
-        """The debris, and the names that are someone else's or a damaged dataset's.
+        """Returns the debris, and the names that are someone else's or a damaged dataset's.
 
         `has_readers` gets the name of a retired manifest, and its first file.
         """

@@ -31,10 +31,10 @@ class Transaction(abc.ABC):
         """Remove what was not committed. Whatever cannot be removed is left to the next writer."""
 
     def show_life(self) -> None:  # noqa: B027
-        """Call this often."""
+        """Tells other writers that this one is alive. A writer calls it often."""
 
     def inherited_fields(self) -> dict[str, Field]:
-        """The fields that new rows must have; empty if they are free to choose."""
+        """Returns the fields that new rows must have, or none if they are free to choose."""
         return self._base.fields if self._base and self._mode == "append" else {}
 
     def replaces_rows(self) -> bool:
