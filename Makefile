@@ -9,9 +9,11 @@ PYTEST := $(BIN)/python -m pytest -q -p no:benchmark -n $(JOBS) --maxprocesses 8
 # Tests start hundreds of interpreters, and each would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-# cuda13 or cuda12, whichever fits the driver; empty without one.
+# cuda13 or cuda12, whichever fits the driver and the GPUs; empty without a driver for either.
+# CUDA 13 compiles nothing for a compute capability below 7.5, such as a V100's.
 CUDA_MAJOR := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA [A-Za-z ]*Version: *\([0-9]*\).*/\1/p' | head -n 1)
-CUDA := $(if $(CUDA_MAJOR),$(shell [ $(CUDA_MAJOR) -ge 13 ] && echo cuda13 || { [ $(CUDA_MAJOR) -eq 12 ] && echo cuda12; }))
+OLD_GPUS := $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | grep -E '^([0-6]\.|7\.[0-4])')
+CUDA := $(if $(filter-out 9 10 11,$(CUDA_MAJOR)),$(if $(OLD_GPUS)$(filter 12,$(CUDA_MAJOR)),cuda12,cuda13))
 NATIVE := $(wildcard formats/*.[ch] pager/native/*.[ch])
 
 .PHONY: demo test test-all test-long lint compilers sanitize test-gpu bench constraints clean

@@ -11,33 +11,18 @@ from typing import Any
 from .. import frameworks
 from ..errors import DeviceError
 from . import queries
+from .extras import install_advice, missing_packages
 
 _contexts: dict[int, "Context"] = {}
 
 
-def missing_packages() -> str | None:
-    """What to install, if the packages that drive a GPU do not import."""
-    try:
-        import cuda.bindings.driver  # noqa: F401
-        import cupy  # noqa: F401
-    except ImportError as error:
-        return f"CuPy and cuda-bindings are needed ({error}); {_install_advice()}"
-    return None
-
-
-def _install_advice() -> str:
-    version = queries.driver_version()
-    extra = "cuda12" if version is not None and version < (13, 0) else "cuda13"
-    return f"install them with: pip install 'gpu-pager[{extra}]'"
-
-
 def get_context(device: int | None = None) -> "Context":
-    """The context of a GPU, by default the current one. Raises `DeviceError` with the remedy."""
+    """Returns the context of a GPU, by default the current one. An error names the remedy."""
     if not queries.device_count():
         raise DeviceError(
             queries.driver_problem()
             or "no GPU was found. It takes an NVIDIA driver for CUDA 12 or 13, then CuPy and "
-            f'cuda-bindings; {_install_advice()}. Without a GPU, use device="cpu"'
+            f'cuda-bindings; {install_advice()}. Without a GPU, use device="cpu"'
         )
     if problem := missing_packages():
         raise DeviceError(f"the GPU cannot be used: {problem}")
@@ -112,7 +97,7 @@ class Context:
                 free()
 
     def capturing(self) -> bool:
-        """Whether CuPy or torch is capturing a graph in this thread."""
+        """Tells whether CuPy or torch is capturing a graph in this thread."""
         import cupy
 
         try:

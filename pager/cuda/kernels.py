@@ -11,6 +11,7 @@ from ..native import _core
 from ..native.abi import GpuStruct
 from . import queries
 from .context import Context
+from .extras import install_advice
 
 KERNELS = ("checksum", "gather", "decode")  # as in `Gpu` of gpu.h; each file defines its namesake
 OPTIONS = ("--std=c++17",)
@@ -21,7 +22,7 @@ def kernel_source(name: str) -> str:
 
 
 def _with_headers(source: str) -> str:
-    """Those that it shares with the C extension. Being in the text, they are in the cache's key."""
+    """Pastes in the headers shared with the C, so that they count in the key of CuPy's cache."""
 
     def header(match: re.Match[str]) -> str:
         files = (resources.files(package).joinpath(match[1]) for package in (native, formats))
@@ -41,7 +42,7 @@ def load_kernel(context: Context, name: str, function: str | None = None) -> Any
     except Exception as error:  # CuPy's errors have no common base
         raise DeviceError(
             f"the kernel {name!r} cannot be built for GPU {context.ordinal}: {error}. "
-            "Check that CuPy is installed with [ctk], for a CUDA version that the driver runs"
+            f"CuPy and CUDA's compiler must fit the driver and the GPU; {install_advice()}"
         ) from error
 
 

@@ -32,7 +32,7 @@ def _driver() -> Any:
 
 
 def describe_status(status: int) -> str:
-    """A CUresult in words."""
+    """Puts a CUresult into words."""
     name, text = ctypes.c_char_p(), ctypes.c_char_p()
     _driver().cuGetErrorName(status, ctypes.byref(name))
     _driver().cuGetErrorString(status, ctypes.byref(text))
@@ -101,13 +101,13 @@ def _chosen(device: int | None) -> int | None:
 
 
 def attribute(number: int, device: int | None = None) -> int:
-    """A CUdevice_attribute; 0 if there is no GPU."""
+    """Returns a CUdevice_attribute of a GPU, or 0 if there is no GPU."""
     device = _chosen(device)
     return 0 if device is None else int(_ask("cuDeviceGetAttribute", ctypes.c_int, number, device))
 
 
 def pointer_attributes(ptr: int, numbers: Sequence[int]) -> list[int]:
-    """Each CUpointer_attribute; all 0 for memory that the driver does not know."""
+    """Returns each CUpointer_attribute. All are 0 for memory that the driver does not know."""
     count, answers = len(numbers), [ctypes.c_uint64() for _ in numbers]
     places = (ctypes.c_void_p * count)(*map(ctypes.addressof, answers))
     arguments = count, (ctypes.c_int * count)(*numbers), places, ctypes.c_uint64(ptr)
@@ -161,11 +161,16 @@ def runtime_version() -> tuple[int, int] | None:
     return _version(cupy.cuda.runtime.runtimeGetVersion())
 
 
+def compute_capability(device: int | None = None) -> tuple[int, int]:
+    """Returns the GPU's generation, such as (7, 0) for a V100, or (0, 0) if there is no GPU."""
+    return attribute(COMPUTE_MAJOR, device), attribute(COMPUTE_MINOR, device)
+
+
 def check_compute_capability(device: int | None = None) -> bool:
     """Whether the installed compiler can build kernels for the GPU. False without CuPy or a GPU."""
     if runtime_version() is None:
         return False
     from cupy_backends.cuda.libs import nvrtc
 
-    capability = 10 * attribute(COMPUTE_MAJOR, device) + attribute(COMPUTE_MINOR, device)
-    return bool(capability >= min(nvrtc.getSupportedArchs()))
+    major, minor = compute_capability(device)
+    return bool(10 * major + minor >= min(nvrtc.getSupportedArchs()))

@@ -11,8 +11,10 @@ _THREADS, _TILE_BYTES, _TILE_COLUMNS = 256, 256, 64  # as in transpose.cu
 
 
 def copy_matrix(target: Any, source: Any) -> None:
-    """On the current stream and GPU. Rows of `target` start on 128 bytes, and may be written up to
-    the next such boundary after their end."""
+    """Copies a matrix on the current stream and GPU.
+
+    Rows of `target` start on 128 bytes, and may be written up to the next such boundary.
+    """
     size, (down, across) = source.itemsize, source.strides
     if not source.size:
         return

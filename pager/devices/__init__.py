@@ -4,7 +4,9 @@ import re
 import warnings
 
 from ..cuda import queries
-from ..cuda.context import get_context, missing_packages
+from ..cuda.context import get_context
+from ..cuda.extras import missing_packages, unfit_packages
+from ..errors import DeviceError
 from .base import Device
 from .cpu import CpuDevice
 from .gpu import GpuDevice
@@ -22,7 +24,7 @@ def check_device_name(device: object) -> str:
 
 def _has_usable_gpu() -> bool:
     found = queries.device_count() > 0
-    if problem := missing_packages() if found else queries.driver_problem():
+    if problem := (missing_packages() or unfit_packages()) if found else queries.driver_problem():
         warnings.warn(f"using the CPU instead of the GPU: {problem}", RuntimeWarning, stacklevel=6)
     return found and not problem
 
@@ -37,6 +39,8 @@ def choose_gpu(device: object) -> int | None:
 
 
 def open_device(device: object) -> Device:
-    return (
-        CpuDevice() if (ordinal := choose_gpu(device)) is None else GpuDevice(get_context(ordinal))
-    )
+    if (ordinal := choose_gpu(device)) is None:
+        return CpuDevice()
+    if problem := unfit_packages(ordinal):
+        raise DeviceError(f"the GPU cannot be used: {problem}")
+    return GpuDevice(get_context(ordinal))
