@@ -24,7 +24,7 @@ def source(tmp_path):
     source, built = tmp_path / "source", shutil.ignore_patterns("*.so", "__pycache__")
     for name in ("pager", "formats"):
         shutil.copytree(ROOT / name, source / name, symlinks=True, ignore=built)
-    for name in ("pyproject.toml", "README.md"):
+    for name in ("pyproject.toml", "setup.py", "README.md"):
         shutil.copy(ROOT / name, source)
     return source
 
@@ -71,3 +71,19 @@ def test_the_build_fails_without_the_link(source):
     (source / "pager/formats").unlink()
     done = run(sys.executable, "-m", "build", "--no-isolation", "--wheel", cwd=source, check=False)
     assert done.returncode and "pager/formats" in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("free_threaded", [False, True])
+def test_the_stable_abi_is_used_wherever_python_has_it(source, free_threaded):
+    code = f"""if True:
+        import sysconfig, setuptools
+        from distutils.core import run_setup
+        sysconfig.get_config_vars()["Py_GIL_DISABLED"] = {free_threaded:d}
+        project = run_setup("setup.py", stop_after="config")
+        for extension in project.ext_modules:
+            *_, flag = (each for each in extension.extra_compile_args if "LIMITED_API" in each)
+            print(extension.py_limited_api, flag.startswith("-D"))
+        print("py_limited_api" in project.command_options["bdist_wheel"])
+    """
+    answers = run(sys.executable, "-c", code, cwd=source).stdout.split()
+    assert len(answers) > 1 and set(answers) == {str(not free_threaded)}
