@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _device(name: str) -> tuple[Device, str | None]:
-    """Also gives why "auto" is the CPU."""
+    """Opens a device, and gives the reason if "auto" has turned out to be the CPU."""
     if check_device_name(name) != "auto":
         return open_device(name), None
     try:

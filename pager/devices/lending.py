@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..cuda.context import get_context
+from ..forks import fork_safe
 from ..memory.views import device_view
 from ..native import _core
 from ..sizes import MiB
@@ -24,11 +25,11 @@ _FENCE_BYTES = 32 * MiB
 
 
 class _Token:
-    """Lives for as long as an array, or any export of it, does."""
+    """This object lives for as long as an array, or any export of it, does."""
 
 
 class _Loan(weakref.ref[_Token]):
-    """Its callback is a deque's `append`, which is safe in any thread and at any moment."""
+    """A weak reference whose callback is a deque's `append`, which is safe at any moment."""
 
     memory: Any = None
 
@@ -43,7 +44,7 @@ class Lender:
         self._cuda, self._context, self._native = cupy.cuda, get_context(ordinal), native
         with cupy.cuda.Device(ordinal):
             self.stream = cupy.cuda.Stream(non_blocking=True)
-        self._lock = threading.Lock()
+        self._lock = fork_safe(threading.Lock())
         self._loans: dict[int, _Loan] = {}
         self._returned: collections.deque[_Loan] = collections.deque()
         self._fenced: collections.deque[tuple[_core.Fence, list[Any]]] = collections.deque()

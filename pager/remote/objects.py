@@ -39,7 +39,7 @@ class RemoteObject:
         return out.tobytes()
 
     def _fetch(self, start: int, stop: int) -> bytes:
-        """Parts of two versions must not be joined, nor one version be cached as another."""
+        """Reads a range, and checks the version, so that no two versions are ever mixed."""
         data = self.url.read(start, stop)
         if self.may_change and (self.url.cache or len(data) < self.nbytes):
             info = self.url.info()
@@ -48,7 +48,7 @@ class RemoteObject:
         return data
 
     def forget(self, offset: int | None = None) -> None:
-        """What was fetched there has proved wrong."""
+        """Drops from the cache what was fetched at this offset, as it has proved wrong."""
         if self.url.cache:
             self.url.cache.forget(self._key, self.nbytes, offset)
 
@@ -59,7 +59,7 @@ class RemoteObject:
 
 @contextlib.contextmanager
 def downloaded(url: Url) -> Iterator[str]:
-    """The path of a copy with the same name. Errors name the URL."""
+    """Yields the path of a local copy with the same name. Errors name the URL."""
     if (info := url.info()) is None:
         raise not_found_error(str(url))
 

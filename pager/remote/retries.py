@@ -30,7 +30,7 @@ _STATUSES = {400: errno.EINVAL, 401: errno.EACCES, 403: errno.EACCES, 416: errno
 
 
 def _final_errno(error: Exception) -> int | None:
-    """None if another try may fare better. Each fsspec store has errors of its own."""
+    """Finds the errno for any fsspec store's error, or None if another try may fare better."""
     cause = error.__cause__
     answer = getattr(cause, "response", None)
     code = answer.get("Error", {}).get("Code") if isinstance(answer, dict) else None
@@ -64,12 +64,12 @@ def giving_up_at(event: threading.Event) -> Iterator[None]:
 
 
 def _pause(seconds: float) -> bool:
-    """Returns whether to give up."""
+    """Waits before the next try, and returns whether to give up instead."""
     return (_give_up.get(None) or threading.Event()).wait(seconds)
 
 
 def retried(request: Callable[[], _T], url: str) -> _T:
-    """Pauses double, with jitter. What fails for good is an `OSError` with the URL."""
+    """Repeats a request, with pauses that double. A lasting failure is an `OSError`."""
     began, tries = time.monotonic(), 0
     while True:
         try:

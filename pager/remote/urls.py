@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import datetime
 import errno
-import functools
 import math
 import os
 import re
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 from ..errors import FormatError
 from ..formats.errors import cut_short_error
+from ..formats.lazy import lazy
 from . import REQUESTS
 from .retries import retried
 
@@ -56,7 +56,7 @@ class _Store:
         return _Store, (self.text, self.options)
 
     def open(self) -> tuple[Any, str]:
-        """The file system, which cannot cross a fork, and the path in it."""
+        """Returns the file system, which cannot cross a fork, and the path in it."""
         if (opened := self._opened.get(os.getpid())) is None:
             opened = self._opened[os.getpid()] = self._connect()
         return opened
@@ -82,7 +82,7 @@ class _Store:
 
 
 def _shown(text: str) -> str:
-    """Without a password or a signature."""
+    """Returns a URL without its password or signature, for messages."""
     text = re.sub(r"(://[^/:@]*):[^/@]*@", r"\1@", text)
     return (text.partition("?")[0] if text.startswith("http") else text).rstrip("/")
 
@@ -117,11 +117,11 @@ class Url:
 
     @property
     def in_full(self) -> str:
-        """With any query, which may hold a secret: for digests, never for messages."""
+        """The URL with its query, which may hold a secret. It is for digests, not messages."""
         return f"{self} {self._path}"
 
     def afresh(self) -> Self:
-        """Without what it has learnt."""
+        """Returns the same URL, without what this one has learnt about its object."""
         return dataclasses.replace(self)
 
     def with_cache(self, cache: "DiskCache | None") -> Self:
@@ -136,19 +136,19 @@ class Url:
         return retried(lambda: request(system, path), str(self))
 
     def _ask(self, method: str, **options: Any) -> Any:
-        """A question, whose answer is not to come from fsspec's memory. None if it is absent."""
+        """Asks the store itself, not fsspec's memory. Returns None if the object is absent."""
         self._store.open()[0].invalidate_cache()
         with contextlib.suppress(FileNotFoundError):
             return self._request(lambda system, path: getattr(system, method)(path, **options))
 
     def info(self) -> Info | None:
-        """None unless it is a file."""
+        """Asks for the object's size, version and time. Returns None unless it is a file."""
         details = self._ask("info")
         return Info.of(details) if details and details.get("type") == "file" else None
 
-    @functools.cached_property
+    @lazy
     def known_info(self) -> Info | None:
-        """As of the first time that it is asked for."""
+        """The object's `Info`, as it was when this was first asked for."""
         return self.info()
 
     def children(self) -> dict[str, Info]:
@@ -160,7 +160,7 @@ class Url:
         return {n: Info.of(each) for n, each in (self._ask("find", detail=True) or {}).items()}
 
     def matches(self) -> list[Self]:
-        """If it is a pattern; else itself. As for paths, brackets first count as they stand."""
+        """Lists what this URL matches as a pattern, or the URL itself if it exists as written."""
         magic = r"[*]" if self._store.is_web else r"[*?[]"
         if not re.search(magic, self._path) or self._ask("exists"):
             return [self]
@@ -172,7 +172,7 @@ class Url:
         return matches
 
     def read(self, start: int, stop: int) -> bytes:
-        """Exactly these bytes. Raises `CorruptionError` if the object ends before them."""
+        """Reads exactly these bytes. Raises `CorruptionError` if the object ends before them."""
 
         def request(system: Any, path: str) -> bytes:
             try:
@@ -205,14 +205,16 @@ class Url:
         self._request(lambda system, path: self._with_parent(system).put_file(local_path, path))
 
     def _with_parent(self, system: Any) -> Any:
-        """Object stores have no folders, and would take this for a wish for a new bucket."""
+        """Makes the parent folder, except in object stores, which would make a bucket."""
         if not getattr(system, "async_impl", False):
             system.makedirs(self._path.rpartition("/")[0], exist_ok=True)
         return system
 
     def replace(self, data: bytes, old: Info | None) -> bool:
-        """On S3: write it in one request, if it is still as it was. False also if it is so now only
-        because an earlier try of this call got through."""
+        """Writes an S3 object in one request, on condition that it is still as `old` has it.
+
+        It returns False if it has changed, even if only through an earlier try of this call.
+        """
         condition = {"IfMatch": old.version} if old else {"IfNoneMatch": "*"}
         try:
             self._request(lambda s, path: s.pipe_file(path, data, chunksize=1 << 30, **condition))
@@ -225,7 +227,7 @@ class Url:
         return True
 
     def refuses_stale_writes(self) -> bool:
-        """Whether `replace` works in its store. This must be an empty file, and stays one."""
+        """Tests whether `replace` works in this store, on an empty object that stays empty."""
         try:
             stale = (None, Info(0, f'"{"0" * 32}"', 0))
             return self._store.is_s3 and not any(self.replace(b"", old) for old in stale)

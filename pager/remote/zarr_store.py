@@ -36,7 +36,7 @@ def _bounds(request: Any, size: int) -> tuple[int, int]:
 
 
 class UrlStore(Store):  # type: ignore[misc]
-    """It asks once for the size and the version of each object."""
+    """This store asks once for the size and the version of each object."""
 
     supports_writes = supports_deletes = supports_partial_writes = False
     supports_listing = True
@@ -88,7 +88,7 @@ class UrlStore(Store):  # type: ignore[misc]
             raise changed_error(str(remote.url)) from None
 
     def forget(self, key: str) -> None:
-        """It does not decode, and may have been spoilt on its way."""
+        """Drops from the cache a chunk that does not decode, as it may have come spoilt."""
         if remote := self._object(key):
             remote.forget()
 
