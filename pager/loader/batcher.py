@@ -4,6 +4,7 @@ import itertools
 import operator
 from typing import Any
 
+from .. import linux
 from ..devices import Device
 from ..formats.schema import Schema, field_vectors
 from ..native._core import KIND_ITEMS, KIND_OFFSETS, DriverFailure, gather
@@ -40,6 +41,7 @@ class Batcher:
         self._vector_counts = [len(field_vectors(field)) for field in fields.values()]
         self._ragged = len(self._columns.offsets)
         self._gather = gather if device.ordinal is not None else prefetcher.meter.timed(gather)
+        self._cores = linux.usable_cores()
         self._held: _Held | None = None
 
     @property
@@ -72,6 +74,7 @@ class Batcher:
                         items,
                         stream,
                         held.fence,
+                        self._cores,
                     )
                     if (row := row + count) == stop:
                         break

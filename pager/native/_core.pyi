@@ -129,6 +129,7 @@ def gather(
     target_items: list[int],
     stream: int,
     fence: Fence,
+    cores: int = 1,
     /,
 ) -> None:
     """Gather on the fence's device, and add that work to the fence.

@@ -43,13 +43,13 @@ PyObject *py_gather(PyObject *Py_UNUSED(module), PyObject *args) {
     Layout layouts[2];
     const char *given;
     Py_ssize_t given_bytes;
-    i64 position, rows, target_row;
+    i64 position, rows, target_row, cores = 1;
     PyObject *targets, *items;
     u64 stream;
     FenceObject *fence;
-    if (!PyArg_ParseTuple(args, "O&y#LLO!LO!KO!", INTO(layouts), &given, &given_bytes, &position,
+    if (!PyArg_ParseTuple(args, "O&y#LLO!LO!KO!|L", INTO(layouts), &given, &given_bytes, &position,
                           &rows, &PyList_Type, &targets, &target_row, &PyList_Type, &items, &stream,
-                          fence_type, &fence))
+                          fence_type, &fence, &cores))
         return NULL;
     const size_t count = (size_t)given_bytes / sizeof(Column);
     Column *columns = PyMem_Malloc(count * sizeof(Column));
@@ -71,7 +71,7 @@ PyObject *py_gather(PyObject *Py_UNUSED(module), PyObject *args) {
                                        (void *)stream, &fence->fence);
             gpu_leave(gpu, &scope);
         } else {
-            gather_batch(layouts, columns, count, position);
+            gather_batch(layouts, columns, count, position, cores);
         }
         Py_END_ALLOW_THREADS
     }

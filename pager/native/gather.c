@@ -1,7 +1,5 @@
 #include "gather.h"
 
-#include <sched.h>
-
 #include "parallel.h"
 #include "strands.h"
 #include "walk.h"
@@ -201,15 +199,13 @@ static Outcome gather_task(void *argument, size_t number) {
     return gather_on_host(batch->layout, NULL, column, batch->position, from, to, target);
 }
 
-void gather_batch(const Layout *layout, const Column *columns, size_t count, i64 position) {
+void gather_batch(const Layout *layout, const Column *columns, size_t count, i64 position,
+                  i64 cores) {
     Batch batch = {layout, columns, position};
     size_t tasks = 0;
     i64 nbytes = 0;
     for (size_t at = 0; at < count; at++)
         tasks += tasks_of(&columns[at]), nbytes += columns[at].nbytes;
-    i64 threads = least(nbytes / THREAD_BYTES, MOST_THREADS);
-    cpu_set_t cores;
-    if (threads > 1 && !sched_getaffinity(0, sizeof cores, &cores))
-        threads = least(threads, CPU_COUNT(&cores));
+    const i64 threads = least(least(nbytes / THREAD_BYTES, MOST_THREADS), cores);
     in_parallel((size_t)threads, tasks, gather_task, &batch);
 }

@@ -12,5 +12,6 @@ Outcome gather_on_host(const Layout *layout, const Stored *stored, const Column 
                        i64 position, i64 from, i64 to, uint8_t *target);
 
 /* Fill the columns, whose `target`, `nbytes` and `items` are set, from segments in memory. A large
- * batch takes several threads. */
-void gather_batch(const Layout *layout, const Column *columns, size_t count, i64 position);
+ * batch takes several threads, but no more than `cores`. */
+void gather_batch(const Layout *layout, const Column *columns, size_t count, i64 position,
+                  i64 cores);

@@ -16,8 +16,11 @@ from pager.transfer.file_table import buffered
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*mixes poorly")
 
+SLOW_KINDS = ("url of zarr", "zarr in memory", "zarr tiles")  # which `make test` leaves out
+PARAMS = [pytest.param(k, marks=pytest.mark.full if k in SLOW_KINDS else []) for k in KINDS]
 
-@pytest.fixture(scope="module", params=list(KINDS))
+
+@pytest.fixture(scope="module", params=PARAMS)
 def made(request, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(in_place, "PAGE_BYTES", 50_000)

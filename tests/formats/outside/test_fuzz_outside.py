@@ -400,6 +400,7 @@ def zarr(folder):
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )
+@pytest.mark.full
 def test_only_pager_errors_come_out(tmp_path, long, target, cases, messages):
     """The messages are those of checks that lie behind any checksum of the format."""
     outcomes = fuzz(target, tmp_path, cases * (25 if long else 1))

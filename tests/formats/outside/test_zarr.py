@@ -246,6 +246,7 @@ def decodings(monkeypatch):
     "rows", [slice(None), slice(123, 8000), np.arange(9000) % 3 > 0], ids=["all", "slice", "mask"]
 )
 @pytest.mark.filterwarnings("ignore:.*mixes poorly")
+@pytest.mark.full
 def test_each_chunk_decodes_once_per_epoch(tmp_path, decodings, device, shuffle, chunking, rows):
     data = {
         "x": np.arange(9000 * 999, dtype=np.int32).reshape(9000, 999) // 64,
