@@ -15,6 +15,7 @@ LARGE_LIBRARIES = {
     *("accelerate", "cuda", "jax", "lightning", "sklearn", "torch", "xgboost"),
     *("anndata", "deltalake", "matplotlib", "netCDF4", "polars", "tensorstore", "xarray"),
     *("aiohttp", "dask", "distributed", "moto", "s3fs"),
+    *("datasets", "pyiceberg"),
 }
 
 
