@@ -6,6 +6,7 @@ import pathlib
 import signal
 import subprocess
 import sys
+import unittest.mock
 
 import hypothesis
 import pytest
@@ -109,9 +110,10 @@ def mixed_ds(tmp_path, mixed):
         (slice(1200, 1201), 1),
         (slice(1201, None), "50KiB"),
     ):
-        ds = pager.write(
-            tmp_path / "mixed", rows_of(mixed, rows), mode="append", page_bytes=page_bytes
-        )
+        with unittest.mock.patch("os.fsync"):  # which would take longer than many a test
+            ds = pager.write(
+                tmp_path / "mixed", rows_of(mixed, rows), mode="append", page_bytes=page_bytes
+            )
     return ds
 
 

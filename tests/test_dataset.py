@@ -107,7 +107,7 @@ def test_a_dataset_survives_pickling_and_a_change_of_folder(ds, path, data, monk
     assert_same(pickle.loads(pickle.dumps(relative))[:], {"y": data["y"]})
 
 
-def test_many_files_take_few_descriptors(path):
+def test_many_files_take_few_descriptors(path, no_fsync):
     with pager.Writer(path) as writer:
         for value in range(120):
             writer.write(np.array([value]))

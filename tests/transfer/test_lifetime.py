@@ -137,7 +137,7 @@ def test_closing_in_the_middle_of_a_batch_frees_nothing_under_it(path, device, m
     loader = pager.Loader(pager.write(path, np.arange(1 << 20)), 64, device=device, memory="64MiB")
     batches = iter(loader)
     next(batches)
-    sink = loader._batcher._sink
+    sink = loader._batchers.main._sink
     real = sink.empty
     monkeypatch.setattr(sink, "empty", lambda lengths: loader.close() or real(lengths))
     assert next(batches)["data"].tolist() == list(range(64, 128))
@@ -212,8 +212,8 @@ def test_a_forked_child_works_or_says_why_not_and_leaves_the_parent_whole(ds, pa
         writer.write(np.arange(5))
         ds._source.file(0).open().lock.acquire()  # as if another thread were mapping the file
         idle, taken = pager.Loader(ds, 999, device="cpu"), threading.Event()
-        threading.Thread(target=lambda: idle._starting.acquire() and taken.set()).start()
-        taken.wait()
+        threading.Thread(target=lambda: idle._batchers.lock.acquire() and taken.set()).start()
+        assert taken.wait(60)
         if child := os.fork():
             ds._source.file(0).open().lock.release()
         else:
