@@ -8,6 +8,7 @@ import functools
 import math
 import os
 import re
+import time
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
@@ -39,9 +40,16 @@ def _held_bytes(folder: str, version: int) -> int:
     return max(held, sum(counts.get(prefix + name, 0) for name in lists))
 
 
-@functools.cache
 def cpu_quota(root: Path) -> float:
-    """Returns how many cores' worth of time the process may use, which may be infinite."""
+    """Returns how many cores' worth of time the process may use, which may be infinite.
+
+    Every read of rows asks, so the answer may be up to a second old.
+    """
+    return _cpu_quota_in(int(time.monotonic()), root)
+
+
+@functools.lru_cache(1)
+def _cpu_quota_in(second: int, root: Path) -> float:
     cores = math.inf
     for folder, version in _groups(root, "cpu"):
         names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if version == 1 else ["cpu.max"]
@@ -53,11 +61,15 @@ def cpu_quota(root: Path) -> float:
     return cores
 
 
-@functools.cache
 def _groups(root: Path, controller: str) -> list[tuple[str, int]]:
     """Lists the folder and version of this process's group, and of each visible group above it."""
+    return _find_groups(root, controller, _read(root / "proc/self/cgroup"))
+
+
+@functools.lru_cache(4)
+def _find_groups(root: Path, controller: str, memberships: str) -> list[tuple[str, int]]:
     groups = []
-    for line in _read(root / "proc/self/cgroup").splitlines():
+    for line in memberships.splitlines():
         _, controllers, name = line.split(":", 2)
         if controllers and controller not in controllers.split(","):
             continue

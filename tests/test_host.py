@@ -1,10 +1,11 @@
 """Sizes, and what the machine has."""
 
 import os
+import types
 
 import pytest
 
-from pager import linux
+from pager import cgroups, linux
 from pager.sizes import format_size, parse_size
 
 
@@ -128,3 +129,12 @@ def quota_in_v1(folder, quota):
 def test_the_count_of_cores_heeds_every_quota(tmp_path, monkeypatch, files, expected):
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(64)))
     assert linux.usable_cores(machine(tmp_path, files)) == expected
+
+
+def test_a_process_that_is_moved_gets_its_new_limits(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(64)))
+    limits = {"sys/fs/cgroup/job/cpu.max": "2000 1000", "sys/fs/cgroup/job/memory.max": "3000"}
+    for second, (group, cores, ram) in enumerate([("/", 64, 8192), ("/job", 2, 3000)]):
+        monkeypatch.setattr(cgroups, "time", types.SimpleNamespace(monotonic=lambda s=second: s))
+        root = machine(tmp_path, limits | {"proc/self/cgroup": f"0::{group}"})
+        assert (linux.usable_cores(root), linux.available_ram(root)) == (cores, ram)
