@@ -107,6 +107,7 @@ def test_a_view_keeps_the_resource_alive_and_nothing_else_does(resizable):
     assert alive() is None
 
 
+@pytest.mark.whole_gpu
 def test_sizes_that_cannot_be_had(resizable, monkeypatch):
     assert resizable(0).view(np.float32).size == 0
     with pytest.raises(ValueError, match="nbytes"):

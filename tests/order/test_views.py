@@ -89,6 +89,7 @@ def test_windows_cross_pages_and_files(stream, tokens, device, shuffle, length, 
     assert_same(joined(windows.pages(device=device)), expected)
 
 
+@pytest.mark.filterwarnings("ignore:windows of length")
 def test_no_window_spans_a_gap(ds):
     windows = ds.select("y").subset(np.r_[0:7, 8:10, 20:26]).windows(3)
     assert windows[:]["y"].tolist() == [[0, 1, 2], [3, 4, 5], [20, 21, 22], [23, 24, 25]]
@@ -109,6 +110,7 @@ STEPS = st.one_of(
 
 @given(st.lists(STEPS, min_size=1, max_size=4), st.sampled_from([False, True, "full"]))
 @settings(max_examples=80, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@pytest.mark.filterwarnings("ignore:windows of length")
 def test_views_compose(ds, data, device, steps, shuffle):
     view, sources = ds, np.arange(5000)
     numbers = places = np.arange(5000)  # rows are neighbours if their places are
