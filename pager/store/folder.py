@@ -21,6 +21,8 @@ from ..errors import FormatError
 from ..file_systems import refuses_folder_sync, thread_turns, try_to_lock, warn_of_lacks
 from ..formats.manifest import MANIFEST_NAME, MAX_BYTES, FileEntry, Manifest, encode_manifest
 from ..formats.streams import AlignedWriteStream
+from ..memory.host import map_descriptor
+from ..memory.resource import Allocation
 from ..sizes import MiB
 from . import disk, locks
 from .home import GRACE_SECONDS, Home, marker_name, retired_name, unlocked_name, writer_of
@@ -78,11 +80,21 @@ class _NewFile:
         self._file.close()
 
 
-class _Hold:
-    def __init__(self, path: str) -> None:
-        fd = os.open(path, os.O_RDONLY)
-        weakref.finalize(self, os.close, fd).atexit = False
-        fcntl.flock(fd, fcntl.LOCK_SH)
+def _hold(path: str) -> object:
+    """Take a shared lock on a file, for as long as the result lives.
+
+    A lock lasts until its open file has neither a descriptor nor a mapping. So a mapping holds it
+    where there can be one, and any number of datasets can be open.
+    """
+    with contextlib.ExitStack() as closing:
+        file = closing.enter_context(io.FileIO(path))
+        fcntl.flock(file, fcntl.LOCK_SH)
+        try:
+            return map_descriptor(file.fileno(), 0, 1)
+        except OSError:
+            holder = Allocation()
+            weakref.finalize(holder, closing.pop_all().close).atexit = False
+            return holder
 
 
 class Folder(Home):
@@ -121,7 +133,7 @@ class Folder(Home):
 
     def hold(self, first: FileEntry) -> object:
         try:
-            return _Hold(self.join(first.name))
+            return _hold(self.join(first.name))
         except OSError:  # a missing file is reported when it is read
             return None
 

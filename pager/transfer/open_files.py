@@ -14,6 +14,7 @@ from ..memory.host import map_descriptor
 from ..memory.resource import Allocation
 
 _MOST_FILES = 60  # beside those that jobs are reading; each has one or two descriptors
+_MOST_OF_A_SOURCE = 16
 
 
 class OpenFile:
@@ -67,6 +68,8 @@ class OpenFiles:
             _recent.move_to_end(key)
             return _recent[key]
         file = _recent.setdefault(key, open(path))
+        for old in _keys_of(self._token)[:-_MOST_OF_A_SOURCE]:
+            _recent.pop(old, None)
         allowed, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
         with contextlib.suppress(KeyError):
             while len(_recent) > min(_MOST_FILES, allowed // 16):
@@ -74,7 +77,10 @@ class OpenFiles:
         return file
 
 
+def _keys_of(token: object) -> list[tuple[object, str]]:
+    return [key for key in list(_recent) if key[0] is token]
+
+
 def _forget(token: object) -> None:
-    for key in list(_recent):
-        if key[0] is token:
-            _recent.pop(key, None)
+    for key in _keys_of(token):
+        _recent.pop(key, None)

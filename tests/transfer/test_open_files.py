@@ -25,6 +25,6 @@ def test_many_idle_sources(tmp_path, path, kind):
     for ds in opened * 2:
         pages = ds.subset(slice(100)).pages(device="cpu", transport="direct")
         assert sum(page["data"].sum() for page in pages) == 450 and ds[:]["data"].sum() == 1900
-    assert descriptors() - before <= 120 + len(opened)
+    assert descriptors() - before <= 120
     del opened, ds, pages
     assert descriptors() <= before
