@@ -59,7 +59,7 @@ def _check_field(ds: Dataset, role: str, name: str) -> None:
 
 def _query_edges(ds: Dataset, qid: str, weight: str | None) -> Int64s:
     """Each query's first row, and the count of all rows."""
-    columns = ds.select({qid: 0, weight or qid: 0})[:]
+    columns = ds.select(list({qid: 0, weight or qid: 0}))[:]
     ids = columns[qid].ravel()
     starts = np.flatnonzero(np.append(True, ids[1:] != ids[:-1]))
     known, counts = np.unique(ids[starts], return_counts=True)
@@ -123,7 +123,7 @@ class DataIter(xgboost.DataIter):  # type: ignore[misc]
             raise ValueError("the dataset has no rows")
         self._roles.pop("qid", None)
         self._device, self._memory = _device_for_xgboost(device), memory
-        self._ds = ds.select(dict.fromkeys(self._roles.values()))
+        self._ds = ds.select(list(dict.fromkeys(self._roles.values())))
         if batch_size is None:
             dense = 4 * math.prod(ds.fields[data].shape) * (self._device != "cpu")
             batch_size = max(_BATCH_BYTES // max(self._ds._selection.nbytes(1), dense, 1), 1)
