@@ -22,6 +22,7 @@
 #endif
 
 #define POLYNOMIAL 0x82F63B78u /* bit-reversed */
+#define COPIED_SECTORS 16      /* at a time, so that they are summed while in the cache */
 
 static uint32_t table[256];
 static bool hardware;
@@ -59,15 +60,13 @@ HARDWARE static uint32_t crc32c_hardware(uint32_t crc, const uint8_t *data, size
 }
 
 /* The instruction takes three cycles but can start every cycle, so sectors go side by side. */
-#define LANES 4
-
-HARDWARE static void sector_group(const uint8_t *data, uint32_t *sums) {
-    uint64_t state[LANES];
-    for (int lane = 0; lane < LANES; lane++) state[lane] = UINT32_MAX;
+HARDWARE static void sector_group(const uint8_t *const *sectors, uint32_t *sums) {
+    uint64_t state[CRC32C_LANES];
+    for (int lane = 0; lane < CRC32C_LANES; lane++) state[lane] = UINT32_MAX;
     for (size_t at = 0; at < SECTOR_BYTES; at += 8)
-        for (int lane = 0; lane < LANES; lane++)
-            state[lane] = STEP_WORD(state[lane], load_word(data + lane * SECTOR_BYTES + at));
-    for (int lane = 0; lane < LANES; lane++) sums[lane] = ~(uint32_t)state[lane];
+        for (int lane = 0; lane < CRC32C_LANES; lane++)
+            state[lane] = STEP_WORD(state[lane], load_word(sectors[lane] + at));
+    for (int lane = 0; lane < CRC32C_LANES; lane++) sums[lane] = ~(uint32_t)state[lane];
 }
 #endif
 
@@ -92,11 +91,28 @@ uint32_t crc32c_combine(uint32_t first, uint32_t second, uint64_t nbytes) {
     return first ^ second;
 }
 
-void crc32c_sectors(const uint8_t *data, size_t count, uint32_t *sums) {
+void crc32c_scattered(const uint8_t *const *sectors, size_t count, uint32_t *sums) {
     size_t done = 0;
 #ifdef HARDWARE
-    for (; hardware && done + LANES <= count; done += LANES)
-        sector_group(data + done * SECTOR_BYTES, sums + done);
+    for (; hardware && done + CRC32C_LANES <= count; done += CRC32C_LANES)
+        sector_group(sectors + done, sums + done);
 #endif
-    for (; done < count; done++) sums[done] = crc32c(0, data + done * SECTOR_BYTES, SECTOR_BYTES);
+    for (; done < count; done++) sums[done] = crc32c(0, sectors[done], SECTOR_BYTES);
+}
+
+void crc32c_sectors(const uint8_t *data, size_t count, uint32_t *sums) {
+    for (size_t done = 0; done < count; done += CRC32C_LANES) {
+        const size_t lanes = count - done < CRC32C_LANES ? count - done : CRC32C_LANES;
+        const uint8_t *sectors[CRC32C_LANES];
+        for (size_t at = 0; at < lanes; at++) sectors[at] = data + (done + at) * SECTOR_BYTES;
+        crc32c_scattered(sectors, lanes, sums + done);
+    }
+}
+
+void crc32c_copy_sectors(uint8_t *target, const uint8_t *source, size_t count, uint32_t *sums) {
+    for (size_t done = 0; done < count; done += COPIED_SECTORS) {
+        const size_t some = count - done < COPIED_SECTORS ? count - done : COPIED_SECTORS;
+        memcpy(target + done * SECTOR_BYTES, source + done * SECTOR_BYTES, some * SECTOR_BYTES);
+        crc32c_sectors(target + done * SECTOR_BYTES, some, sums + done);
+    }
 }

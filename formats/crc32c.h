@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #define SECTOR_BYTES 4096
+#define CRC32C_LANES 4 /* sectors that are summed side by side */
 
 /* Call once before the others. Returns whether the processor's instructions will be used. */
 bool crc32c_init(void);
@@ -21,3 +22,9 @@ uint32_t crc32c_combine(uint32_t first, uint32_t second, uint64_t nbytes);
 
 /* The checksum of each of `count` consecutive sectors. */
 void crc32c_sectors(const uint8_t *data, size_t count, uint32_t *sums);
+
+/* The checksum of each of `count` sectors that may lie anywhere. */
+void crc32c_scattered(const uint8_t *const *sectors, size_t count, uint32_t *sums);
+
+/* Copy consecutive sectors, and give the checksum of each as it was written. */
+void crc32c_copy_sectors(uint8_t *target, const uint8_t *source, size_t count, uint32_t *sums);

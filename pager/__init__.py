@@ -10,6 +10,7 @@ from .dataset import Dataset
 from .errors import BudgetError, CorruptionError, DeviceError, FormatError, PagerError, SchemaError
 from .formats.schema import Field
 from .loader import Loader
+from .lookup import Lookup
 from .opening import open
 from .pages import Page, Pages
 from .pitched import PitchedMatrix
@@ -27,6 +28,7 @@ __all__ = [
     "Field",
     "FormatError",
     "Loader",
+    "Lookup",
     "Page",
     "PagerError",
     "Pages",

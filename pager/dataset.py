@@ -1,16 +1,19 @@
 """Datasets."""
 
 import copy
+import itertools
 import math
 import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .errors import PagerError
 from .export.zarr_group import to_zarr
+from .formats.index import Int64s
 from .formats.lazy import lazy
 from .formats.limits import MAX_COUNT, MAX_DIMENSIONS
 from .formats.schema import Field
@@ -18,8 +21,10 @@ from .order.axes import spanned_axes
 from .order.intervals import interval
 from .order.view import View
 from .pages import Pages
+from .plan.listed import Indexer
 from .plan.on_host import exact_nbytes, read_batch
 from .plan.selection import Selection
+from .row_numbers import in_range, on_host
 from .sizes import format_size, parse_count
 from .sources.source import Source
 from .values import Csr, Ragged
@@ -64,6 +69,12 @@ class Dataset:
         As in NumPy, the shape of the row numbers leads each array's: one integer gives one row,
         which for a ragged field is its values and for a sparse one a `Csr` of that row.
         """
+        if type(key) is int and 0 <= key < len(self) and (indexer := self._indexer):
+            return self._listed(indexer, np.array([key]), ())
+        if not isinstance(key, slice):
+            key = self._row_numbers(key)
+            if key.dtype != bool and _is_scattered(key) and (indexer := self._indexer):
+                return self._listed(indexer, np.ascontiguousarray(key), key.shape)
         view, shape = self._choose(key)
         if len(shape) > 1 and not self._selection.is_dense:
             raise ValueError(f"ragged and sparse rows cannot be arranged in the shape {shape}")
@@ -73,6 +84,36 @@ class Dataset:
                 batch[name] = value if shape else value.values
             elif not isinstance(value, Csr):
                 batch[name] = value.reshape(shape + value.shape[1:])
+        return batch
+
+    def __getitems__(self, rows: Sequence[int]) -> list[dict[str, Any]]:
+        """Give what `ds[row]` would for each row, in one read. torch's `DataLoader` calls this."""
+        is_inherited = type(self).__getitem__ is Dataset.__getitem__
+        if not is_inherited or not all(type(row) in (int, np.int64) for row in rows):
+            return [self[row] for row in rows]
+        batch = self[list(rows)]
+        columns = [_each_row(value) for value in batch.values()]
+        return [dict(zip(batch, values, strict=True)) for values in zip(*columns, strict=True)]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_indexer"}
+
+    @lazy
+    def _indexer(self) -> Indexer | None:
+        """It opens all files. If one is damaged, the others' rows are read in the general way."""
+        try:
+            return Indexer(self._selection) if Indexer.serves(self._selection) else None
+        except (PagerError, OSError):
+            return None
+
+    def _listed(self, indexer: Indexer, rows: Int64s, shape: tuple[int, ...]) -> dict[str, Any]:
+        fields = self._selection.viewed_fields
+        batch = {name: np.empty(shape + field.shape, field.dtype) for name, field in fields.items()}
+        try:
+            indexer.read(rows, [array.ctypes.data for array in batch.values()])
+        except (PagerError, OSError):  # the fault may be that of a file which has none of the rows
+            general = read_batch(self._selection.with_view(self._selection.view.pick(rows.ravel())))
+            return {name: general[name].reshape(array.shape) for name, array in batch.items()}
         return batch
 
     def __contains__(self, key: object) -> bool:
@@ -102,17 +143,14 @@ class Dataset:
                 f"a dataset is indexed by rows alone, not by {key!r}; pick fields with select(), "
                 "and give several rows as a list"
             )
-        rows, count = _on_host(key), len(self)
+        rows, count = on_host(key), len(self)
         if rows.dtype == bool:
             if rows.shape != (count,):
                 raise IndexError(f"a mask of shape {rows.shape} does not fit {count} rows")
             return rows
         if rows.size and rows.dtype.kind not in "iu" and not isinstance(key, int):
             raise TypeError(f"rows are chosen by a slice, integers or a mask, not by {rows.dtype}")
-        for row in (int(rows.min()), int(rows.max())) if rows.size else ():
-            if not -count <= row < count:
-                raise IndexError(f"row {row} is out of range for {count} rows")
-        return np.asarray(rows.astype(np.int64) % max(count, 1))
+        return in_range(rows, count)
 
     def select(self, names: str | Iterable[str]) -> "Dataset":
         """The same rows with only these fields, in this order. The others are not read."""
@@ -214,11 +252,20 @@ class Dataset:
         to_zarr(self._selection, path, progress)
 
 
-def _on_host(key: Any) -> NDArray[Any]:
-    """A batch's index field, on whatever device, will do for row numbers."""
-    if hasattr(key, "__cuda_array_interface__"):
-        key = key.cpu() if hasattr(key, "cpu") else key.get() if hasattr(key, "get") else key
-    return np.asarray(key)
+def _is_scattered(rows: Int64s) -> bool:
+    """Guess from the two ends that these rows are not one long run, which is best read as one."""
+    return rows.size < 64 or rows.flat[-1] - rows.flat[0] != rows.size - 1
+
+
+def _each_row(value: Any) -> list[Any]:
+    if isinstance(value, Ragged):
+        return [value.values[start:stop] for start, stop in itertools.pairwise(value.offsets)]
+    if isinstance(value, Csr):
+        return [
+            Csr(value.data[a:b], value.indices[a:b], np.array([0, b - a]), (1, value.shape[1]))
+            for a, b in itertools.pairwise(value.indptr.tolist())
+        ]
+    return [value[at, ...] for at in range(len(value))]
 
 
 def check_dataset(ds: object) -> None:

@@ -15,6 +15,7 @@ _libc.munmap.argtypes = [_address, _size]
 _libc.madvise.argtypes = [_address, _size, _int]
 _libc.sync_file_range.argtypes = [_int, _offset, _offset, ctypes.c_uint]
 
+MADV_POPULATE_READ = 22  # from Linux 5.14 on
 _SYNC_FILE_RANGE_WRITE = 2
 _MFD_CLOEXEC = 1
 _ROOT = Path("/")
@@ -70,3 +71,11 @@ def available_ram(root: Path = _ROOT) -> int:
     meminfo = (root / "proc/meminfo").read_bytes()
     available = int(meminfo.partition(b"MemAvailable:")[2].split(maxsplit=1)[0]) * 1024
     return max(min([available, *cgroups.room_in_memory(root)]), 0)
+
+
+def cached_share(address: int, nbytes: int) -> float:
+    """Returns the share of a file mapping's pages that are in the page cache."""
+    flags = (ctypes.c_uint8 * -(-nbytes // os.sysconf("SC_PAGESIZE")))()
+    if _libc.mincore(_address(address), _size(nbytes), flags):
+        return 0.0
+    return 1 - bytes(flags).count(0) / len(flags)

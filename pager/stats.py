@@ -14,7 +14,7 @@ _LIMITS = {
 
 @dataclasses.dataclass
 class Stats:
-    """Totals over all passes, of what the loop has reached. The last three start as None."""
+    """Totals over all passes, of what the loop has reached. The texts start as None."""
 
     rows: int = 0  # handed out
     bytes_read: int = 0  # from files, whole sectors counted
@@ -26,15 +26,17 @@ class Stats:
     device: str | None = None
     transport: str | None = None  # the one that carried the most
     limit: str | None = None  # the stage that held reading back: "disk", "host", "link" or "loop"
+    pinned_bytes: int = 0  # of cached files, that are pinned now for the GPU to read
 
     def __str__(self) -> str:
         if self.limit is None:
             return "nothing read yet"
         kept = f" ({format_size(self.kept_bytes)} kept)" if self.kept_bytes else ""
+        pinned = f"; {format_size(self.pinned_bytes)} of files pinned" if self.pinned_bytes else ""
         return (
             f"{self.rows:,} rows; {format_size(self.bytes_read)} read ({self.transport}), "
             f"{format_size(self.bytes_transferred)} transferred to {self.device}\n"
             f"waited {self.wait_seconds:.2f} s; limited by {_LIMITS[self.limit]}\n"
             f"peak memory: arena {format_size(self.arena_bytes)}{kept}, "
-            f"staging {format_size(self.staging_bytes)}"
+            f"staging {format_size(self.staging_bytes)}{pinned}"
         )

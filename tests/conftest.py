@@ -9,12 +9,14 @@ import sys
 import unittest.mock
 
 import hypothesis
+import lazy_device
 import pytest
 import s3_server
 from support import HAS_GPU, ROOT, mixed_sample, rows_of, sample
 
 import pager
 from pager.cli import main
+from pager.cuda.kernels import KERNELS
 from pager.native import _core
 from pager.native.abi import GpuStruct
 
@@ -137,7 +139,7 @@ def driver(tmp_path_factory):
         name: ctypes.cast(getattr(driver, name, None), ctypes.c_void_p).value or 0
         for name, _ in _core.DRIVER_FUNCTIONS
     }
-    kernels = {"checksum_kernel": 1, "gather_kernel": 2, "decode_kernel": 3}
+    kernels = {f"{name}_kernel": number for number, name in enumerate(KERNELS, 1)}
     driver.table = bytes(GpuStruct(context=1, **kernels, **functions))
     driver.fail_after(ctypes.c_long(-1))
     return driver
@@ -179,3 +181,19 @@ def convert(tmp_path, monkeypatch):
     return lambda source, **options: pager.convert(
         source, tmp_path / f"converted-{next(numbers)}", **options
     )
+
+
+@pytest.fixture(params=["lazy driver", pytest.param("cuda", marks=pytest.mark.gpu)])
+def pinning(request, monkeypatch, driver):
+    """`device="cuda"` pins small pieces, however slow the loop is. Returns the device's class."""
+    monkeypatch.setattr(pager.transfer.pins, "PIECE_BYTES", 1 << 20)
+    monkeypatch.setattr(pager.transfer.pins, "WATCH_SECONDS", 0.01)
+    monkeypatch.setattr(pager.transfer.pinning, "LEAST_SPEED", 0)
+    monkeypatch.setattr(pager.transfer.pinning, "TRIAL_SECONDS", 0)
+    if request.param == "lazy driver":
+        lazy_device.stand_in(monkeypatch, driver)
+    elif not pager.devices.open_device("cuda").can_pin:
+        pytest.skip("this GPU cannot read pinned files")
+    yield type(pager.sinks.open_device("cuda"))
+    gc.collect()
+    lazy_device.eventually(lambda: not pager.transfer.pins.PINNER._files)

@@ -1,4 +1,4 @@
-/* A host-only driver, so that the copier, the verifier and the gather and decode kernels can run
+/* A host-only driver, so that the copier, the verifier and the kernels written in C can run
  * under the sanitizers.
  *
  * It says nothing about real GPUs; the tests marked `gpu` do that. Queued work runs as late as the
@@ -13,6 +13,9 @@
 
 /* Those kernels, with one thread to a block. */
 #define THREADS 1
+#define BLOCK 1
+#define WARP 1
+#define atomicAdd(address, value) ((*(address) += (value)) - (value))
 #define KERNEL static void
 #define __shared__
 #define __grid_constant__
@@ -23,8 +26,9 @@ typedef struct __attribute__((aligned(16))) {
 } uint4;
 static struct {
     unsigned x;
-} threadIdx, blockIdx;
+} threadIdx, blockIdx, gridDim;
 #include "../pager/cuda/decode.cu"
+#include "../pager/cuda/fetch.cu"
 #include "../pager/cuda/gather.cu"
 
 typedef struct Stream Stream;
@@ -34,7 +38,7 @@ typedef struct {
 } Event;
 
 typedef struct {
-    enum { COPY, SUM, GATHER, DECODE, WAIT } kind;
+    enum { COPY, SUM, GATHER, DECODE, SHORTS, PICK, WAIT } kind;
     void *target;
     const void *source;
     size_t count;
@@ -58,13 +62,14 @@ static void run(Event until) {
         Queued work = until.stream->work[until.stream->done++];
         if (work.kind == COPY) memcpy(work.target, work.source, work.count);
         if (work.kind == SUM) crc32c_sectors(work.source, work.count, work.target);
-        if (work.kind == GATHER) {
-            for (blockIdx.x = 0; blockIdx.x < work.count; blockIdx.x++)
-                gather(*(Launch *)work.target);
-            free(work.target);
+        gridDim.x = work.kind >= GATHER && work.kind <= PICK ? work.count : 0;
+        for (blockIdx.x = 0; blockIdx.x < gridDim.x; blockIdx.x++) {
+            if (work.kind == GATHER) gather(*(Launch *)work.target);
+            if (work.kind == DECODE) decode(work.source, work.target);
+            if (work.kind == SHORTS) copy(*(CopyList *)work.target);
+            if (work.kind == PICK) pick(*(PickLaunch *)work.target);
         }
-        for (blockIdx.x = 0; work.kind == DECODE && blockIdx.x < work.count; blockIdx.x++)
-            decode(work.source, work.target);
+        if (work.kind == GATHER || work.kind == SHORTS || work.kind == PICK) free(work.target);
         if (work.kind == WAIT) run(work.event);
     }
 }
@@ -132,8 +137,16 @@ static Queued launch(uintptr_t kernel, unsigned blocks, void **arguments) {
     if (kernel == 1)
         return (Queued){
             SUM, *(void **)arguments[2], *(void **)arguments[0], *(unsigned *)arguments[1], {0}};
-    return (Queued){
-        GATHER, memcpy(malloc(sizeof(Launch)), arguments[0], sizeof(Launch)), NULL, blocks, {0}};
+    const size_t nbytes =
+        kernel == 2 ? sizeof(Launch) : kernel == 4 ? sizeof(CopyList) : sizeof(PickLaunch);
+    void *argument = memcpy(malloc(nbytes), arguments[0], nbytes);
+    return (Queued){kernel == 2   ? GATHER
+                    : kernel == 4 ? SHORTS
+                                  : PICK,
+                    argument,
+                    NULL,
+                    blocks,
+                    {0}};
 }
 
 int cuLaunchKernel(uintptr_t kernel, unsigned gx, unsigned gy, unsigned gz, unsigned bx,
@@ -144,4 +157,6 @@ int cuLaunchKernel(uintptr_t kernel, unsigned gx, unsigned gy, unsigned gz, unsi
 }
 
 /* Runs the decoding kernel at once, on one frame. */
-int decode_one(const Frame *frame, unsigned *fault) { LOCKED(0, blockIdx.x = 0, decode(frame, fault)); }
+int decode_one(const Frame *frame, unsigned *fault) {
+    LOCKED(0, blockIdx.x = 0, decode(frame, fault));
+}

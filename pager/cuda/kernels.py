@@ -13,7 +13,14 @@ from . import queries
 from .context import Context
 from .extras import install_advice
 
-KERNELS = ("checksum", "gather", "decode")  # as in `Gpu` of gpu.h; each file defines its namesake
+# The file that defines each kernel of the `Gpu` in gpu.h.
+KERNELS = {
+    "checksum": "checksum",
+    "gather": "gather",
+    "decode": "decode",
+    "copy": "fetch",
+    "pick": "fetch",
+}
 OPTIONS = ("--std=c++17",)
 
 
@@ -51,7 +58,7 @@ def native_gpu(context: Context) -> bytes:
     """Pack the `Gpu` of gpu.h. A function that is newer than the driver stays NULL."""
     major, minor = queries.driver_version() or (0, 0)
     legacy_stream = 1  # CU_GET_PROC_ADDRESS_LEGACY_STREAM: stream 0 is the ordinary default stream
-    kernels = {f"{name}_kernel": load_kernel(context, name).ptr for name in KERNELS}
+    kernels = {f"{name}_kernel": load_kernel(context, KERNELS[name], name).ptr for name in KERNELS}
     functions = {
         name: int(context.call("cuGetProcAddress", name.encode(), version, legacy_stream))
         for name, version in _core.DRIVER_FUNCTIONS

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..memory.resource import Allocation
 from ..native import _core
@@ -18,6 +19,7 @@ class Device(Protocol):
     native: bytes | None  # the `gpu` argument of native code
     prefetch_bytes: int  # how far ahead reading must be for full speed
     staging_bytes: int  # pinned memory that a pump takes
+    can_pin: bool  # its kernels can read pinned pieces of files, at the host's addresses
 
     def slots(self, slot_bytes: int, limit_bytes: int | None) -> Grow:
         """A function that gives one more slot with each call, at an address that never changes.
@@ -26,6 +28,9 @@ class Device(Protocol):
         """
 
     def allocate(self, nbytes: int) -> Allocation: ...
+
+    def upload(self, array: NDArray[Any]) -> Allocation:
+        """Copy a contiguous array to new memory, and wait until it is there."""
 
     def capturing(self) -> bool:
         """Whether this thread is capturing a graph, which a fence of the context would break."""
@@ -41,6 +46,12 @@ class Device(Protocol):
 
         None if the device has no use for that. Raises `DeviceError` if it is refused.
         """
+
+    def address_of(self, registered: Allocation) -> int:
+        """Return where kernels find what `register` has pinned."""
+
+    def pin_piece(self, address: int, nbytes: int) -> Callable[[], None]:
+        """Pin part of a file mapping until the result is called, or raise `DeviceError`."""
 
 
 @contextlib.contextmanager

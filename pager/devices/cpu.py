@@ -1,14 +1,17 @@
 """The CPU as a device: readers fill the arena directly, and sum each slice while it is in cache."""
 
 import contextlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .. import linux
+from ..errors import DeviceError
 from ..memory.host import allocate_host
 from ..memory.resource import Allocation
-from ..memory.views import host_view
+from ..memory.views import address, host_view
 from ..native import _core
 from ..sizes import MiB
 from .base import Grow, stopping
@@ -20,12 +23,16 @@ class CpuDevice:
     native: bytes | None = None
     prefetch_bytes = 128 * MiB
     staging_bytes = 0
+    can_pin = False
 
     def slots(self, slot_bytes: int, limit_bytes: int | None) -> Grow:
         return lambda: allocate_host(slot_bytes)
 
     def allocate(self, nbytes: int) -> Allocation:
         return allocate_host(nbytes)
+
+    def upload(self, array: NDArray[Any]) -> Allocation:
+        return Allocation(address(copy := array.copy()), copy)
 
     def capturing(self) -> bool:
         return False
@@ -41,3 +48,9 @@ class CpuDevice:
 
     def register(self, mapping: Allocation, nbytes: int) -> Allocation | None:
         return None
+
+    def address_of(self, registered: Allocation) -> int:
+        return registered.ptr
+
+    def pin_piece(self, address: int, nbytes: int) -> Callable[[], None]:
+        raise DeviceError("the CPU has no use for pinned memory")

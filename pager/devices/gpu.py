@@ -4,23 +4,25 @@ import contextlib
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .. import linux
+from ..cuda import queries
 from ..cuda.context import Context
 from ..cuda.kernels import native_gpu
 from ..formats.page import SUM_BYTES
 from ..formats.streams import align_up
 from ..memory.device import CudaGrowOnlyResource, CudaMallocResource, growth_step
 from ..memory.host import allocate_host
-from ..memory.pinned import device_address, pin
+from ..memory.pinned import device_address, pin, register
 from ..memory.resource import Allocation
-from ..memory.views import device_view
+from ..memory.views import address, device_view
 from ..native import _core
-from ..sizes import MiB
+from ..sizes import KiB, MiB
 from .base import Grow, stopping
 
 
@@ -33,7 +35,10 @@ class Tuning:
     disk_readers: int = 6
     disk_slice_bytes: int = 16 * MiB
     copy_bytes: int = 16 * MiB
+    pinned_copy_bytes: int = 64 * MiB
     copies: int = 3
+    copy_streams: int = 2
+    short_bytes: int = 256 * KiB  # the driver copies 64 KiB or less on the CPU, which is unsafe
     ring_bytes: int = 96 * MiB
     trial_bytes: int = 192 * MiB
     sums_count: int = 65536
@@ -54,6 +59,8 @@ class GpuDevice:
         self.native: bytes | None = native_gpu(context)
         self.prefetch_bytes = TUNING.prefetch_bytes
         self.staging_bytes = TUNING.ring_bytes + TUNING.sums_count * SUM_BYTES
+        needed = queries.READ_ONLY_REGISTER, queries.REGISTERED_AT_HOST_ADDRESS
+        self.can_pin = all(queries.attribute(each, context.ordinal) for each in needed)
 
     def slots(self, slot_bytes: int, limit_bytes: int | None) -> Grow:
         step = growth_step(self._context)
@@ -76,6 +83,12 @@ class GpuDevice:
         memory = CudaMallocResource(nbytes, device=self.ordinal)
         return Allocation(memory.ptr, memory)
 
+    def upload(self, array: NDArray[Any]) -> Allocation:
+        memory = self.allocate(array.nbytes)
+        self._context.call("cuMemcpyHtoD", memory.ptr, address(array), array.nbytes)
+        self._context.call("cuStreamSynchronize", 0)  # that call returns once it has staged them
+        return memory
+
     def capturing(self) -> bool:
         return self._context.capturing()
 
@@ -95,6 +108,9 @@ class GpuDevice:
             disk_slice_bytes=tuning.disk_slice_bytes,
             copy_bytes=tuning.copy_bytes,
             copies=tuning.copies,
+            pinned_copy_bytes=tuning.pinned_copy_bytes,
+            copy_streams=tuning.copy_streams,
+            short_bytes=tuning.short_bytes,
             ring=ring.ptr,
             ring_bytes=tuning.ring_bytes,
             sums=ring.ptr + tuning.ring_bytes,
@@ -111,3 +127,9 @@ class GpuDevice:
 
     def register(self, mapping: Allocation, nbytes: int) -> Allocation | None:
         return pin(self._context, mapping, nbytes, read_only=True)
+
+    def address_of(self, registered: Allocation) -> int:
+        return device_address(self._context, registered)
+
+    def pin_piece(self, address: int, nbytes: int) -> Callable[[], None]:
+        return register(self._context, address, nbytes, read_only=True)

@@ -204,6 +204,7 @@ class Loader:
             device,
             self._stats,
             full=settings.shuffle == "full",
+            window_bytes=settings.shuffle_bytes,
             index=self._index,
             memory=memory,
             transport=self._transport,

@@ -2,13 +2,13 @@
 
 import itertools
 import operator
+from collections.abc import Hashable
 from typing import Any
 
 from .. import linux
 from ..devices import Device
 from ..formats.schema import Schema, field_vectors
 from ..native._core import KIND_ITEMS, KIND_OFFSETS, DriverFailure, gather
-from ..order.shares import Share
 from ..plan.columns import Columns
 from ..plan.layout import Layout
 from ..sinks import Sink
@@ -24,7 +24,7 @@ class _Held:
     __slots__ = ("columns", "fence", "layout", "lease", "native", "share", "start", "stop")
 
     def __init__(
-        self, share: Share, start: int, layout: Layout, columns: bytes, lease: Lease
+        self, share: Hashable, start: int, layout: Layout, columns: bytes, lease: Lease
     ) -> None:
         self.share, self.start, self.stop = share, start, start + layout.rows
         self.layout, self.lease, self.fence = layout, lease, lease.slot.fence
@@ -48,9 +48,11 @@ class Batcher:
     def arena_bytes(self) -> int:
         return self._prefetcher.arena_bytes
 
-    def batch(self, share: Share, start: int, rows: int) -> dict[str, Any]:
+    def batch(self, share: Hashable, start: int, rows: int) -> dict[str, Any]:
         """Return these rows of the share, filled on the framework's current stream."""
         self._prefetcher.check_process()
+        if not rows:
+            return self._empty()
         with self._prefetcher.lock:
             held, row, stop = self._held, start, start + rows
             try:
@@ -98,6 +100,12 @@ class Batcher:
         self._held = None
         self._sink.close()
 
+    def _empty(self) -> dict[str, Any]:
+        """Make a batch of no rows, in which each ragged field has the one offset 0."""
+        lengths = [int(column.kind == KIND_OFFSETS) for column in self._columns]
+        arrays = self._sink.finish(self._sink.empty(lengths)[0])
+        return self._joined([array * 0 if len(array) else array for array in arrays])
+
     def _lengths(self, held: _Held, start: int, stop: int) -> list[int]:
         """Work out the length of each array of a batch, whose rows may lie in later blocks."""
         row = min(stop, held.stop)
@@ -118,7 +126,7 @@ class Batcher:
             for (name, f), count in zip(self._fields.items(), self._vector_counts, strict=True)
         }
 
-    def _take(self, share: Share, row: int) -> _Held:
+    def _take(self, share: Hashable, row: int) -> _Held:
         self._release()
         block, lease = self._prefetcher.take(share, row)
         layout, columns = block.contents.layout, block.contents.columns

@@ -48,8 +48,7 @@ def batch_outputs(
     for name in (dtypes := dtypes or {}):
         if name not in fields:
             raise ValueError(f"dtypes names {name!r}, but the fields are {list(fields)}")
-    view, outputs = selection.view, []
-    last_number = int((view.numbers + np.diff(view.edges)).max(initial=1)) - 1
+    outputs, last_number = [], 0 if index is None else selection.view.last_number
     for name, field in fields.items():
         *structure, values = field_vectors(field)
         dtype = _parse_dtype(name, dtypes[name], field) if name in dtypes else values.dtype

@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import os
 import threading
+from collections.abc import Callable
 
 from .. import linux
 from ..cuda import queries
@@ -22,20 +23,26 @@ _pinned: dict[int, int] = {}  # bytes, by address
 _pinning = fork_safe(threading.Lock())  # never taken by a finalizer
 
 
-def pin(
-    context: Context, memory: Allocation, nbytes: int, *, read_only: bool = False
-) -> Allocation:
-    """Pin `memory` for as long as the result lives. Raises `DeviceError` if that is refused."""
-    if not nbytes:
-        return memory
+def pinnable_bytes(*, read_only: bool = True) -> int:
+    """Return the most that this process may pin. Mappings leave room for the staging rings."""
+    limit = linux.available_ram() // 2
+    return limit - limit // 8 if read_only else limit
+
+
+def is_too_much_pinned() -> bool:
+    """Whether RAM has run short since. The kernel counts pinned files as available, which they are
+    not."""
+    return sum(_pinned.copy().values()) > pinnable_bytes(read_only=False)
+
+
+def register(context: Context, ptr: int, nbytes: int, *, read_only: bool) -> Callable[[], None]:
+    """Pin memory, or raise `DeviceError`. Call the result once the GPU has finished with it."""
     if read_only and not queries.attribute(queries.READ_ONLY_REGISTER, context.ordinal):
         raise DeviceError(f"GPU {context.ordinal} cannot register read-only memory")
-    start = memory.ptr - memory.ptr % mmap.PAGESIZE
-    span = align_up(memory.ptr + nbytes - start, mmap.PAGESIZE)
+    start = ptr - ptr % mmap.PAGESIZE
+    span = align_up(ptr + nbytes - start, mmap.PAGESIZE)
     with _pinning:
-        already, limit = sum(_pinned.copy().values()), linux.available_ram() // 2
-        if read_only:  # mappings can do without, so they leave room for staging rings, which cannot
-            limit -= limit // 8
+        already, limit = sum(_pinned.copy().values()), pinnable_bytes(read_only=read_only)
         if already + span > limit:
             raise DeviceError(
                 f"cannot pin {format_size(span)} beside {format_size(already)} already pinned: "
@@ -45,9 +52,23 @@ def pin(
         context.call("cuMemHostRegister", start, span, flags)
         _pinned[start] = span
 
-    def unpin(still_mapped: Allocation = memory) -> None:
-        del _pinned[start]
+    def unregister() -> None:
+        _pinned.pop(start, None)
         context.call("cuMemHostUnregister", start)
+
+    return unregister
+
+
+def pin(
+    context: Context, memory: Allocation, nbytes: int, *, read_only: bool = False
+) -> Allocation:
+    """Pin `memory` for as long as the result lives. Raises `DeviceError` if that is refused."""
+    if not nbytes:
+        return memory
+    unregister = register(context, memory.ptr, nbytes, read_only=read_only)
+
+    def unpin(still_mapped: Allocation = memory) -> None:
+        unregister()
 
     pinned = Allocation(memory.ptr)
     context.free_after(pinned, unpin)

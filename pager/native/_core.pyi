@@ -19,6 +19,7 @@ class Outcome(NamedTuple):
     fault: Fault | None
     read_bytes: int
     direct_bytes: int
+    pinned_bytes: int
     disk_bytes: int
     link_ns: int
     starved_ns: int
@@ -28,7 +29,6 @@ ACCESS_BUFFERED: int
 ACCESS_DIRECT: int
 ACCESS_DIRECT_IF_COLD: int
 ACCESS_MAPPED: int
-ACCESS_REGISTERED: int
 ACCESS_REQUESTS: int
 FAULT_NONE: int
 FAULT_OS: int
@@ -40,6 +40,7 @@ FAULT_PREFIX: int
 FAULT_RAISED: int
 FAULT_FRAME: int
 FAULT_DRIVER: int
+FAULT_UNPINNED: int
 FAULT_CANCELLED: int
 ADAPTER_PLAIN: int
 ADAPTER_PIECES: int
@@ -48,6 +49,7 @@ ADAPTER_FILLER: int
 ADAPTER_DECODED: int
 KIND_DENSE: int
 KIND_NUMBERS: int
+KIND_ROWS: int
 KIND_OFFSETS: int
 KIND_ITEMS: int
 KIND_BYTES: int
@@ -60,6 +62,12 @@ FAMILY_SMALL: int
 FAMILY_SMALL_FN: int
 FAMILY_SMALL_FNUZ: int
 FAMILY_POWER: int
+PIECE_UNUSED: int
+PIECE_WANTED: int
+PIECE_PINNED: int
+POSITION_BITS: int
+PICK_BUCKETS: int
+INLINE_ROWS: int
 INLINE_WORDS: int
 PLACE_BITS: int
 REGISTERS: int
@@ -96,6 +104,9 @@ class Pump:
         sums_on_gpu: int = 0,
         sums_count: int = 0,
         trial_bytes: int = 0,
+        copy_streams: int = 1,
+        pinned_copy_bytes: int = 0,
+        short_bytes: int = 0,
     ) -> None: ...
     def submit(
         self,
@@ -137,6 +148,39 @@ def gather(
     `layouts` is the layout twice: with the host's addresses, then with the GPU's. Each column goes
     to its target, after `target_row` rows and, for each ragged field, `target_items` items.
     """
+
+def read_rows(
+    files: bytes,
+    bodies: int,
+    bodies_stride: int,
+    verify: bool,
+    layout: bytes,
+    columns: bytes,
+    targets: list[int],
+    rows: Any,
+    cores: int,
+    /,
+) -> Outcome:
+    """Gather dense columns out of files, for a buffer of int64 `rows` within the layout."""
+
+def verify(files: bytes, bodies: int, segment: int, offset: int, nbytes: int, /) -> bool:
+    """Whether a range of a mapped segment passes its checksums. Its file's bits remember that."""
+
+def pick(picking: Any, rows: Any, stream: int, fence: Fence, /) -> bool:
+    """Upload a Picking's rows from pageable memory, launch it, and add that work to the fence.
+
+    Its places are addresses, and up to INLINE_ROWS rows need none. Returns False, and does nothing,
+    if one of its pins is closed.
+    """
+
+def check_files(files: bytes, /) -> Outcome:
+    """Look for a file that has been cut short or, if it has no checksums, changed."""
+
+def want_pins(pins: int, offset: int, nbytes: int, /) -> None:
+    """Ask for the pieces under a range of a file to be pinned."""
+
+def close_pins(pins: int, /) -> bool:
+    """Refuse new users of these Pins, and return whether all earlier ones have let go."""
 
 def measure(
     files: bytes, bodies: int, verify: bool, layout: bytes, column: bytes, threads: int, /

@@ -22,15 +22,22 @@ class GpuStruct(ctypes.Structure):
     __slots__ = ()
     _fields_ = (
         *_words("context", "checksum_kernel", "gather_kernel", "decode_kernel"),
+        *_words("copy_kernel", "pick_kernel"),
         *_words(*(name for name, _ in _core.DRIVER_FUNCTIONS)),
     )
 
 
 class FileStruct(ctypes.Structure):
     __slots__ = ()
-    _fields_ = _words(
-        "access", "fd", "direct_fd", "mapping", "path", "nbytes", "verified", "adapter", "filler"
+    _fields_ = (
+        *_words("access", "fd", "direct_fd", "mapping", "path", "nbytes"),
+        *_words("verified", "if_cached", "adapter", "filler", "pins"),
     )
+
+
+class PinsStruct(ctypes.Structure):
+    __slots__ = ()
+    _fields_ = _words("mapping", "on_gpu", "piece_bytes", "pieces", "states", "users", "closed")
 
 
 class ExtentStruct(ctypes.Structure):
@@ -88,6 +95,7 @@ class LayoutStruct(ctypes.Structure):
         ("key", ctypes.c_uint64),
         *_words("step", "span", "runs", "pieces", "segments", "vectors", "repeats", "part_words"),
         *_words("indexed", "base", "tables", "item_index"),
+        *_words("edges", "firsts", "numbers", "listed"),
     )
 
 
@@ -101,6 +109,21 @@ class TermStruct(ctypes.Structure):
     _fields_ = _words("source", "divisor", "size", "target", "stride")
 
 
+class PickColumnStruct(ctypes.Structure):
+    __slots__ = ()
+    _fields_ = _words("vector", "width", "unit_bytes", "target")
+
+
+class PickingStruct(ctypes.Structure):
+    __slots__ = ()
+    _fields_ = (
+        *_words("count", "rows", "origin", "first", "shuffled"),
+        ("key", ctypes.c_uint64),
+        *_words("segments", "segment_count", "vectors", "lowest", "highest"),
+        *_words("scratch", "buckets", "blocks", "columns", "column_count", "pins", "pin_count"),
+    )
+
+
 class PackStruct(ctypes.Structure):
     """In a job, its columns follow it."""
 
@@ -109,6 +132,7 @@ class PackStruct(ctypes.Structure):
         ("layout", LayoutStruct),
         *_words("bodies", "bodies_stride", "nbytes"),
         ("decoding", DecodingStruct),
+        ("picking", PickingStruct),
     )
 
 

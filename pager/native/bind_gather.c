@@ -39,6 +39,22 @@ static void aim(Column *column, const Layout *layout, i64 target, i64 rows_befor
     column->target = target + before / column->from_type.size * column->to_type.size;
 }
 
+/* Copy the given columns, and aim each. Free the result with PyMem_Free; NULL means an exception.
+ */
+static Column *aimed(const char *given, size_t count, const Layout *layout, i64 position, i64 rows,
+                     PyObject *targets, i64 target_row, PyObject *items) {
+    Column *columns = PyMem_Malloc(count * sizeof(Column));
+    if (!columns) return PyErr_NoMemory(), NULL;
+    memcpy(columns, given, count * sizeof(Column));
+    for (size_t at = 0; at < count; at++) {
+        aim(&columns[at], layout, integer_at(targets, (i64)at), target_row, items);
+        columns[at].nbytes = column_bytes(layout, &columns[at], position, rows);
+    }
+    if (!PyErr_Occurred()) return columns;
+    PyMem_Free(columns);
+    return NULL;
+}
+
 PyObject *py_gather(PyObject *Py_UNUSED(module), PyObject *args) {
     Layout layouts[2];
     const char *given;
@@ -52,31 +68,72 @@ PyObject *py_gather(PyObject *Py_UNUSED(module), PyObject *args) {
                           fence_type, &fence, &cores))
         return NULL;
     const size_t count = (size_t)given_bytes / sizeof(Column);
-    Column *columns = PyMem_Malloc(count * sizeof(Column));
-    if (!columns) return PyErr_NoMemory();
-    memcpy(columns, given, count * sizeof(Column));
-    for (size_t at = 0; at < count; at++) {
-        aim(&columns[at], layouts, integer_at(targets, (i64)at), target_row, items);
-        columns[at].nbytes = column_bytes(layouts, &columns[at], position, rows);
-    }
+    Column *columns = aimed(given, count, layouts, position, rows, targets, target_row, items);
+    if (!columns) return NULL;
     int status = 0;
-    if (!PyErr_Occurred()) {
+    Py_BEGIN_ALLOW_THREADS
+    const Gpu *gpu = &fence->gpu;
+    if (gpu->context) {
+        GpuScope scope;
+        status = gpu_enter(gpu, &scope);
+        if (!status)
+            status = gather_on_gpu(gpu, layouts, layouts + 1, columns, count, position, rows,
+                                   (void *)stream, &fence->fence);
+        gpu_leave(gpu, &scope);
+    } else {
+        gather_batch(layouts, NULL, columns, count, position, cores);
+    }
+    Py_END_ALLOW_THREADS
+    PyMem_Free(columns);
+    return none_or_failure(status);
+}
+
+PyObject *py_read_rows(PyObject *Py_UNUSED(module), PyObject *args) {
+    const char *files, *given;
+    Py_ssize_t files_bytes, given_bytes;
+    u64 bodies;
+    i64 stride, cores;
+    int verify;
+    Layout layout;
+    Py_buffer listed;
+    PyObject *targets;
+    if (!PyArg_ParseTuple(args, "y#KLpO&y#O!y*L", &files, &files_bytes, &bodies, &stride, &verify,
+                          INTO(layout), &given, &given_bytes, &PyList_Type, &targets, &listed,
+                          &cores))
+        return NULL;
+    const i64 rows = listed.len / 8;
+    layout.listed = listed.buf, layout.indexed = rows + 1;
+    const size_t count = (size_t)given_bytes / sizeof(Column);
+    Column *columns = aimed(given, count, &layout, 0, rows, targets, 0, NULL);
+    Outcome outcome = {0};
+    if (columns && rows) {
         Py_BEGIN_ALLOW_THREADS
-        const Gpu *gpu = &fence->gpu;
-        if (gpu->context) {
-            GpuScope scope;
-            status = gpu_enter(gpu, &scope);
-            if (!status)
-                status = gather_on_gpu(gpu, layouts, layouts + 1, columns, count, position, rows,
-                                       (void *)stream, &fence->fence);
-            gpu_leave(gpu, &scope);
-        } else {
-            gather_batch(layouts, columns, count, position, cores);
-        }
+        const Stored stored = stored_in((const File *)files, (size_t)files_bytes / sizeof(File),
+                                        (const Extent *)bodies, stride, verify);
+        outcome = gather_batch(&layout, &stored, columns, count, 0, cores);
+        if (stored.mapped && !outcome.fault.kind) outcome.fault = stored_check(&stored);
         Py_END_ALLOW_THREADS
     }
+    PyBuffer_Release(&listed);
     PyMem_Free(columns);
-    return PyErr_Occurred() ? NULL : none_or_failure(status);
+    return columns ? outcome_tuple(&outcome) : NULL;
+}
+
+PyObject *py_verify(PyObject *Py_UNUSED(module), PyObject *args) {
+    const char *files;
+    Py_ssize_t files_bytes;
+    u64 bodies;
+    Span span = {0};
+    if (!PyArg_ParseTuple(args, "y#KLLL", &files, &files_bytes, &bodies, &span.segment,
+                          &span.address, &span.nbytes))
+        return NULL;
+    Fault fault;
+    Py_BEGIN_ALLOW_THREADS
+    const Stored stored = stored_in((const File *)files, (size_t)files_bytes / sizeof(File),
+                                    (const Extent *)bodies, 0, true);
+    fault = stored_verify(&stored, span);
+    Py_END_ALLOW_THREADS
+    return PyBool_FromLong(!fault.kind);
 }
 
 PyObject *py_measure(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -91,7 +148,7 @@ PyObject *py_measure(PyObject *Py_UNUSED(module), PyObject *args) {
                           INTO(column), &threads))
         return NULL;
     const Stored stored = stored_in((const File *)files, (size_t)files_bytes / sizeof(File),
-                                    (const Extent *)bodies, verify);
+                                    (const Extent *)bodies, 0, verify);
     Outcome outcome;
     Py_BEGIN_ALLOW_THREADS
     outcome = index_items(&layout, bodies ? &stored : NULL, &column, threads);

@@ -4,6 +4,8 @@
 #include "bindings.h"
 
 PyObject *py_gather(PyObject *module, PyObject *args);
+PyObject *py_read_rows(PyObject *module, PyObject *args);
+PyObject *py_verify(PyObject *module, PyObject *args);
 PyObject *py_measure(PyObject *module, PyObject *args);
 PyObject *py_load(PyObject *module, PyObject *args);
 PyObject *py_permute(PyObject *module, PyObject *args);

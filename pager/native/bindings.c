@@ -38,7 +38,8 @@ int to_gpu(PyObject *object, void *gpu) {
 #define NAME(member) {#member, NULL},
 #define FAULT_MEMBERS(X) X(kind) X(code) X(file) X(offset) X(expected) X(found)
 #define OUTCOME_COUNTS(X)                                                                          \
-    X(read_bytes) X(direct_bytes) X(disk_bytes) X(link_ns) X(starved_ns) X(behind_fence)
+    X(read_bytes) X(direct_bytes) X(pinned_bytes) X(disk_bytes) X(link_ns) X(starved_ns)           \
+        X(behind_fence)
 #define COUNT(member) +1
 
 PyStructSequence_Desc fault_description = {"pager.native._core.Fault", NULL,

@@ -140,7 +140,7 @@ static void copy_extents(void *argument) {
 
 bool file_copy_many(const File *file, const Extent *extents, size_t count, uint8_t *buffer,
                     bool streaming, uint32_t *crcs) {
-    const bool mapped = file->access == ACCESS_MAPPED || file->access == ACCESS_REGISTERED;
+    const bool mapped = file->access == ACCESS_MAPPED;
     const bool may_stream =
         file->access == ACCESS_BUFFERED || file->access == ACCESS_DIRECT_IF_COLD;
     if (file->adapter || !file->mapping || !(mapped || (streaming && may_stream))) return false;
@@ -155,6 +155,29 @@ bool file_copy_many(const File *file, const Extent *extents, size_t count, uint8
     if (!mapped && (!guard_is_up() || is_cold(file, &extents[noise() % count]))) return false;
     Copies copies = {(const uint8_t *)file->mapping, extents, count, buffer, crcs, streaming};
     return copy_guarded(file, end, copy_extents, &copies);
+}
+
+bool file_maps_well(const File *file, const Extent *extent) {
+    if (!file->mapping || !extent->nbytes || file->access == ACCESS_DIRECT) return false;
+    return file->access == ACCESS_MAPPED || (guard_is_up() && !is_cold(file, extent));
+}
+
+typedef struct {
+    Copy copy;
+    uint32_t *found;
+} SummedCopy;
+
+static void copy_summing(void *argument) {
+    const SummedCopy *summed = argument;
+    const Copy copy = summed->copy;
+    crc32c_copy_sectors(copy.target, copy.source, copy.nbytes / SECTOR_BYTES, summed->found);
+}
+
+bool file_copy_summed(const File *file, const Extent *extent, uint8_t *buffer, uint32_t *found) {
+    if (file->fd < 0 || !file_maps_well(file, extent)) return false;
+    const uint8_t *source = (const uint8_t *)file->mapping + extent->offset;
+    SummedCopy summed = {{buffer, source, (size_t)extent->nbytes, false, source}, found};
+    return copy_guarded(file, extent->offset + extent->nbytes, copy_summing, &summed);
 }
 
 static const Fault REFUSED = {.kind = FAULT_OS, .code = EINVAL};
@@ -200,7 +223,7 @@ Fault file_read_bytes(const File *file, const Extent *extent, uint8_t *buffer, b
                       size_t *direct_bytes) {
     if (file->access == ACCESS_REQUESTS) return file_call(file, extent, buffer);
     if (!buffer) return file_check_length(file, extent->offset + extent->nbytes);
-    bool mapped = file->access == ACCESS_MAPPED || file->access == ACCESS_REGISTERED;
+    bool mapped = file->access == ACCESS_MAPPED;
     bool probing = file->access == ACCESS_DIRECT_IF_COLD;
     if (file->access == ACCESS_DIRECT || (probing && is_cold(file, extent))) {
         Fault fault = read_direct(file, extent, buffer);

@@ -12,7 +12,6 @@
     X(ACCESS_DIRECT)         /* read with O_DIRECT, or through the cache if that is refused */     \
     X(ACCESS_DIRECT_IF_COLD) /* the cache for what it holds, O_DIRECT for the rest */              \
     X(ACCESS_MAPPED)         /* the CPU copies from a mapping */                                   \
-    X(ACCESS_REGISTERED)     /* the GPU copies from a registered mapping */                        \
     X(ACCESS_REQUESTS)         /* the file's `filler` fetches the bytes from elsewhere */
 
 #define FAULTS(X)                                                                                  \
@@ -26,6 +25,7 @@
     X(FAULT_RAISED)   /* the filler has the exception, under `offset` */                           \
     X(FAULT_FRAME)    /* the one at `offset` is malformed */                                       \
     X(FAULT_DRIVER)   /* `code` is the CUresult */                                                 \
+    X(FAULT_UNPINNED) /* the GPU was to pick rows from pins that have been closed since */         \
     X(FAULT_CANCELLED)
 
 #define ENUMERATE(name) name,
@@ -41,8 +41,10 @@ typedef struct {
     int64_t path;
     int64_t nbytes;
     int64_t verified; /* if not 0, single rows come from the mapping, and these bits are for sums */
+    int64_t if_cached; /* single rows come from the mapping only if a sample of them is cached */
     const struct Adapter *adapter; /* NULL for a data file; one job may have files of both kinds */
     int64_t filler;
+    struct Pins *pins; /* if not NULL, a GPU copies by itself from the pieces that are pinned */
 } File;
 
 typedef struct {
@@ -68,6 +70,7 @@ typedef struct {
     size_t read_bytes;
     size_t direct_bytes; /* of those, with O_DIRECT */
     /* The pump adds the rest. */
+    size_t pinned_bytes; /* of those read, by the GPU itself */
     size_t disk_bytes;  /* that the kernel fetched meanwhile, rather than found in its cache */
     size_t link_ns;     /* spent waiting for a busy link */
     size_t starved_ns;  /* in which the link waited for readers */
@@ -85,7 +88,7 @@ static inline bool file_has_sums(const File *file) { return !file->adapter; }
 Extent extent_within(const Extent *extent, int64_t offset, int64_t nbytes);
 
 /* Read the file's own bytes into `buffer`, by its access. Unless that is by requests, the file must
- * have a descriptor. A NULL buffer, for a mapped file, only checks that the file is long enough.
+ * have a descriptor. A NULL buffer only checks that the file is long enough.
  *
  * `streaming` allows a copy from the mapping that bypasses the CPU's cache. That costs a thread
  * less than a read, but the whole may be slower: see pace.h. */
@@ -100,6 +103,13 @@ Fault file_read_crcs(const File *file, const Extent *extent, uint32_t *crcs);
  * returns false, read each extent by itself. */
 bool file_copy_many(const File *file, const Extent *extents, size_t count, uint8_t *buffer,
                     bool streaming, uint32_t *crcs);
+
+/* Copy a data file's extent from its mapping, and find each sector's CRC while that is in the CPU's
+ * cache. It returns false, and the extent is to be read, unless the mapping is safe and cached. */
+bool file_copy_summed(const File *file, const Extent *extent, uint8_t *buffer, uint32_t *found);
+
+/* Whether reading the extent from the file's mapping would neither wait nor risk a signal. */
+bool file_maps_well(const File *file, const Extent *extent);
 
 /* Have the file's filler put the extent into `buffer`. */
 Fault file_call(const File *file, const Extent *extent, uint8_t *buffer);

@@ -5,6 +5,7 @@
 #include "walk.h"
 
 #define TASK_BYTES (1 << 19)
+#define TASK_ROWS 1024
 #define THREAD_BYTES (1 << 20) /* are worth starting a thread for */
 #define MOST_THREADS 8
 
@@ -58,7 +59,7 @@ static void put_dense(Output *out, i64 position, i64 from, i64 to) {
     Walker walker;
     walker_start(&walker, l, stop - start);
     out->skip = from % row_bytes;
-    if (l->shuffled && l->pieces * l->span == 1 && start < whole_stop) {
+    if (is_scattered(l) && l->pieces * l->span == 1 && start < whole_stop) {
         if (out->skip) walk(&walker, start, start + 1, put_rows, out), start++;
         put_single_rows(out, &walker, start, whole_stop);
         start = whole_stop;
@@ -131,13 +132,17 @@ static void put_items(Output *out, i64 position, i64 from) {
 static void put_integers(const Layout *l, const Column *column, i64 position, i64 start, i64 stop,
                          uint8_t *target) {
     Walker walker;
-    walker_start(&walker, l, column->kind == KIND_NUMBERS ? stop - start : 0);
+    walker_start(&walker, l, column->kind == KIND_OFFSETS ? 0 : stop - start);
     for (; start < stop; start += GROUP, target += GROUP * column->to_type.size) {
         const int count = (int)least(GROUP, stop - start);
         i64 runs[GROUP], values[GROUP];
         if (column->kind == KIND_NUMBERS) {
             find_runs(&walker, position + start, runs, values, count);
             for (int at = 0; at < count; at++) values[at] += run_numbers(l)[runs[at]];
+        } else if (column->kind == KIND_ROWS) {
+            find_runs(&walker, position + start, runs, values, count);
+            for (int at = 0; at < count; at++)
+                values[at] = run_rows(l)[runs[at]] + values[at] * l->step;
         } else {
             const i64 *before = items_before(l, column->field) + position;
             for (int at = 0; at < count; at++)
@@ -163,7 +168,7 @@ Outcome gather_on_host(const Layout *layout, const Stored *stored, const Column 
         memcpy(target, (const uint8_t *)column->vector + from, (size_t)(to - from));
         return (Outcome){0};
     }
-    if (column->kind == KIND_NUMBERS || column->kind == KIND_OFFSETS) {
+    if (column->kind != KIND_DENSE && column->kind != KIND_ITEMS) {
         put_integers(layout, column, position, from / 8, to / 8, target);
         return (Outcome){0};
     }
@@ -181,31 +186,44 @@ Outcome gather_on_host(const Layout *layout, const Stored *stored, const Column 
 
 typedef struct {
     const Layout *layout;
+    const Stored *stored;
     const Column *columns;
     i64 position;
 } Batch;
 
-static size_t tasks_of(const Column *column) {
-    return (size_t)(column->nbytes + TASK_BYTES - 1) / TASK_BYTES;
+/* A row in a file costs its sector, however narrow it is. */
+static i64 task_bytes(const Batch *batch, const Column *column) {
+    return batch->stored && column->width ? least(TASK_ROWS * column->width, TASK_BYTES)
+                                          : TASK_BYTES;
+}
+
+static size_t tasks_of(const Batch *batch, const Column *column) {
+    return (size_t)((column->nbytes + task_bytes(batch, column) - 1) / task_bytes(batch, column));
 }
 
 static Outcome gather_task(void *argument, size_t number) {
     const Batch *batch = argument;
     const Column *column = batch->columns;
-    for (; number >= tasks_of(column); column++) number -= tasks_of(column);
-    const i64 from = (i64)number * TASK_BYTES, to = least(from + TASK_BYTES, column->nbytes);
+    for (; number >= tasks_of(batch, column); column++) number -= tasks_of(batch, column);
+    const i64 from = (i64)number * task_bytes(batch, column);
+    const i64 to = least(from + task_bytes(batch, column), column->nbytes);
     uint8_t *target =
         (uint8_t *)column->target + from / column->from_type.size * column->to_type.size;
-    return gather_on_host(batch->layout, NULL, column, batch->position, from, to, target);
+    Stored stored;
+    if (batch->stored) stored = stored_column(batch->stored, column);
+    return gather_on_host(batch->layout, batch->stored ? &stored : NULL, column, batch->position,
+                          from, to, target);
 }
 
-void gather_batch(const Layout *layout, const Column *columns, size_t count, i64 position,
-                  i64 cores) {
-    Batch batch = {layout, columns, position};
+Outcome gather_batch(const Layout *layout, const Stored *stored, const Column *columns,
+                     size_t count, i64 position, i64 cores) {
+    Batch batch = {layout, stored, columns, position};
     size_t tasks = 0;
     i64 nbytes = 0;
     for (size_t at = 0; at < count; at++)
-        tasks += tasks_of(&columns[at]), nbytes += columns[at].nbytes;
-    const i64 threads = least(least(nbytes / THREAD_BYTES, MOST_THREADS), cores);
-    in_parallel((size_t)threads, tasks, gather_task, &batch);
+        tasks += tasks_of(&batch, &columns[at]), nbytes += columns[at].nbytes;
+    i64 threads = nbytes / THREAD_BYTES;
+    if (stored) threads += (layout->indexed - 1) * (i64)count / TASK_ROWS;
+    threads = least(least(threads, MOST_THREADS), cores);
+    return in_parallel((size_t)threads, tasks, gather_task, &batch);
 }

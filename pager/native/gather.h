@@ -11,7 +11,7 @@ i64 column_bytes(const Layout *layout, const Column *column, i64 position, i64 r
 Outcome gather_on_host(const Layout *layout, const Stored *stored, const Column *column,
                        i64 position, i64 from, i64 to, uint8_t *target);
 
-/* Fill the columns, whose `target`, `nbytes` and `items` are set, from segments in memory. A large
- * batch takes several threads, but no more than `cores`. */
-void gather_batch(const Layout *layout, const Column *columns, size_t count, i64 position,
-                  i64 cores);
+/* Fill the columns, whose `target`, `nbytes` and `items` are set. A large batch takes several
+ * threads, but no more than `cores`. */
+Outcome gather_batch(const Layout *layout, const Stored *stored, const Column *columns,
+                     size_t count, i64 position, i64 cores);

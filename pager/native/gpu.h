@@ -4,6 +4,12 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* CUmemcpyAttributes. */
+typedef struct {
+    int source_order, source_hint[2], target_hint[2];
+    unsigned flags;
+} CopyAttributes;
+
 /* Name, CUDA version whose signature this is, parameters. All return a CUresult. */
 #define DRIVER_FUNCTIONS(X)                                                                        \
     X(cuCtxGetCurrent, 12000, (void **))                                                           \
@@ -23,6 +29,8 @@
     X(cuEventRecord, 12000, (void *, void *))                                                      \
     X(cuEventSynchronize, 12000, (void *))                                                         \
     X(cuMemcpyHtoDAsync, 12000, (uintptr_t, const void *, size_t, void *))                         \
+    X(cuMemcpyBatchAsync, 13000, /* NULL on older drivers */                                       \
+      (uintptr_t *, uintptr_t *, size_t *, size_t, CopyAttributes *, size_t *, size_t, void *))    \
     X(cuLaunchKernel, 12000,                                                                       \
       (void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *,       \
        void **, void **))
@@ -32,6 +40,8 @@ typedef struct {
     void *checksum_kernel; /* pager/cuda/checksum.cu */
     void *gather_kernel;   /* pager/cuda/gather.cu */
     void *decode_kernel;   /* pager/cuda/decode.cu */
+    void *copy_kernel;     /* this and the next are in pager/cuda/fetch.cu */
+    void *pick_kernel;
 #define DECLARE(name, version, parameters) int(*name) parameters;
     DRIVER_FUNCTIONS(DECLARE)
 #undef DECLARE
@@ -41,11 +51,13 @@ enum {
     STREAM_NON_BLOCKING = 1,
     EVENT_BLOCKING_SYNC = 1, /* waiting sleeps instead of spinning */
     EVENT_DISABLE_TIMING = 2,
+    COPY_IN_STREAM_ORDER = 1,
+    COPY_BESIDE_KERNELS = 1,
     CAPTURE_MODE_RELAXED = 2,
     ERROR_OUT_OF_MEMORY = 2,
     ERROR_NOT_READY = 600,
     ERROR_CAPTURE_UNSUPPORTED = 900,
-    KERNEL_THREADS = 256, /* per block, in all kernels */
+    KERNEL_THREADS = 256, /* per block, in all kernels but those of fetch.h */
 };
 
 /* What a thread had before gpu_enter. */

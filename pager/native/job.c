@@ -35,6 +35,7 @@ static int init_pack(Job *job, Bytes pack, size_t capacity) {
     if (!(job->pack = duplicate(pack))) return ENOMEM;
     job->column_count = (pack.count - sizeof(Pack)) / sizeof(Column);
     job->nbytes = (size_t)job->pack->nbytes;
+    job->stored.bodies = job->pack->bodies, job->stored.bodies_stride = job->pack->bodies_stride;
     return job->nbytes > capacity ? EINVAL : 0;
 }
 
@@ -46,28 +47,27 @@ int job_init(Job *job, Bytes files, Bytes extents, Bytes pack, uintptr_t target,
         .file_count = files.count / sizeof(File),
         .extents = duplicate(extents),
         .starts = malloc((count + 1) * sizeof(size_t)),
+        .holding = calloc(files.count / sizeof(File) + 1, sizeof(bool)),
         .extent_count = count,
         .target = target,
     };
-    if (!job->files || !job->extents || !job->starts) return ENOMEM;
+    if (!job->files || !job->extents || !job->starts || !job->holding) return ENOMEM;
     if (files.count % sizeof(File) || extents.count % sizeof(Extent)) return EINVAL;
-    job->stored = stored_in(job->files, job->file_count, NULL, verify);
+    job->stored = stored_in(job->files, job->file_count, NULL, 0, verify);
     if (pack.count) return count ? EINVAL : init_pack(job, pack, capacity);
-    job->registered = true;
-    for (size_t at = 0; at < job->file_count; at++)
-        job->registered &= job->files[at].access == ACCESS_REGISTERED;
     bool any_verified = false;
     for (size_t at = 0; at < count; at++) {
         const Extent *extent = &job->extents[at];
         if (!is_valid(job, extent) ||
             (size_t)whole_sectors(extent->nbytes) > capacity - job->nbytes)
             return EINVAL;
+        Pins *pins = job->files[extent->file].pins;
+        if (pins) pins_want(pins, extent->offset, extent->nbytes);
         any_verified |= is_verified(job, extent);
         job->starts[at] = job->nbytes;
         job->nbytes += (size_t)whole_sectors(extent->nbytes);
     }
     job->starts[count] = job->nbytes;
-    job->registered &= count <= MANY_EXTENTS || job->nbytes / count >= SHORT_BYTES;
     if (any_verified) {
         size_t sectors = job->nbytes / SECTOR_BYTES;
         job->expected = malloc(2 * sectors * sizeof(uint32_t) + 1);
@@ -81,6 +81,7 @@ void job_destroy(Job *job) {
     free(job->files);
     free(job->extents);
     free(job->starts);
+    free(job->holding);
     free(job->pack);
     free(job->expected);
 }
@@ -102,16 +103,13 @@ size_t job_packed_slice(const Job *job, size_t from, size_t usual) {
 
 static Outcome fill_packed(const Job *job, i64 from, i64 to, uint8_t *buffer) {
     const Pack *pack = job->pack;
-    Stored stored = job->stored;
-    stored.bodies = pack->bodies;
     Outcome total = {0};
     for (size_t at = 0; !total.fault.kind && at < job->column_count; at++) {
         const Column *column = &pack->columns[at];
         const i64 start = from > column->target ? from : column->target;
         const i64 stop = least(to, column->target + column->nbytes);
         if (start >= stop) continue;
-        if (pack->bodies_stride && column->kind == KIND_DENSE)
-            stored.bodies = pack->bodies + (column->vector - 1) * pack->bodies_stride;
+        const Stored stored = stored_column(&job->stored, column);
         Outcome outcome = gather_on_host(&pack->layout, &stored, column, 0, start - column->target,
                                          stop - column->target, buffer + (start - from));
         total.fault = outcome.fault;
@@ -132,6 +130,25 @@ Extent job_part(const Job *job, size_t from, size_t to) {
     const Extent *extent = &job->extents[at];
     return extent_within(extent, extent->offset + (int64_t)(from - job->starts[at]),
                          least((i64)job->starts[at] + extent->nbytes, (i64)to) - (i64)from);
+}
+
+size_t job_pinned_slice(Job *job, size_t from, size_t most) {
+    size_t to = from;
+    while (!job->pack && to < job->nbytes && to - from < most) {
+        const Extent part = job_part(job, to, from + most);
+        Pins *pins = job->files[part.file].pins;
+        const i64 pinned = pins ? pinned_bytes(pins, part.offset, part.nbytes) : 0;
+        if (!pinned || !(job->holding[part.file] = job->holding[part.file] || pins_hold(pins)))
+            break;
+        if (pinned < part.nbytes) return to - from + (size_t)(pinned & -SECTOR_BYTES);
+        to += (size_t)whole_sectors(pinned);
+    }
+    return to - from;
+}
+
+void job_let_go(Job *job) {
+    for (size_t at = 0; at < job->file_count; at++)
+        if (job->holding[at]) pins_let_go(job->files[at].pins), job->holding[at] = false;
 }
 
 size_t job_chunked_slice(const Job *job, size_t from, size_t usual) {
@@ -191,16 +208,19 @@ Outcome job_fill(Job *job, size_t from, size_t to, uint8_t *buffer, bool on_host
         uint32_t *crcs =
             is_verified(job, extent) ? job->expected + job->starts[at] / SECTOR_BYTES : NULL;
         size_t nbytes = job->starts[at + many] - job->starts[at];
+        uint32_t *found = crcs && on_host ? job->found + from / SECTOR_BYTES : NULL;
         if (many > 1 && buffer && file_copy_many(file, extent, many, buffer, streaming, crcs)) {
             outcome.read_bytes += nbytes;
         } else {
             const Extent part = job_part(job, from, to);
+            const bool copied = found && file_copy_summed(file, &part, buffer, found);
             const bool ends_here = job->starts[at + 1] <= to;
-            read_extent(file, &part, buffer, streaming, extent, ends_here ? crcs : NULL, &outcome);
+            read_extent(file, &part, copied ? NULL : buffer, streaming, extent,
+                        ends_here ? crcs : NULL, &outcome);
             nbytes = (size_t)whole_sectors(part.nbytes);
+            if (copied) found = NULL;
         }
-        if (crcs && on_host && !outcome.fault.kind)
-            crc32c_sectors(buffer, nbytes / SECTOR_BYTES, job->found + from / SECTOR_BYTES);
+        if (found && !outcome.fault.kind) crc32c_sectors(buffer, nbytes / SECTOR_BYTES, found);
         from += nbytes;
         if (buffer) buffer += nbytes;
     }
@@ -214,12 +234,11 @@ Fault job_compare(const Job *job) {
         const size_t sector = job->starts[at] / SECTOR_BYTES;
         fault = compare_crcs(&job->extents[at], job->expected + sector, job->found + sector);
     }
-    for (size_t at = 0; !fault.kind && at < job->file_count; at++) {
-        if (!job->files[at].verified || file_has_sums(&job->files[at])) continue;
-        fault = adapter_check(&job->files[at]);
-        fault.file = (i64)at;
-    }
-    return fault;
+    if (fault.kind) return fault;
+    if (job_picking(job)) return stored_check_lengths(&job->stored);
+    bool unread = job->stored.mapped; /* some bytes may have come without a system call */
+    for (size_t at = 0; at < job->file_count; at++) unread |= job->files[at].pins != NULL;
+    return unread ? stored_check(&job->stored) : fault;
 }
 
 static size_t task_bytes(const Job *job) {

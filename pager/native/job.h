@@ -2,22 +2,25 @@
  *
  *   sectors: extents of files, laid end to end and checked sector by sector where they land;
  *            those of files with an adapter are not checked, and each lands on a sector of its own
- *   packed:  columns of rows that the host gathers, checking the sectors that they come from
+ *   packed:  columns of rows that the host gathers, checking the sectors that they come from.
+ *            On a GPU, a picking may follow: the job then brings just what that needs to know
  *   decoding: frames that earlier jobs have brought. On a GPU, the job's bytes are their list.
  *
  * Nothing here locks. Disjoint ranges of one job may be filled from different threads at once. */
 #pragma once
 
 #include "decoding.h"
+#include "picking.h"
 #include "spans.h"
 
 /* As it arrives from Python, followed by its columns in the order of their targets. */
 typedef struct {
     Layout layout;
     const Extent *bodies; /* see Stored; like the layout's tables, they are not copied */
-    i64 bodies_stride;    /* from one vector's to the next one's; 0 if all vectors share them */
+    i64 bodies_stride;
     i64 nbytes;
     Decoding decoding; /* if it has any frames, there are no columns */
+    Picking picking;   /* if it has any rows; its base is the job's target */
     Column columns[];
 } Pack;
 
@@ -32,7 +35,7 @@ typedef struct {
     uintptr_t target;
     size_t nbytes;
     Stored stored;      /* the files, as a packed job reads them */
-    bool registered;    /* sectors of files with ACCESS_REGISTERED, and not many short extents */
+    bool *holding;      /* for each file, whether the job holds its pins */
     uint32_t *expected; /* a CRC per sector; both are NULL unless some extent is verified */
     uint32_t *found;
 } Job;
@@ -52,6 +55,16 @@ void job_destroy(Job *job);
 static inline const Decoding *job_decoding(const Job *job) {
     return job->pack && job->pack->decoding.frames ? &job->pack->decoding : NULL;
 }
+
+static inline const Picking *job_picking(const Job *job) {
+    return job->pack && job->pack->picking.count ? &job->pack->picking : NULL;
+}
+
+/* For sectors: how many bytes from `from` on are pinned, up to `most`. They stay so until
+ * job_let_go. Only one thread at a time may call either. */
+size_t job_pinned_slice(Job *job, size_t from, size_t most);
+
+void job_let_go(Job *job);
 
 /* Whether some of its bytes come by requests, each of which is a long wait. */
 static inline bool job_is_remote(const Job *job) {
@@ -79,6 +92,6 @@ Outcome job_fill(Job *job, size_t from, size_t to, uint8_t *buffer, bool on_host
 /* Fill and check all of a job whose target is host memory. */
 Outcome job_run(Job *job, size_t threads);
 
-/* The first sector whose sum is not the expected one, if any. Where single rows came from
- * mappings of files without sums, the first of those that has changed. */
+/* The first sector whose sum is not the expected one, if any. Where bytes came from mappings or
+ * pins, the first file that has changed or been cut short in a way that reading did not notice. */
 Fault job_compare(const Job *job);

@@ -17,6 +17,7 @@
 #define KINDS(X)                                                                                   \
     X(KIND_DENSE)                                                                                  \
     X(KIND_NUMBERS) /* each row's number, from int64 */                                            \
+    X(KIND_ROWS)    /* each row's first source row, likewise; only for packing */                  \
     X(KIND_OFFSETS) /* of a ragged field, from int64; one more than there are rows */              \
     X(KIND_ITEMS)   /* the values of a ragged field, or one of the two vectors of a sparse one */  \
     X(KIND_BYTES)   /* host memory at the address `vector`; only for packing */
@@ -45,6 +46,10 @@ typedef struct {
     const i64 *tables;
     /* For each ragged field: the count of items before each position, then each one's place. */
     i64 *item_index;
+    /* The rest is for the host alone. If `edges` is not NULL, these three have the runs, and
+     * `tables` starts with the pieces. */
+    const i64 *edges, *firsts, *numbers;
+    const i64 *listed; /* if not NULL, it replaces `first` and the permutation */
 } Layout;
 
 typedef struct {
@@ -75,9 +80,25 @@ typedef struct {
     i64 row, byte;
 } Origin;
 
-SHARED const i64 *run_rows(const Layout *l) { return l->tables + l->runs + 1; }
-SHARED const i64 *run_numbers(const Layout *l) { return run_rows(l) + l->runs; }
-SHARED const i64 *piece_rows(const Layout *l) { return run_numbers(l) + l->runs; }
+#ifdef __CUDACC__
+#define APART(l) false
+#else
+#define APART(l) (l)->edges
+#endif
+
+SHARED const i64 *run_edges(const Layout *l) { return APART(l) ? l->edges : l->tables; }
+SHARED const i64 *run_rows(const Layout *l) {
+    return APART(l) ? l->firsts : l->tables + l->runs + 1;
+}
+
+SHARED const i64 *run_numbers(const Layout *l) {
+    return APART(l) ? l->numbers : run_rows(l) + l->runs;
+}
+
+SHARED const i64 *piece_rows(const Layout *l) {
+    return APART(l) ? l->tables : run_numbers(l) + l->runs;
+}
+
 SHARED const i64 *segment_rows(const Layout *l) { return piece_rows(l) + l->pieces; }
 
 SHARED const i64 *segment_vectors(const Layout *l, i64 segment) {

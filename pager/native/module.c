@@ -1,15 +1,23 @@
 /* The extension module. _core.pyi documents it. */
 #include "bind_fence.h"
 #include "bind_gather.h"
+#include "bind_pick.h"
 #include "bind_pump.h"
 
 #include "adapter.h"
 #include "filler.h"
 #include "launch.h"
+#include "picking.h"
 
 static PyMethodDef functions[] = {
     {"read", py_read, METH_VARARGS, NULL},
     {"gather", py_gather, METH_VARARGS, NULL},
+    {"read_rows", py_read_rows, METH_VARARGS, NULL},
+    {"verify", py_verify, METH_VARARGS, NULL},
+    {"check_files", py_check_files, METH_VARARGS, NULL},
+    {"pick", py_pick, METH_VARARGS, NULL},
+    {"want_pins", py_want_pins, METH_VARARGS, NULL},
+    {"close_pins", py_close_pins, METH_VARARGS, NULL},
     {"measure", py_measure, METH_VARARGS, NULL},
     {"load", py_load, METH_VARARGS, NULL},
     {"permute", py_permute, METH_VARARGS, NULL},
@@ -34,7 +42,9 @@ PyMODINIT_FUNC PyInit__core(void) {
 #define VALUES(name, version, parameters) , #name, version
     if (module ACCESSES(CONSTANT) FAULTS(CONSTANT) KINDS(CONSTANT) FAMILIES(CONSTANT)
             ADAPTERS(CONSTANT) CONSTANT(INLINE_WORDS) CONSTANT(PLACE_BITS) CONSTANT(REGISTERS)
-                CONSTANT(REGISTER_BYTE) CONSTANT(REGISTER_PART) CONSTANT(REGISTER_ROW) &&
+                CONSTANT(REGISTER_BYTE) CONSTANT(REGISTER_PART) CONSTANT(REGISTER_ROW)
+                    PIECE_STATES(CONSTANT) CONSTANT(POSITION_BITS) CONSTANT(PICK_BUCKETS)
+                        CONSTANT(INLINE_ROWS) &&
         PyModule_AddIntConstant(module, "FRAME_ENTRY_BYTES", sizeof(Frame)) == 0 &&
         add(module, "DRIVER_FUNCTIONS",
             Py_BuildValue("(" DRIVER_FUNCTIONS(FORMAT) ")" DRIVER_FUNCTIONS(VALUES))) &&

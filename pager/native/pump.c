@@ -7,6 +7,7 @@
 #include <sys/resource.h>
 #include <time.h>
 
+#include "copies.h"
 #include "pace.h"
 
 #define MAX_SLICES 1024
@@ -23,7 +24,9 @@ typedef struct Ticket {
     size_t open_slices; /* cut but not landed */
     size_t checked;     /* sectors that the verifier has taken up */
     bool landed;        /* nothing will write to the target any more */
+    bool fetched;       /* the verifier has seen to what kernels bring */
     bool done;
+    Shorts shorts;      /* pinned ranges that the copier has left to the verifier's kernel */
     size_t event_count;
     void *events[];
 } Ticket;
@@ -31,13 +34,13 @@ typedef struct Ticket {
 typedef struct {
     Ticket *ticket;
     size_t from, to; /* within the job */
-    uint8_t *buffer; /* where the reader puts it; NULL if the GPU reads the mapping itself */
+    uint8_t *buffer; /* where the reader puts it; NULL if the GPU reads pinned pieces itself */
     bool filled;
 } Slice;
 
 /* A copy in flight. It covers the slices from `landed_slices` up to `end`. */
 typedef struct {
-    void *event;
+    void *stream, *event;
     size_t end;
 } Copy;
 
@@ -45,7 +48,7 @@ struct Pump {
     PumpConfig config;
     Gpu gpu;
     bool on_gpu;
-    void *copy_stream, *check_stream, *check_event;
+    void *copy_streams[PUMP_MAX_STREAMS], *check_stream, *check_event;
     Copy copies[PUMP_MAX_COPIES]; /* the copier's own */
     pthread_t threads[PUMP_MAX_READERS + 2];
     size_t thread_count;
@@ -95,6 +98,7 @@ static Fault driver_fault(int status) {
 /* The functions below are entered and left with the lock held, and drop it around slow work. */
 
 static void finish(Pump *pump, Ticket *ticket) {
+    job_let_go(&ticket->job);
     if (!ticket->outcome.fault.kind) {
         pthread_mutex_unlock(&pump->lock);
         Fault fault = job_compare(&ticket->job);
@@ -143,9 +147,12 @@ static bool next_slice(Pump *pump, Slice *slice) {
     const bool on_disk = pump->on_disk && !ticket->job.pack &&
                          ticket->job.nbytes >= ticket->job.extent_count * (config->slice_bytes / 4);
     if (on_disk && pump->busy_readers >= config->disk_readers) return false;
-    bool staged = pump->on_gpu && !ticket->job.registered;
+    const bool has_room = pump->claimed_slices - pump->landed_slices < MAX_SLICES;
+    const size_t most = config->pinned_copy_bytes ? config->pinned_copy_bytes : config->copy_bytes;
+    const size_t pinned = pump->on_gpu ? job_pinned_slice(&ticket->job, ticket->claimed, most) : 0;
+    *slice = (Slice){ticket, ticket->claimed, ticket->claimed + pinned, NULL, false};
+    if (pinned) return has_room;
     size_t usual = on_disk ? config->disk_slice_bytes : config->slice_bytes;
-    if (pump->on_gpu && !staged) usual = config->copy_bytes;
     usual = ticket->job.pack ? job_packed_slice(&ticket->job, ticket->claimed, usual)
                              : job_chunked_slice(&ticket->job, ticket->claimed, usual);
     if (job_is_remote(&ticket->job))
@@ -155,13 +162,13 @@ static bool next_slice(Pump *pump, Slice *slice) {
     size_t left = ticket->job.nbytes - ticket->claimed;
     size_t nbytes = left < usual + usual / 2 ? left : usual; /* leave no sliver at the end */
     uint8_t *buffer = pump->on_gpu ? NULL : (uint8_t *)ticket->job.target + ticket->claimed;
-    if (staged) {
+    if (pump->on_gpu) {
         nbytes = smaller(nbytes, config->ring_bytes - pump->ring_head);
         if (nbytes > config->ring_bytes - pump->ring_used) return false;
         buffer = config->ring + pump->ring_head;
     }
     *slice = (Slice){ticket, ticket->claimed, ticket->claimed + nbytes, buffer, false};
-    return pump->claimed_slices - pump->landed_slices < MAX_SLICES;
+    return has_room;
 }
 
 /* Waking a thread is slow, so whoever makes work wakes one reader, and that one wakes the next. */
@@ -198,6 +205,7 @@ static void read_slice(Pump *pump, Slice slice) {
         pthread_mutex_lock(&pump->lock);
         ticket->outcome.read_bytes += outcome.read_bytes;
         ticket->outcome.direct_bytes += outcome.direct_bytes;
+        if (!slice.buffer) ticket->outcome.pinned_bytes += outcome.read_bytes;
         ticket->outcome.disk_bytes += fetched;
         if (!ticket->job.pack) pump->on_disk = outcome.direct_bytes > (slice.to - slice.from) / 2;
         fail(ticket, outcome.fault);
@@ -232,28 +240,28 @@ static bool is_filled(Pump *pump, size_t number) {
     return number < pump->claimed_slices && slice_at(pump, number)->filled;
 }
 
-static int queue_copy(const Pump *pump, const Slice *run, bool *behind_fence) {
+static int queue_copy(const Pump *pump, const Slice *run, void *stream, bool *behind_fence) {
     const Gpu *gpu = &pump->gpu;
-    const Ticket *ticket = run->ticket;
+    Ticket *ticket = run->ticket;
+    const uintptr_t target = ticket->job.target;
     int status = 0;
-    for (size_t at = 0; !status && run->from == 0 && at < ticket->event_count; at++) {
+    for (size_t at = 0; !status && at < ticket->event_count; at++) {
         if (!gpu->cuEventQuery(ticket->events[at])) continue;
         *behind_fence = true;
-        status = gpu->cuStreamWaitEvent(pump->copy_stream, ticket->events[at], 0);
+        status = gpu->cuStreamWaitEvent(stream, ticket->events[at], 0);
     }
+    if (!*behind_fence) ticket->event_count = 0; /* they have passed, for later copies too */
+    if (!status && run->buffer && run->from < run->to)
+        return gpu->cuMemcpyHtoDAsync(target + run->from, run->buffer, run->to - run->from,
+                                      stream);
+    PinnedCopies copies = {gpu, stream, pump->config.short_bytes, &ticket->shorts, .count = 0};
     for (size_t from = run->from; !status && from < run->to;) {
-        const uint8_t *source = run->buffer;
-        size_t nbytes = run->to - from;
-        if (!source) {
-            Extent part = job_part(&ticket->job, from, run->to);
-            source = (const uint8_t *)ticket->job.files[part.file].mapping + part.offset;
-            nbytes = (size_t)part.nbytes;
-        }
-        status =
-            gpu->cuMemcpyHtoDAsync(ticket->job.target + from, source, nbytes, pump->copy_stream);
-        from += (size_t)whole_sectors((int64_t)nbytes);
+        const Extent part = job_part(&ticket->job, from, run->to);
+        const Pins *pins = ticket->job.files[part.file].pins;
+        status = copies_add(&copies, pins, part.offset, part.nbytes, (i64)(target + from));
+        from += (size_t)whole_sectors(part.nbytes);
     }
-    return status;
+    return status ? status : copies_flush(&copies);
 }
 
 /* Send the oldest filled slice, joined with those that follow it in the ring. */
@@ -267,12 +275,14 @@ static void issue_copy(Pump *pump, Copy *copy) {
         pump->issued_slices++;
     }
     copy->end = pump->issued_slices;
+    copy->stream =
+        pump->copy_streams[run.buffer ? 0 : pump->issued_slices % pump->config.copy_streams];
     bool wanted = !run.ticket->outcome.fault.kind, behind_fence = false;
 
     pthread_mutex_unlock(&pump->lock);
-    int status = wanted ? queue_copy(pump, &run, &behind_fence) : 0;
-    int recorded = pump->gpu.cuEventRecord(copy->event, pump->copy_stream);
-    if (recorded) pump->gpu.cuStreamSynchronize(pump->copy_stream);
+    int status = wanted ? queue_copy(pump, &run, copy->stream, &behind_fence) : 0;
+    int recorded = pump->gpu.cuEventRecord(copy->event, copy->stream);
+    if (recorded) pump->gpu.cuStreamSynchronize(copy->stream);
     pthread_mutex_lock(&pump->lock);
     run.ticket->outcome.behind_fence |= behind_fence;
     fail(run.ticket, driver_fault(status ? status : recorded));
@@ -403,12 +413,42 @@ static void decode_landed(Pump *pump, Ticket *ticket, const Decoding *decoding) 
     fail(ticket, malformed ? decoding_fault(decoding, malformed - 1) : driver_fault(status));
 }
 
+static i64 picked_bytes(const Picking *picking) {
+    i64 width = 0;
+    for (i64 at = 0; at < picking->column_count; at++) width += picking->columns[at].width;
+    return picking->count * width;
+}
+
+/* Have kernels bring what the job takes from pins without a copy: short ranges, or picked rows. */
+static void fetch_landed(Pump *pump, Ticket *ticket) {
+    const Gpu *gpu = &pump->gpu;
+    const Picking *picking = job_picking(&ticket->job);
+    const bool wanted = !ticket->fetched && !ticket->outcome.fault.kind;
+    ticket->fetched = true;
+    if (!wanted || !(picking || ticket->shorts.count)) return;
+    if (picking && !picking_hold(picking)) return fail(ticket, (Fault){.kind = FAULT_UNPINNED});
+    pthread_mutex_unlock(&pump->lock);
+    const size_t began = now_ns();
+    const int status = await_checks(
+        pump, picking
+                  ? picking_launch(gpu, picking, (i64)ticket->job.target, NULL, pump->check_stream)
+                  : shorts_launch(gpu, &ticket->shorts, pump->check_stream));
+    const size_t nbytes = picking ? (size_t)picked_bytes(picking) : 0;
+    if (picking) picking_let_go(picking);
+    pthread_mutex_lock(&pump->lock);
+    ticket->outcome.link_ns += now_ns() - began;
+    ticket->outcome.read_bytes += nbytes, ticket->outcome.pinned_bytes += nbytes;
+    fail(ticket, driver_fault(status));
+}
+
 /* Sum all that has landed in one round: on a busy GPU the wait for a turn outweighs the work. */
 static void check_landed(Pump *pump) {
     Check checks[MAX_CHECKS];
     size_t count = 0, used = 0, room = pump->config.sums_count;
     for (Ticket *ticket = pump->checking; ticket && ticket->landed && count < MAX_CHECKS;
          ticket = ticket->next) {
+        if (ticket != pump->checking && job_picking(&ticket->job)) break; /* it takes long */
+        fetch_landed(pump, ticket);
         size_t sectors = smaller(unchecked_sectors(ticket), room - used);
         if (!sectors) continue;
         checks[count++] = (Check){ticket, ticket->checked, sectors, used};
@@ -421,7 +461,7 @@ static void check_landed(Pump *pump) {
         pthread_mutex_lock(&pump->lock);
         for (size_t at = 0; at < count; at++) fail(checks[at].ticket, driver_fault(status));
     }
-    while (pump->checking && pump->checking->landed && !unchecked_sectors(pump->checking)) {
+    while (pump->checking && pump->checking->fetched && !unchecked_sectors(pump->checking)) {
         const Decoding *decoding = job_decoding(&pump->checking->job);
         if (decoding) decode_landed(pump, pump->checking, decoding);
         finish(pump, pump->checking);
@@ -452,8 +492,8 @@ static int create_streams(Pump *pump) {
     const unsigned flags = EVENT_BLOCKING_SYNC | EVENT_DISABLE_TIMING;
     GpuScope scope;
     int status = gpu_enter(gpu, &scope);
-    if (!status)
-        status = gpu->cuStreamCreateWithPriority(&pump->copy_stream, STREAM_NON_BLOCKING, 0);
+    for (size_t at = 0; !status && at < pump->config.copy_streams; at++)
+        status = gpu->cuStreamCreateWithPriority(&pump->copy_streams[at], STREAM_NON_BLOCKING, 0);
     if (!status)
         status = gpu->cuStreamCreateWithPriority(&pump->check_stream, STREAM_NON_BLOCKING,
                                                  HIGHEST_PRIORITY);
@@ -472,7 +512,8 @@ static void destroy_streams(Pump *pump) {
         if (pump->copies[at].event) gpu->cuEventDestroy(pump->copies[at].event);
     if (pump->check_event) gpu->cuEventDestroy(pump->check_event);
     if (pump->check_stream) gpu->cuStreamDestroy(pump->check_stream);
-    if (pump->copy_stream) gpu->cuStreamDestroy(pump->copy_stream);
+    for (size_t at = 0; at < pump->config.copy_streams; at++)
+        if (pump->copy_streams[at]) gpu->cuStreamDestroy(pump->copy_streams[at]);
     gpu_leave(gpu, &scope);
 }
 
@@ -500,11 +541,13 @@ static int start_threads(Pump *pump) {
 static bool is_valid(const PumpConfig *config, bool on_gpu) {
     size_t sizes =
         config->slice_bytes | config->disk_slice_bytes | config->copy_bytes | config->ring_bytes;
+    sizes |= config->pinned_copy_bytes;
     if (!config->readers || config->readers > PUMP_MAX_READERS || !config->disk_readers ||
         !config->slice_bytes || config->disk_slice_bytes < config->slice_bytes ||
         sizes % SECTOR_BYTES)
         return false;
     return !on_gpu || (config->copies && config->copies <= PUMP_MAX_COPIES && config->copy_bytes &&
+                       config->copy_streams && config->copy_streams <= PUMP_MAX_STREAMS &&
                        config->ring_bytes / 2 >= config->disk_slice_bytes && config->sums_count);
 }
 
@@ -563,6 +606,7 @@ static Outcome remove_oldest(Pump *pump) {
     pump->oldest = ticket->next;
     pump->failed |= outcome.fault.kind != FAULT_NONE;
     job_destroy(&ticket->job);
+    free(ticket->shorts.entries);
     free(ticket);
     return outcome;
 }

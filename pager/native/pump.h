@@ -4,6 +4,8 @@
  *   GPU:  readers fill slices of a pinned ring -> the copier sends runs of slices over the link
  *         -> the verifier sums the landed bytes on the GPU and compares on the host.
  *         It also launches the decoder.
+ *         Pinned pieces of files skip the ring: the copier sends long ranges straight from there,
+ *         and the verifier launches the kernels that fetch short ranges and single rows.
  *
  * Only the copier and the verifier call the driver, since driver calls compete with the caller's
  * own. Jobs come back in the order they went in, each with its own outcome. Every function but
@@ -15,6 +17,7 @@
 
 #define PUMP_MAX_READERS 64
 #define PUMP_MAX_COPIES 16
+#define PUMP_MAX_STREAMS 4
 
 typedef struct {
     size_t readers;
@@ -25,7 +28,10 @@ typedef struct {
     size_t disk_slice_bytes;
     /* The rest is for a GPU only. */
     size_t copy_bytes; /* a copy joins slices until it has this much */
+    size_t pinned_copy_bytes; /* of pinned files; long, so that a late wake-up leaves no gap */
     size_t copies;     /* in flight at once */
+    size_t copy_streams; /* that take turns, so that one's gaps between short copies are filled */
+    size_t short_bytes;  /* less than this of a pinned file is fetched by a kernel, not copied */
     uint8_t *ring;     /* pinned; whole sectors, and at least two slices */
     size_t ring_bytes;
     size_t trial_bytes;    /* see pace.h; twice the ring or more */

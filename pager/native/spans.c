@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "adapter.h"
 #include "guard.h"
 #include "read.h"
 
@@ -12,6 +13,7 @@
 #define READ_BYTES (1 << 20)   /* the longest read */
 #define GAP_BYTES SECTOR_BYTES /* a read passes over this much rather than start anew */
 #define REQUEST_GAP_BYTES (1 << 18) /* and a request over this much */
+#define SAMPLES 2                   /* of a mover's spans tell whether it finds its rows cached */
 #define GROUP_BYTES (16 * SECTOR_BYTES) /* of a mapping are verified together */
 
 /* ---- Memory ---- */
@@ -100,29 +102,76 @@ static size_t checked_file(const Mover *mover, size_t at) {
                : (size_t)stored->bodies[mover->spans[at].segment].file;
 }
 
+static Fault verify_groups(const File *file, const Extent *body, const Span *span) {
+    const u64 last = (u64)(span->address + span->nbytes - 1) / GROUP_BYTES;
+    Fault fault = {0};
+    for (u64 group = (u64)span->address / GROUP_BYTES; !fault.kind && group <= last; group++) {
+        const u64 bit = group_bit(group, span->segment);
+        if (!(__atomic_load_n((u64 *)file->verified + bit / 64, __ATOMIC_RELAXED) >> bit % 64 & 1))
+            fault = verify_group(file, body, group, bit);
+    }
+    return fault;
+}
+
+/* Single sectors that wait to be summed side by side, for files that have no bits. */
+typedef struct {
+    size_t count;
+    const uint8_t *latest, *sectors[CRC32C_LANES];
+    const uint32_t *sums[CRC32C_LANES];
+    Extent extents[CRC32C_LANES];
+} Waiting;
+
+static Fault verify_waiting(Waiting *waiting) {
+    uint32_t found[CRC32C_LANES];
+    crc32c_scattered(waiting->sectors, waiting->count, found);
+    Fault fault = {0};
+    for (size_t at = 0; !fault.kind && at < waiting->count; at++) {
+        const uint32_t expected = *waiting->sums[at] ^ (uint32_t)waiting->extents[at].tag;
+        fault = compare_crcs(&waiting->extents[at], &expected, &found[at]);
+    }
+    waiting->count = 0;
+    return fault;
+}
+
+static Fault verify_sectors(Waiting *waiting, const File *file, const Extent *body,
+                            const Span *span) {
+    Fault fault = {0};
+    for (i64 at = span->address & -SECTOR_BYTES; !fault.kind && at < span->address + span->nbytes;
+         at += SECTOR_BYTES) {
+        const uint8_t *sector = (const uint8_t *)file->mapping + at;
+        if (sector == waiting->latest) continue;
+        const size_t lane = waiting->count++;
+        waiting->sectors[lane] = waiting->latest = sector;
+        waiting->extents[lane] = extent_within(body, at, SECTOR_BYTES);
+        waiting->sums[lane] =
+            (const uint32_t *)(file->mapping + waiting->extents[lane].sums_offset);
+        __builtin_prefetch(waiting->sums[lane]);
+        if (waiting->count == CRC32C_LANES) fault = verify_waiting(waiting);
+    }
+    return fault;
+}
+
 static void move_from_mappings(void *argument) {
     Mover *mover = argument;
     const Stored stored = *mover->stored;
+    Waiting waiting = {0};
     i64 nbytes = 0;
     for (Span *span = mover->spans, *end = span + mover->count; span < end; span++) {
         const Extent *body = &stored.bodies[span->segment];
         const File *file = &stored.files[body->file];
-        const u64 last = (u64)(span->address + span->nbytes - 1) / GROUP_BYTES;
-        const bool verify = stored.verify && file_has_sums(file);
-        for (u64 group = (u64)span->address / GROUP_BYTES; verify && group <= last; group++) {
-            const u64 bit = group_bit(group, span->segment);
-            if (__atomic_load_n((u64 *)file->verified + bit / 64, __ATOMIC_RELAXED) >> bit % 64 & 1)
-                continue;
-            mover->outcome.fault = verify_group(file, body, group, bit);
-            if (mover->outcome.fault.kind) return;
+        if (stored.verify && file_has_sums(file)) {
+            const Fault fault = file->verified ? verify_groups(file, body, span)
+                                               : verify_sectors(&waiting, file, body, span);
+            if (fault.kind) return (void)(mover->outcome.fault = fault);
         }
         span->address += file->mapping;
         nbytes += span->nbytes;
     }
+    if ((mover->outcome.fault = verify_waiting(&waiting)).kind) return;
     mover->outcome.read_bytes += (size_t)nbytes;
     move_from_memory(mover->spans, mover->count, NULL);
     /* The last page of a file that was cut short reads as zeros. But a data file's index comes
-     * after all rows, in pages of its own, and reading there does raise the signal. job_compare
+     * after all rows, in pages of its own, and reading there does raise the signal. stored_check
      * looks at other files. */
     for (size_t at = 0; at < checks(mover); at++) {
         const File *file = &stored.files[checked_file(mover, at)];
@@ -191,36 +240,103 @@ static void move_by_reading(Mover *mover) {
 
 /* ---- The mover ---- */
 
-Stored stored_in(const File *files, size_t file_count, const Extent *bodies, bool verify) {
-    Stored stored = {files, file_count, bodies, verify, .mapped = true};
+Stored stored_in(const File *files, size_t file_count, const Extent *bodies, i64 bodies_stride,
+                 bool verify) {
+    Stored stored = {files, file_count, bodies, bodies_stride, verify, .mapped = true};
+    bool insisted = true; /* on mappings, even where nothing guards them */
     for (size_t at = 0; at < file_count; at++) {
-        stored.mapped &= files[at].verified != 0;
+        stored.mapped &= files[at].verified || files[at].if_cached;
         stored.remote |= files[at].access == ACCESS_REQUESTS;
+        insisted &= files[at].access == ACCESS_MAPPED;
     }
+    stored.mapped = stored.mapped && (insisted || guard_is_up());
     return stored;
 }
 
-static bool reads(const Stored *stored) { return stored && !stored->mapped; }
+Fault stored_check(const Stored *stored) {
+    Fault fault = {0};
+    for (size_t at = 0; !fault.kind && at < stored->file_count; at++) {
+        const Adapter *adapter = stored->files[at].adapter;
+        if (!adapter || adapter->kind != ADAPTER_PLAIN) continue;
+        fault = adapter_check(&stored->files[at]);
+        fault.file = (i64)at;
+    }
+    return fault;
+}
+
+Fault stored_check_lengths(const Stored *stored) {
+    Fault fault = {0};
+    for (size_t at = 0; !fault.kind && at < stored->file_count; at++) {
+        const File *file = &stored->files[at];
+        if (file_has_sums(file)) fault = file_check_length(file, file->nbytes);
+        fault.file = (i64)at;
+    }
+    return fault.kind ? fault : stored_check(stored);
+}
+
+typedef struct {
+    const Stored *stored;
+    Span span;
+    Fault fault;
+} Verifying;
+
+static void verify_span(void *argument) {
+    Verifying *v = argument;
+    const Extent *body = &v->stored->bodies[v->span.segment];
+    const File *file = &v->stored->files[body->file];
+    if (file_has_sums(file) && v->span.nbytes) v->fault = verify_groups(file, body, &v->span);
+}
+
+Fault stored_verify(const Stored *stored, Span span) {
+    Verifying verifying = {stored, span, {0}};
+    const bool finished = stored->mapped && guarded(verify_span, &verifying);
+    return finished ? verifying.fault : (Fault){.kind = FAULT_OS, .code = EIO};
+}
+
+static void start_reading(Mover *mover) {
+    mover->scratch = aligned_alloc(SECTOR_BYTES, READ_BYTES + READ_SPANS * sizeof(Span));
+    if (!mover->scratch) {
+        mover->outcome.fault = (Fault){.kind = FAULT_OS, .code = ENOMEM};
+        return;
+    }
+    mover->spans = memcpy(mover->scratch + READ_BYTES, mover->few, mover->count * sizeof(Span));
+    mover->capacity = READ_SPANS;
+}
+
+/* A mapping saves two system calls for each row, but a fault fetches much more than its page. */
+static bool seems_cold(const Mover *mover) {
+    const size_t samples = (size_t)least(SAMPLES, (i64)mover->count);
+    for (size_t at = 0; at < samples; at++) {
+        const Span *span = &mover->spans[(2 * at + 1) * mover->count / (2 * samples)];
+        const File *file = &mover->stored->files[mover->stored->bodies[span->segment].file];
+        Extent sample = {.offset = span->address, .nbytes = span->nbytes};
+        if (file->verified && file_has_sums(file)) { /* then its whole group would be touched */
+            sample.offset &= -GROUP_BYTES;
+            sample.nbytes = least(GROUP_BYTES, file->nbytes - sample.offset);
+        }
+        if (file->if_cached && sample.nbytes > 0 && !file_maps_well(file, &sample)) return true;
+    }
+    return false;
+}
 
 void mover_start(Mover *mover, const Stored *stored, const Column *cast) {
     mover->stored = stored, mover->cast = cast;
     mover->spans = mover->few, mover->count = 0;
     mover->capacity = sizeof mover->few / sizeof(Span);
-    mover->scratch = NULL;
+    mover->scratch = NULL, mover->has_sampled = !stored || !stored->mapped;
     mover->outcome = (Outcome){0};
-    if (!reads(stored)) return;
-    mover->scratch = aligned_alloc(SECTOR_BYTES, READ_BYTES + READ_SPANS * sizeof(Span));
-    if (mover->scratch)
-        mover->spans = (Span *)(mover->scratch + READ_BYTES), mover->capacity = READ_SPANS;
-    else
-        mover->outcome.fault = (Fault){.kind = FAULT_OS, .code = ENOMEM};
+    if (stored && !stored->mapped) start_reading(mover);
 }
 
 void mover_flush(Mover *mover) {
+    if (mover->count && !mover->has_sampled) {
+        mover->has_sampled = true;
+        if (seems_cold(mover)) start_reading(mover);
+    }
     if (mover->count && !mover->outcome.fault.kind) {
         if (!mover->stored)
             move_from_memory(mover->spans, mover->count, mover->cast);
-        else if (reads(mover->stored))
+        else if (mover->scratch)
             move_by_reading(mover);
         else if (!guarded(move_from_mappings, mover))
             mover->outcome.fault = explain_signal(mover);

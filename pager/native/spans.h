@@ -18,19 +18,40 @@ typedef struct {
     const File *files;
     size_t file_count;
     const Extent *bodies; /* for each segment, the sectors that hold it */
+    i64 bodies_stride;    /* from one vector's to the next one's; 0 if all vectors share them */
     bool verify;          /* the files that have sums */
-    bool mapped;          /* all of the files give single rows from their mappings */
+    bool mapped;          /* rows are taken from the files' mappings, rather than read */
     bool remote;          /* some of the files are read by requests */
 } Stored;
 
-Stored stored_in(const File *files, size_t file_count, const Extent *bodies, bool verify);
+/* It is mapped if all files offer their mappings for single rows, and those are safe. */
+Stored stored_in(const File *files, size_t file_count, const Extent *bodies, i64 bodies_stride,
+                 bool verify);
+
+/* The same, with the bodies of one column. */
+static inline Stored stored_column(const Stored *stored, const Column *column) {
+    Stored own = *stored;
+    if (column->kind == KIND_DENSE) own.bodies += (column->vector - 1) * own.bodies_stride;
+    return own;
+}
+
+/* FAULT_SHORT or FAULT_CHANGED for the first file without sums that is no longer as it was. */
+Fault stored_check(const Stored *stored);
+
+/* The same, or FAULT_SHORT for any file that has become shorter. */
+Fault stored_check_lengths(const Stored *stored);
+
+/* Verify the sectors under a span of a mapped segment, unless its file's bits say that they were.
+ */
+Fault stored_verify(const Stored *stored, Span span);
 
 typedef struct {
     const Stored *stored; /* NULL for memory */
     const Column *cast;   /* NULL to copy; only for memory */
     Span *spans;
     size_t count, capacity;
-    uint8_t *scratch;
+    uint8_t *scratch; /* if not NULL, the spans are read */
+    bool has_sampled;
     Outcome outcome; /* after a fault, further spans are dropped */
     Span few[1024];
 } Mover;

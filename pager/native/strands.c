@@ -17,8 +17,8 @@ void copy_strands(uint8_t *target, const uint8_t *source, i64 count, i64 size, i
 }
 
 void stripes_start(Stripes *stripes, const Layout *layout, const Parts *parts, Mover *mover) {
-    const bool helps = mover->stored && !layout->shuffled && parts->strands > 1 &&
-                       parts->strand_bytes <= 256 &&
+    const bool helps = mover->stored && !layout->shuffled && !layout->listed &&
+                       parts->strands > 1 && parts->strand_bytes <= 256 &&
                        parts->strands * parts->strand_bytes <= STRIPES_BYTES;
     stripes->parts = parts, stripes->mover = mover, stripes->used = 0, stripes->count = 0;
     stripes->buffer = helps ? malloc(STRIPES_BYTES) : NULL;

@@ -60,17 +60,26 @@ static void find_group(const Finder *finder, const i64 *restrict values, i64 *re
 void walker_start(Walker *walker, const Layout *l, i64 lookups) {
     walker->layout = l, walker->permutation = make_permutation(l->shuffled, l->key);
     if (is_sequential(l)) lookups = 0;
-    finder_start(&walker->runs, l->tables, l->runs, lookups);
+    finder_start(&walker->runs, run_edges(l), l->runs, lookups);
     finder_start(&walker->segments, segment_rows(l), l->segments, lookups);
 }
 
 void find_runs(const Walker *walker, i64 position, i64 *restrict runs, i64 *restrict within,
                int count) {
     const Layout l = *walker->layout;
-    for (int at = 0; at < count; at++) within[at] = l.first + position + at;
+    const i64 *edges = run_edges(&l);
+    if (l.listed)
+        memcpy(within, l.listed + position, sizeof *within * (size_t)count);
+    else
+        for (int at = 0; at < count; at++) within[at] = l.first + position + at;
     if (l.shuffled) permute_group(&walker->permutation, within, count);
-    find_group(&walker->runs, within, runs, count);
-    for (int at = 0; l.runs > 1 && at < count; at++) within[at] -= l.tables[runs[at]];
+    if (is_scattered(&l) || l.runs == 1) {
+        find_group(&walker->runs, within, runs, count);
+    } else {
+        for (i64 at = 0, run = find(edges, l.runs, within[0]); at < count; runs[at++] = run)
+            while (within[at] >= edges[run + 1]) run++;
+    }
+    for (int at = 0; l.runs > 1 && at < count; at++) within[at] -= edges[runs[at]];
 }
 
 void find_rows(const Walker *walker, i64 position, i64 *restrict rows, i64 *restrict segments,

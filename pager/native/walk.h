@@ -31,9 +31,12 @@ void find_runs(const Walker *walker, i64 position, i64 *runs, i64 *within, int c
  * `walk` are for ragged fields only. */
 void find_rows(const Walker *walker, i64 position, i64 *rows, i64 *segments, int count);
 
+/* Whether neighbouring positions may have any rows. */
+SHARED bool is_scattered(const Layout *l) { return l->shuffled || l->listed; }
+
 /* Whether each run is one stretch of source rows, which needs no look-ups. */
 SHARED bool is_sequential(const Layout *l) {
-    return !l->shuffled && !l->repeats && l->pieces == 1 && l->step == l->span;
+    return !is_scattered(l) && !l->repeats && l->pieces == 1 && l->step == l->span;
 }
 
 /* Takes consecutive source rows of one segment. */
@@ -54,9 +57,9 @@ SHARED void walk(const Walker *walker, i64 start, i64 stop, Visit visit, void *v
     const i64 *edges = segment_rows(l);
     if (is_sequential(l)) {
         i64 segment = 0, number = l->first + start;
-        for (i64 run = find(l->tables, l->runs, number); number < l->first + stop; run++) {
-            const i64 row = run_rows(l)[run] + (number - l->tables[run]) * l->step;
-            const i64 count = least(l->tables[run + 1], l->first + stop) - number;
+        for (i64 run = find(run_edges(l), l->runs, number); number < l->first + stop; run++) {
+            const i64 row = run_rows(l)[run] + (number - run_edges(l)[run]) * l->step;
+            const i64 count = least(run_edges(l)[run + 1], l->first + stop) - number;
             if (row < edges[segment] || row >= edges[segment + 1])
                 segment = find(edges, l->segments, row);
             visit_rows(l, segment, row, count * l->span, visit, visitor);

@@ -4,6 +4,8 @@ import hashlib
 import json
 from collections.abc import Callable
 
+import numpy as np
+
 from ..formats.schema import Schema
 from .view import View
 
@@ -19,5 +21,5 @@ def fingerprint(fields: Schema, signature: Callable[[str], object], view: View) 
     lengths = tuple(length for length, _ in view.axes)
     digest.update(repr((view.step, view.span, lengths, len(view.firsts))).encode())
     for array in (view.edges, view.firsts, view.pieces):
-        digest.update(array.tobytes())
+        digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()

@@ -37,8 +37,10 @@ def union(starts: Int64s, stops: Int64s) -> Intervals:
     """The same numbers, in ascending intervals that do not touch."""
     if len(starts) < 2:
         return starts, stops
-    order = starts.argsort(kind="stable")
-    return joined(starts[order], stops[order])[:2]
+    if (starts[1:] < starts[:-1]).any():
+        order = starts.argsort()
+        starts, stops = starts[order], stops[order]
+    return joined(starts, stops)[:2]
 
 
 def joined(starts: Int64s, stops: Int64s) -> tuple[Int64s, Int64s, NDArray[np.bool_]]:

@@ -1,9 +1,10 @@
 """Views: which source rows make each row of a dataset."""
 
 import dataclasses
+import itertools
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,7 @@ from ..formats.limits import MAX_COUNT
 from ..formats.schema import Schema
 from .along import MAX_LEVELS, Along, Level, Parts, parts_of
 from .intervals import Intervals, cut, edges_of, interval, union
+from .runs import PORTION, Runs, join_runs, portions, stable_order
 
 
 class Footprint(NamedTuple):
@@ -72,29 +74,72 @@ class View:
 
     def take(self, starts: Int64s, stops: Int64s) -> Self:
         """View these intervals of its rows, in the order given."""
-        starts, stops, runs = cut(starts, stops, self.edges)
-        skipped = starts - self.edges[runs]
-        firsts, numbers = self.firsts[runs] + skipped * self.step, self.numbers[runs] + skipped
-        counts = stops - starts
-        edges, opens = edges_of(counts), np.ones(len(counts) + 1, bool)
-        opens[1:-1] = (numbers[1:] != (numbers + counts)[:-1]) | (
-            firsts[1:] != (firsts + counts * self.step)[:-1]
-        )
-        return dataclasses.replace(
-            self, edges=edges[opens], firsts=firsts[opens[:-1]], numbers=numbers[opens[:-1]]
-        )
+        if (
+            len(starts) == 1
+            and (starts[0], stops[0]) == (0, self.rows)
+            and len(self.firsts) > PORTION
+        ):
+            return self
+        return self._with_runs(self._runs_of(starts, stops))
 
     def between(self, start: int, stop: int) -> Self:
         return self.take(*interval(start, stop))
 
     def where(self, mask: NDArray[np.bool_]) -> Self:
-        changes = np.flatnonzero(np.diff(mask, prepend=False, append=False))
-        return self.take(changes[::2], changes[1::2])
+        def runs(part: slice) -> Iterator[Runs]:
+            changes = np.flatnonzero(np.diff(mask[part], prepend=False, append=False)) + part.start
+            return self._runs_of(changes[::2], changes[1::2])
+
+        parts = portions(len(mask), 8 * PORTION)
+        return self._with_runs(itertools.chain.from_iterable(map(runs, parts)))
 
     def pick(self, rows: NDArray[Any]) -> Self:
-        apart = np.ones(len(rows) + 1, bool)
-        apart[1:-1] = np.diff(rows) != 1
-        return self.take(rows[apart[:-1]], rows[apart[1:]] + 1)
+        def runs(part: slice) -> Iterator[Runs]:
+            some, apart = rows[part], np.ones(part.stop - part.start + 1, bool)
+            apart[1:-1] = np.diff(some) != 1
+            return self._runs_of(some[apart[:-1]], some[apart[1:]] + 1)
+
+        return self._with_runs(itertools.chain.from_iterable(map(runs, portions(len(rows)))))
+
+    def _runs_of(self, starts: Int64s, stops: Int64s) -> Iterator[Runs]:
+        """Yield the runs of these intervals of rows, about a portion at a time."""
+        if len(self.firsts) == 1:
+            yield self._cut_runs(starts, stops, np.zeros(1, np.int64))
+            return
+        for lows, highs in self._portioned(starts, stops):
+            yield self._cut_runs(*cut(lows, highs, self.edges))
+
+    def _portioned(self, starts: Int64s, stops: Int64s) -> Iterator[Intervals]:
+        if len(self.firsts) <= PORTION:
+            yield starts, stops
+            return
+        starts, stops, _ = cut(starts, stops, self.edges[::PORTION])
+        counts = self.edges.searchsorted(stops) - self.edges.searchsorted(starts) + 1
+        bounds = np.flatnonzero(np.diff(edges_of(counts)[:-1] // PORTION)) + 1
+        yield from zip(np.split(starts, bounds), np.split(stops, bounds), strict=True)
+
+    def _cut_runs(self, starts: Int64s, stops: Int64s, runs: Int64s) -> Runs:
+        """Make runs of intervals that each lie in one of its own `runs`."""
+        skipped = starts - self.edges[runs]
+        firsts = self.firsts[runs] + skipped * self.step
+        numbers = firsts if self._numbers_are_firsts else self.numbers[runs] + skipped
+        return Runs(stops - starts, firsts, numbers)
+
+    @property
+    def _numbers_are_firsts(self) -> bool:
+        return self.numbers is self.firsts and self.step == 1
+
+    def _with_runs(self, parts: Iterable[Runs]) -> Self:
+        edges, firsts, numbers = join_runs(parts, self.step, self._numbers_are_firsts)
+        return dataclasses.replace(self, edges=edges, firsts=firsts, numbers=numbers)
+
+    def portions(self) -> Iterator[Self]:
+        """Yield views of its runs, a portion at a time. They share its arrays, and so their rows do
+        not count from 0."""
+        for part in portions(len(self.firsts)):
+            edges = self.edges[part.start : part.stop + 1]
+            firsts, numbers = self.firsts[part], self.numbers[part]
+            yield dataclasses.replace(self, edges=edges, firsts=firsts, numbers=numbers)
 
     def windows(self, length: int, stride: int) -> Self:
         counts = (np.diff(self.edges) - length) // stride + 1
@@ -131,15 +176,63 @@ class View:
             edges, firsts, edges[:-1], along=along.split(name, kept, self.axes, level)
         )
 
-    def in_storage_order(self) -> Self:
-        order = self.firsts.argsort(kind="stable")
-        if self.along:
-            order = order[self._in_source(self.firsts[order]).argsort(kind="stable")]
-        return self.take(self.edges[order], self.edges[order + 1])
+    @lazy
+    def is_ascending(self) -> bool:
+        """Whether no run starts before the one that it follows."""
+        earlier, later = self.firsts[:-1], self.firsts[1:]
+        return all((earlier[part] <= later[part]).all() for part in portions(len(later)))
 
-    def source_rows(self) -> Intervals:
-        """Return the source rows that lie under the runs, as ascending intervals."""
-        return union(self._in_source(self.firsts), self._source_stops)
+    @lazy
+    def last_number(self) -> int:
+        """The highest that `index` calls any row."""
+        stops = (int((each.numbers + np.diff(each.edges)).max()) for each in self.portions())
+        return max(stops, default=1) - 1
+
+    @lazy
+    def source_bounds(self) -> tuple[int, int]:
+        """The first source row under any run, and the one past the last."""
+        lows = (int(each._in_source(each.firsts).min()) for each in self.portions())
+        highs = (int(each._source_stops.max()) for each in self.portions())
+        return min(lows, default=0), max(highs, default=0)
+
+    def in_storage_order(self) -> Self:
+        if self.is_ascending and not self.along:
+            return self
+        return cast(Self, self._sorted)
+
+    @lazy
+    def _sorted(self) -> Self:
+        order = stable_order(self.firsts)
+        if self.along:
+            order = order[stable_order(self._in_source(self.firsts[order]))]
+        counts = np.diff(self.edges)
+        counts = counts.astype(np.min_scalar_type(counts.max(initial=0)))  # to be read at random
+
+        def runs(part: slice) -> Runs:
+            some = order[part]
+            firsts = self.firsts.take(some)
+            numbers = firsts if self._numbers_are_firsts else self.numbers.take(some)
+            return Runs(counts.take(some).astype(np.int64), firsts, numbers)
+
+        return self._with_runs(map(runs, portions(len(order))))
+
+    @property
+    def source_spans(self) -> Intervals:
+        """The source rows under each run."""
+        return self._in_source(self.firsts), self._source_stops
+
+    def source_rows(self, gap: int = 0) -> Intervals:
+        """Return the source rows that lie under the runs, as ascending intervals.
+
+        Intervals are joined across any `gap` of so many rows or fewer.
+        """
+        if len(self.firsts) <= PORTION:
+            starts, stops = self.source_spans
+        else:
+            parts = [each.source_rows(gap) for each in self.portions()]
+            starts, stops = map(np.concatenate, zip(*parts, strict=True))
+        starts, stops = union(starts, stops + gap)
+        return starts, stops - gap
 
     def source_starts(self, rows: Any) -> Any:
         """The source row at which each of these rows starts."""
@@ -166,6 +259,14 @@ class View:
         advance = int((lasts + 1 - starts).sum() + (starts[1:] - lasts[:-1] - 1)[follows].sum())
         overhang = self.along.source_reach(self.reach) - 1
         return Footprint(max(advance, 1), max(self.rows, 1), int((~follows).sum()), overhang)
+
+    def bridged_footprint(self, gap: int) -> Footprint:
+        """Give an ascending plain view's footprint, if it is read across gaps of so many rows."""
+        covered = jumps = 0
+        for each in self.portions():
+            starts, stops = each.source_rows(gap)
+            covered, jumps = covered + int((stops - starts).sum()), jumps + len(starts) - 1
+        return Footprint(max(covered, 1), max(self.rows, 1), jumps, 0)
 
     @property
     def _lasts(self) -> Any:

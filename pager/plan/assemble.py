@@ -1,16 +1,19 @@
 """Makes one block of some rows: uses those that are kept on the device, and fetches the rest."""
 
+import itertools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from ..formats.index import Int64s
 from ..formats.page import SECTOR_BYTES, VECTOR_ALIGNMENT
 from ..formats.streams import align_up
 from ..memory.recycler import Recycler
 from ..memory.views import address
 from ..native import _core
 from ..native.abi import PackStruct
-from ..order.intervals import Intervals, stretch
+from ..order.intervals import Intervals, interval, stretch
 from ..order.shares import count
 from ..order.view import View
 from ..stats import Stats
@@ -80,7 +83,7 @@ class Assembler:
         total = count(needed)
         rows = min(total * kept.room // max(self._fetcher.nbytes(total), 1), total)
         while rows:
-            fetched = self._fetcher.fetch(stretch(*needed, 0, rows))
+            fetched = self._fetcher.fetch(stretch(*needed, 0, rows), kept=True)
             if fetched.job.nbytes <= kept.room:
                 self._move(fetched, kept.next_address, kept=True)
                 to_keep = ToKeep(kept, fetched, is_last=rows < total)
@@ -89,6 +92,27 @@ class Assembler:
         if total:
             kept.stop_adding()
         return [held], None, needed
+
+    def beside_kept(
+        self,
+        consulted: tuple[list[Segments], ToKeep | None, Intervals],
+        numbers: Int64s,
+        total: int,
+        fetch: Callable[[Int64s, Intervals], Fetched],
+        limit: int | None,
+    ) -> Assembly | None:
+        """Make a block of rows in any order, after `consult` has been asked for the first `total`.
+
+        `numbers` are the rows, and are overwritten. `fetch` gets the positions of those that are
+        not kept, and the labels for them, which count on from `total`.
+        """
+        held, to_keep, (missing, _) = consulted
+        absent, fetched = np.flatnonzero(numbers >= missing.min(initial=total)), None
+        if len(absent):
+            fetched = fetch(absent, interval(total, total + len(absent)))
+            numbers[absent] = np.arange(total, total + len(absent))
+        view = View(np.arange(len(numbers) + 1), numbers, numbers)
+        return self.finish(view, held, fetched, to_keep, limit=limit)
 
     def finish(
         self,
@@ -106,7 +130,7 @@ class Assembler:
         jobs, nbytes = [], 0
         if fetched:
             self._move(fetched, 0, kept=False)
-            held, jobs, nbytes = [*held, fetched.segments], [fetched.job], fetched.job.nbytes
+            held, jobs, nbytes = [*held, fetched.segments], [fetched.job], fetched.nbytes
         if limit is not None and nbytes > limit:
             return None
         segments = join_segments(held)
@@ -123,10 +147,10 @@ class Assembler:
             return None
         self._stats.bytes_read += fetched.bytes_read if fetched else 0
         if to_keep:  # last, since later blocks will count on it
-            kept, (job, segments, offsets, bytes_read), is_last = to_keep
-            self._stats.bytes_read += bytes_read
-            assembly.jobs.insert(0, job)
-            kept.add(segments, job.nbytes, offsets)
+            kept, added, is_last = to_keep
+            self._stats.bytes_read += added.bytes_read
+            assembly.jobs.insert(0, added.job)
+            kept.add(added.segments, added.nbytes, added.offsets)
             if is_last:
                 kept.stop_adding()
         return assembly
@@ -134,9 +158,12 @@ class Assembler:
     def with_tables(self, layout: Layout, jobs: list[Job], nbytes: int) -> Assembly:
         """Complete a block, with a job that uploads its tables if the gather will need them."""
         if self._uploads and not layout.fits_a_launch:
-            tables, item_index = layout.tables, layout.item_index
-            at = align_up(tables.nbytes, VECTOR_ALIGNMENT)
-            columns = [bytes_column(address(tables), 0, tables.nbytes)]
+            tables, item_index = [*layout.apart, layout.tables], layout.item_index
+            edges = [0, *itertools.accumulate(table.nbytes for table in tables)]
+            at = align_up(edges[-1], VECTOR_ALIGNMENT)
+            columns = [
+                bytes_column(address(t), e, t.nbytes) for t, e in zip(tables, edges, strict=False)
+            ]
             if item_index is not None:
                 columns.append(bytes_column(address(item_index), at, item_index.nbytes))
             size = align_up(at + (0 if item_index is None else item_index.nbytes), SECTOR_BYTES)

@@ -10,6 +10,7 @@ from ..sources.encoded import decoding_bytes
 from .columns import Columns
 from .selection import Compression, Selection
 
+RUN_BYTES = 32  # at most, in a layout's tables
 _MANY_FILES = 64
 
 
@@ -17,7 +18,8 @@ class Estimates:
     """Sizes the blocks of a view's rows: the windows of a shuffle, or else about a page each.
 
     Rows are packed if whole sectors would bring along more than a quarter of their size. The host
-    is slow to pack strided sub-tensors, so those may bring along three times their size.
+    is slow to pack strided sub-tensors, so those may bring along three times their size. Runs that
+    are read across gaps may bring along their own size, since packing single rows is slow too.
     """
 
     def __init__(
@@ -29,21 +31,33 @@ class Estimates:
         shuffle: Shuffle | None = None,
         packed: bool = False,
         least_bytes: int = 0,
+        gap_rows: int = 0,
+        sorts: bool = False,
     ) -> None:
-        """With `packed`, rows are packed in any case. A block has `least_bytes` or more."""
+        """With `packed`, rows are packed in any case. A block has `least_bytes` or more.
+
+        `Route` explains `gap_rows` and `sorts`.
+        """
         view, self._traits, self._compression = selection.view, selection.traits, compression
         self._selection, self._index_bytes, self._shuffle = selection, 8 * index, shuffle
         self._columns = Columns(selection.fields)
         self._page_bytes = self._traits.max_page_bytes
         self._padding = (len(self._columns) + 1) * VECTOR_ALIGNMENT + SECTOR_BYTES
         in_pages = not (shuffle or packed) and view.is_plain and len(view.firsts) == 1
-        self._footprint = view.footprint
+        self._footprint = view.bridged_footprint(gap_rows) if gap_rows else view.footprint
+        self._gap_rows, self._sorts = gap_rows, sorts
         rows = shuffle.largest_window if shuffle else self._page_rows(in_pages, packed)
         rows = max(rows, least_bytes // max(selection.nbytes(1), 1))
         self.block_rows = rows = max(min(rows, view.rows), 1)
+        self.packed = packed or not (in_pages or self._sectors_pay(rows))
+
+    def _sectors_pay(self, rows: int) -> bool:
+        """Whether the sectors under so many rows bring along little enough."""
+        nbytes = self._selection.nbytes(rows)
+        if self._gap_rows:
+            return self._sector_bytes(rows) + 24 * self._view_runs(rows) <= 2.25 * nbytes
         brought = self._covered(rows) + self._runs(rows) * self._run_waste(SECTOR_BYTES)
-        allowed = (4 if selection.is_strided else 1.25) * selection.nbytes(rows) + 64 * KiB
-        self.packed = packed or not (in_pages or brought <= allowed)
+        return brought <= (4 if self._selection.is_strided else 1.25) * nbytes + 64 * KiB
 
     def _page_rows(self, in_pages: bool, packed: bool) -> int:
         selection, view, footprint = self._selection, self._selection.view, self._footprint
@@ -56,6 +70,8 @@ class Estimates:
             # Such a block may draw on all files, and each of those costs it time.
             nbytes = max(self._page_bytes, min(files * SECTOR_BYTES, 32 * MiB))
             return nbytes // max(selection.nbytes(1), 1)
+        if self._gap_rows:
+            return min(rows, fitting) * footprint.rows // footprint.source_rows
         if not view.along:
             return min(rows // (view.span * len(view.pieces)), fitting)
         rows = min(rows, self._page_bytes // max(selection.source_bytes(1), 1))
@@ -63,11 +79,19 @@ class Estimates:
         return max(min(rows * footprint.rows // footprint.source_rows, fitting), of_one)
 
     @property
+    def _in_pages(self) -> bool:
+        """Whether no block reaches beyond one page."""
+        is_plain = self._selection.view.is_plain
+        return is_plain and not (self._shuffle or self.packed or self._gap_rows)
+
+    @property
     def _plain_bytes(self) -> int:
         selection, rows = self._selection, self.block_rows
         nbytes = self._data_bytes(rows)
-        if not self._shuffle and selection.view.is_plain and not self.packed:
+        if self._in_pages:
             nbytes = self._page_bytes
+        elif self._gap_rows:  # some stretches of the view have more gaps than others
+            nbytes += nbytes // 16 + selection.longest_row_bytes * bool(self._shuffle)
         elif self._shuffle and not selection.is_dense:  # windows vary
             roomy = nbytes * 9 // 8 + min(rows, 4) * selection.longest_row_bytes
             nbytes = min(roomy, self._data_bytes(selection.view.rows))
@@ -86,9 +110,9 @@ class Estimates:
         """What a block takes in its slot, with its tables."""
         if not self._decodes:
             return align_up(self._plain_bytes, SECTOR_BYTES) + self.table_bytes
-        selection, rows = self._selection, self.block_rows
+        rows = self.block_rows
         frames = self._stored_bytes(rows, self._compression.in_frames * 9 / 8)
-        if not self._shuffle and selection.view.is_plain:
+        if self._in_pages:
             frames = self._traits.max_encoded_bytes
         return self.kept_block_bytes + align_up(frames, SECTOR_BYTES)
 
@@ -101,7 +125,9 @@ class Estimates:
         return decoding_bytes(self._plain_bytes, stretches) + self.table_bytes
 
     def _segments(self, rows: int) -> int:
-        if not self._shuffle and (self.packed or self._selection.view.is_plain):
+        if self._sorts:
+            return self._view_runs(rows) * 9 // 8 + 2
+        if self._in_pages or (self.packed and not self._shuffle):
             return 1
         return 2 * (self._blocks(rows) if self.packed else self._runs(rows) + self._pages(rows))
 
@@ -118,6 +144,8 @@ class Estimates:
         words = (
             segments * (self._columns.vectors + 5) + (1 if self.packed else len(view.pieces)) + 2
         )
+        if self._gap_rows:
+            words += 3 * (self._view_runs(rows) * 9 // 8 + self._blocks(rows))
         if view.along and not self.packed:
             terms = sum(
                 len(view.parts(c.name).terms) for c in self._columns if c.kind == _core.KIND_DENSE
@@ -132,17 +160,19 @@ class Estimates:
     def reach_bytes(self, rows: int, compression: Compression) -> int:
         """Estimate what it takes to keep so many rows, which arrive a block at a time."""
         each = self._padding if self.packed else self._run_waste(2 * SECTOR_BYTES)
-        in_pages = not (self._shuffle or self.packed) and self._selection.view.is_plain
         nbytes = self._data_bytes(rows)
         if self._decodes:
             nbytes = self._stored_bytes(rows, compression.overall * 33 / 32)
             each += len(self._columns) * FRAME_BYTES
-        return nbytes + (1 if in_pages else rows // self.block_rows) * each
+        return nbytes + (1 if self._in_pages else rows // self.block_rows) * each
 
     def _data_bytes(self, rows: int) -> int:
-        selection = self._selection
         if self.packed:
-            return selection.nbytes(rows) + rows * self._index_bytes + self._padding
+            return self._selection.nbytes(rows) + rows * self._index_bytes + self._padding
+        return self._sector_bytes(rows)
+
+    def _sector_bytes(self, rows: int) -> int:
+        selection = self._selection
         page_waste = len(self._columns) * 2 * SECTOR_BYTES
         if self._traits.adjoining and selection.is_dense:
             page_waste = self._padding  # a page's vectors follow each other
@@ -173,6 +203,11 @@ class Estimates:
             if shuffle and shuffle.largest_window < shuffle.rows
             else 1
         )
+
+    def _view_runs(self, rows: int) -> int:
+        """Estimate how many runs of the view so many rows have."""
+        view = self._selection.view
+        return rows * len(view.firsts) // max(view.rows, 1) + 1
 
     def _runs(self, rows: int) -> int:
         """Estimate how many stretches of the source so many rows lie in."""

@@ -1,10 +1,9 @@
 """The two ways to bring intervals of rows to a device.
 
 Whole sectors travel untouched and are verified where they land. That is the fast way, but it brings
-along whatever shares a sector with the rows. Packing brings nothing else, but takes more cores.
+along whatever shares a sector with the rows. Packing, which packer.py does, brings nothing else.
 """
 
-import dataclasses
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -15,21 +14,22 @@ from ..memory.recycler import Recycler
 from ..memory.views import address, values_at
 from ..native import _core
 from ..native.abi import EXTENT
-from ..order.intervals import Intervals, cut, edges_of
+from ..order.intervals import Intervals, cut
 from ..order.view import View
 from ..sources.table import PageTable, landed_bytes
 from ..sources.warming import Warmer
 from ..transfer.block import Job
+from ..transfer.file_table import buffered
 from ..transfer.kept import Segments
 from ..transfer.transport import Transport
-from .columns import INDEX_FIELD, Columns
+from .columns import Columns
 from .layout import offsets_error
 from .selection import Selection
-from .stored import StoredRows
 
 
 class Fetched(NamedTuple):
     job: Job
+    nbytes: int  # that the job takes from its target on
     segments: Segments  # their addresses on the device count from the start of the job
     offsets: object = None  # owns the host's copy of ragged offsets, which the segments point to
     bytes_read: int = 0  # for those
@@ -41,8 +41,8 @@ class Fetcher(Protocol):
     def locate(self, rows: Intervals) -> tuple[View, Intervals]:
         """Say how these ascending rows of the view are made of the segments' rows, and of which."""
 
-    def fetch(self, needed: Intervals) -> Fetched:
-        """Make the job that brings these of the segments' rows."""
+    def fetch(self, needed: Intervals, kept: bool = False) -> Fetched:
+        """Make the job that brings these of the segments' rows, to a slot or to be `kept`."""
 
     def nbytes(self, count: int) -> int:
         """Estimate what so many of the segments' rows take, as they are fetched."""
@@ -62,7 +62,10 @@ class SectorFetcher:
         transport: Transport,
         verify: bool,
         warmer: Warmer | None,
+        gap_rows: int = 0,
     ) -> None:
+        """It reads on across gaps of up to `gap_rows`, whose rows the gather then passes over."""
+        self._gap_rows = gap_rows
         self._selection, self._transport, self._verify = selection, transport, verify
         self.columns = Columns(selection.fields, index)
         self._recycler, self._warmer = Recycler(), warmer
@@ -75,12 +78,12 @@ class SectorFetcher:
 
     def locate(self, rows: Intervals) -> tuple[View, Intervals]:
         view = self._selection.view.take(*rows)
-        return view, view.source_rows()
+        return view, view.source_rows(self._gap_rows)
 
     def nbytes(self, count: int) -> int:
         return int(self._selection.source_bytes(count) * self._selection.compression.overall)
 
-    def fetch(self, needed: Intervals) -> Fetched:
+    def fetch(self, needed: Intervals, kept: bool = False) -> Fetched:
         table = self._selection.table(*needed)
         starts, stops, pages = cut(*needed, table.starts)
         if self._warmer:
@@ -102,7 +105,7 @@ class SectorFetcher:
         vectors[:, self._vectors[self._travelling]] = places - before
         job = Job(table.stored.files, int(landed_bytes(extents).sum()), extents)
         job.upcoming = table.upcoming(*needed)
-        return Fetched(job, segments, offsets, bytes_read)
+        return Fetched(job, job.nbytes, segments, offsets, bytes_read)
 
     def _ranges(
         self, table: PageTable, pages: Int64s, segments: Segments
@@ -148,63 +151,12 @@ class SectorFetcher:
             pages, origins + 8 * starts[:, None], origins + 8 * (stops[:, None] + 1)
         )
         offsets = self._recycler.empty((int(extents[:, EXTENT.nbytes].sum()) // 8,))
-        files = self._transport.table(table.files, register=False)
+        # Offsets that are being warmed are waited for in the cache, and not read a second time.
+        files = (
+            buffered(table.files)
+            if self._warmer
+            else self._transport.table(table.files, register=False)
+        )
         target, threads = (address(offsets), offsets.nbytes), linux.helper_threads()
         outcome = files.read(*target, extents=extents, verify=self._verify, threads=threads)
         return offsets, places, outcome.read_bytes
-
-
-class Packer:
-    """Has the host gather the rows alone. Its segments count the view's rows."""
-
-    def __init__(
-        self, selection: Selection, index: str | None, transport: Transport, verify: bool
-    ) -> None:
-        self._selection, self._transport, self._verify = selection, transport, verify
-        self._stored_columns = Columns(selection.fields, index)
-        numbers = {} if index is None else {index: INDEX_FIELD}
-        self.columns = Columns(selection.viewed_fields | numbers)
-        self._number_bytes = 8 * len(numbers)
-
-    def nbytes(self, count: int) -> int:
-        return self._selection.nbytes(count) + count * self._number_bytes
-
-    def locate(self, rows: Intervals) -> tuple[View, Intervals]:
-        return View.of(*rows), rows
-
-    def decode(self, segments: Segments, nbytes: int) -> tuple[Job | None, int]:
-        return None, nbytes  # the host has done that
-
-    def stored_rows(self, rows: Intervals) -> StoredRows:
-        return StoredRows(self._selection, self._stored_columns, self._selection.view.take(*rows))
-
-    def fetch(self, needed: Intervals) -> Fetched:
-        return self.pack(self.stored_rows(needed), needed, mapped=False)
-
-    def measure(self, stored: StoredRows, mapped: bool) -> int:
-        if not self.columns.offsets:
-            return 0
-        transport, files = self._transport, stored.files
-        table = transport.by_row(files) if mapped else transport.table(files, register=False)
-        return stored.measure(table, self._verify)
-
-    def pack(self, stored: StoredRows, labels: Intervals, mapped: bool) -> Fetched:
-        """Make the job that packs these rows. Its segments number them as `labels` does."""
-        bytes_read = self.measure(stored, mapped)
-        some = [at for at, c in enumerate(self.columns) if c.kind != _core.KIND_OFFSETS]
-        job, targets = stored.pack([self._stored_columns[at] for at in some])
-        starts, stops = labels
-        shifts = edges_of(stops - starts)[:-1] - starts
-        vectors = np.zeros((len(starts), self.columns.vectors), np.int64)
-        for at, target in zip(some, targets.tolist(), strict=True):
-            column = self.columns[at]
-            width = column.width if column.kind == _core.KIND_DENSE else 0
-            vectors[:, column.vector] = target + shifts * width
-        item_index = stored.layout.item_index
-        for column, (before, _) in zip(
-            self.columns.offsets, () if item_index is None else item_index, strict=True
-        ):
-            vectors[:, column.vector] = address(before) + 8 * shifts
-            vectors[:, column.vector + 2] = before[-1]
-        job = dataclasses.replace(job, mapped=mapped)
-        return Fetched(job, Segments(starts, stops, vectors), item_index, bytes_read)

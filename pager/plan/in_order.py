@@ -50,7 +50,7 @@ class InRuns:
         self, kept: KeptRows | None, start: int, stop: int, limit: int | None
     ) -> Assembly | None:
         view = self._selection.view
-        if view.is_plain and not self._route.packed:
+        if view.is_plain and not (self._route.packed or self._route.gap_rows):
             stop = min(stop, self._end_of_page(start))
         elif view.along and not self._route.packed and stop < view.rows:
             stop = self._end_of_source_row(start, stop)

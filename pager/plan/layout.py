@@ -20,6 +20,7 @@ from ..transfer.files import SourceFile
 from .columns import Column, Columns
 
 _END = np.iinfo(np.int64).max  # follows the last segment's first row
+_FEW_RUNS = 1024
 _NO_PARTS = np.empty(0, np.int64)
 _MAX_SEGMENTS = 1 << (64 - _core.PLACE_BITS)
 
@@ -65,6 +66,7 @@ class Layout:
     key: int = 0
     item_index: Int64s | None = None  # by ragged field: the items before each row, and its place
     copies: tuple[int, int] | None = None  # where a slot has the tables and the item index
+    apart: tuple[Int64s, ...] = ()  # many runs stay in their view's arrays, and not in `tables`
 
     @classmethod
     def of(
@@ -72,8 +74,12 @@ class Layout:
     ) -> Self:
         """Lay a view over segments, given by their first rows. `columns` matter after `along`."""
         parts = _parts_table(view, columns, vectors.shape[1]) if view.along else _NO_PARTS
-        runs = view.edges, view.firsts, view.numbers, view.pieces
-        tables = np.concatenate([*runs, segment_rows, [_END], vectors.ravel(), parts])
+        runs = view.edges, view.firsts, view.numbers
+        apart = tuple(map(np.ascontiguousarray, runs)) if len(view.firsts) > _FEW_RUNS else ()
+        inside = () if apart else runs
+        tables = np.concatenate(
+            [*inside, view.pieces, segment_rows, [_END], vectors.ravel(), parts]
+        )
         counts = Counts(
             step=view.step,
             span=view.span,
@@ -84,7 +90,7 @@ class Layout:
             repeats=view.along.repeats if view.along else 0,
             part_words=len(parts),
         )
-        return cls(view.rows, tables, counts)
+        return cls(view.rows, tables, counts, apart=apart)
 
     @classmethod
     def of_each(cls, starts: Int64s, stops: Int64s, shift: int, origins: Int64s) -> Iterator[Self]:
@@ -102,11 +108,17 @@ class Layout:
 
     @property
     def fits_a_launch(self) -> bool:
-        return self.item_index is None and len(self.tables) <= _core.INLINE_WORDS
+        return self.item_index is None and not self.apart and len(self.tables) <= _core.INLINE_WORDS
+
+    @property
+    def first_source_row(self) -> int:
+        """That of the first run."""
+        return int(self.apart[1][0] if self.apart else self.tables[self.counts.runs + 1])
 
     def native(self, base: int = 0) -> LayoutStruct:
         """Make the struct, with the host's addresses. `base` is the address of the slot."""
         counts = self.counts
+        edges, firsts, numbers = map(address, self.apart) if self.apart else (0, 0, 0)
         return LayoutStruct(
             first=self.first,
             shuffled=self.shuffled,
@@ -123,12 +135,16 @@ class Layout:
             base=base,
             tables=address(self.tables),
             item_index=0 if self.item_index is None else address(self.item_index),
+            edges=edges,
+            firsts=firsts,
+            numbers=numbers,
         )
 
     def in_slot(self, base: int) -> bytes:
         """Pack it as `_core.gather` takes it: with the host's addresses, then with the device's."""
         struct = self.native(base)
         on_host = bytes(struct)
+        struct.edges = 0  # the copy has all tables end to end
         struct.tables, struct.item_index = (
             (base + at for at in self.copies) if self.copies else (0, 0)
         )

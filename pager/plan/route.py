@@ -5,6 +5,7 @@ read, and the machine is not asked anything.
 """
 
 import enum
+import functools
 from typing import NamedTuple
 
 from ..formats.page import SECTOR_BYTES
@@ -16,10 +17,14 @@ from ..sources.encoded import decoding_bytes
 from ..sources.source import Traits
 from ..transfer.prefetch import depth_for
 from .columns import Columns
-from .estimates import Estimates
+from .estimates import RUN_BYTES, Estimates
+from .picking import MOST_ROWS, SORTED_BELOW_BYTES, can_pick, extra_bytes
 from .selection import Compression, Selection
 
 _REQUEST_BYTES = 8 * MiB
+# The GPU picks narrow rows at the speed of the link only if they lie close together, so a block has
+# this share of the bytes that they are spread over.
+_PICKED_SHARE, _MOST_PICKED_BYTES = 1 / 16, 512 * MiB
 # Telling kept rows from the others in a full shuffle costs the loop's thread time for every row.
 _SHARE_WORTH_KEEPING = 0.25
 
@@ -43,6 +48,7 @@ class Demand(NamedTuple):
     numbered: bool = False  # its batches carry the rows' numbers
     compression: Compression = Compression()
     reach_compression: Compression = Compression()  # of the rows that it can come to
+    window_bytes: int = 0  # the loader's shuffle_bytes
 
 
 class Means(NamedTuple):
@@ -51,6 +57,8 @@ class Means(NamedTuple):
     memory: int | None
     prefetch_bytes: int  # how far ahead the device wants plain rows to be read
     decoding_threads: int
+    mappable_bytes: int = 0  # the most that single rows may be taken from through mappings
+    pins: bool = False  # the device may come to read pinned files by itself
 
 
 class Budget(NamedTuple):
@@ -70,33 +78,44 @@ class Route(NamedTuple):
     python_threads: int = 0  # the pump's readers that are to call Python
     via_ram: bool = False  # the rows are first copied into RAM, as their files cannot be mapped
     warms: bool = False  # pages are visited often enough to read their narrow parts early
+    gap_rows: int = 0  # sectors are read on across gaps of so many rows, which the device drops
+    mapped: bool = False  # packed rows come from mappings, and each sector is verified only once
+    picks: bool = False  # the GPU picks packed rows by itself, once their files are pinned
+    sorts: bool = False  # a block's rows are packed in storage order, and the device reorders them
 
 
 def choose_route(selection: Selection, demand: Demand, means: Means) -> Route:
     """Choose a loader's route. For a shuffle, the selection must be in storage order."""
     traits, shuffle = selection.traits, demand.shuffle
-    estimates = Estimates(
-        selection,
-        demand.compression,
-        index=demand.numbered,
-        shuffle=shuffle,
-        packed=demand.full and traits.encoded,
+    estimate = functools.partial(
+        Estimates, selection, demand.compression, index=demand.numbered, shuffle=shuffle
     )
+    estimates, gap_rows = estimate(packed=demand.full and traits.encoded), 0
+    is_scattered = estimates.packed and len(selection.view.firsts) > 1 and not demand.full
+    view = selection.view
+    if is_scattered and view.is_plain and view.is_ascending and not traits.computed:
+        bridged = estimate(gap_rows=selection.gap_rows)
+        if (
+            not bridged.packed
+            and _has_room(means, bridged.block_bytes)
+            and not _keeps(estimates, demand, means)
+        ):
+            estimates, gap_rows = bridged, selection.gap_rows
     depth = 2 if shuffle else _depth(traits, estimates, demand, means)
     budget = _keep_all(estimates, depth, demand, means)
     if demand.full and not budget:  # if the device keeps all rows, they are one window
         return _single_rows(selection, demand, means)
     budget = budget or _share_out(estimates, depth, demand, means)
 
-    sectors = not estimates.packed
+    sectors, is_plain = not estimates.packed, selection.view.is_plain and not gap_rows
     if shuffle:
         cut = Cut.WINDOWS
-    elif sectors and selection.view.is_plain and selection.is_dense and not budget.kept_bytes:
+    elif sectors and is_plain and selection.is_dense and not budget.kept_bytes:
         cut = Cut.PAGES
     else:
         cut = Cut.RUNS
     revisits = shuffle is not None and shuffle.largest_window < demand.reach_rows
-    return Route(
+    route = Route(
         cut,
         estimates.packed,
         estimates.block_rows,
@@ -104,6 +123,70 @@ def choose_route(selection: Selection, demand: Demand, means: Means) -> Route:
         budget,
         _python_threads(traits, means),
         warms=revisits and sectors and traits.checksummed and not traits.needs_python,
+        gap_rows=gap_rows,
+    )
+    return (
+        _for_scattered_rows(route, selection, demand, means)
+        if is_scattered and not sectors
+        else route
+    )
+
+
+def _for_scattered_rows(route: Route, selection: Selection, demand: Demand, means: Means) -> Route:
+    """Improve a route that would read and verify a sector for each run of a thin subset."""
+    if _can_map(selection, means):
+        return _with_picking(route._replace(mapped=True), selection, demand, means)
+    if demand.shuffle or selection.view.is_ascending or route.budget.kept_bytes:
+        return route
+    least = min(demand.window_bytes, selection.nbytes(demand.pass_rows))
+    if means.memory is not None:
+        least = min(least, means.memory // 4)
+    estimates = _packed(selection, demand, least, sorts=True)
+    if not _has_room(means, estimates.block_bytes):
+        return route
+    rows, nbytes = estimates.block_rows, estimates.block_bytes
+    return route._replace(block_rows=rows, block_bytes=nbytes, budget=Budget(nbytes, 2), sorts=True)
+
+
+def _with_picking(route: Route, selection: Selection, demand: Demand, means: Means) -> Route:
+    """Make room for the GPU to pick mapped rows, if it can and `memory` allows."""
+    if not (means.pins and can_pick(selection)) or route.budget.kept_bytes:
+        return route
+    rows, nbytes, depth = route.block_rows, route.block_bytes, route.budget.depth
+    is_sorted = route.cut is Cut.WINDOWS or (route.cut is Cut.RUNS and selection.view.is_ascending)
+    if not is_sorted and selection.nbytes(1) < SORTED_BELOW_BYTES:
+        least = min(int(selection.spanned_bytes * _PICKED_SHARE), _MOST_PICKED_BYTES)
+        least = min(least, selection.nbytes(min(demand.pass_rows // 2, MOST_ROWS // 2)))
+        estimates = _packed(selection, demand, min(least, (means.memory or 4 * least) // 4))
+        if estimates.block_rows > rows:
+            rows, nbytes = estimates.block_rows, estimates.block_bytes
+            depth = _depth(selection.traits, estimates, demand, means)
+    nbytes += extra_bytes(rows, selection.traits.pages, len(selection.fields))
+    if not _has_room(means, nbytes):
+        return route
+    budget = Budget(nbytes, depth)
+    return route._replace(block_rows=rows, block_bytes=nbytes, budget=budget, picks=True)
+
+
+def choose_lookup_route(selection: Selection, hot_rows: int, means: Means) -> Route:
+    """Choose the route of a `Lookup`, whose `memory` is all for keeping `hot_rows`."""
+    estimates = Estimates(selection, Compression(), packed=True, least_bytes=8 * MiB)
+    rows, columns = estimates.block_rows, len(Columns(selection.fields))
+    nbytes = estimates.block_bytes + align_up(rows * RUN_BYTES, SECTOR_BYTES) + SECTOR_BYTES
+    hot_bytes = selection.nbytes(hot_rows) + (columns + 1) * SECTOR_BYTES
+    is_exact = selection.is_dense or hot_rows == selection.view.rows == selection.source.rows
+    memory = (means.memory or 0) if hot_rows else 0
+    most = hot_bytes if is_exact else hot_rows * selection.longest_row_bytes + hot_bytes
+    mapped = _can_map(selection, means)
+    return Route(
+        Cut.SINGLE_ROWS,
+        True,
+        rows,
+        nbytes,
+        Budget(nbytes, 2, min(memory, most)),
+        _python_threads(selection.traits, means),
+        mapped=mapped,
+        picks=mapped and means.pins and can_pick(selection),
     )
 
 
@@ -136,16 +219,46 @@ def _single_rows(selection: Selection, demand: Demand, means: Means) -> Route:
     least = min(means.prefetch_bytes // 4, selection.nbytes(demand.pass_rows) // 64)
     if means.memory is not None:
         least = min(least, means.memory // 8)
-    estimates = Estimates(
-        selection, demand.compression, index=demand.numbered, packed=True, least_bytes=least
-    )
+    estimates = _packed(selection, demand, least)
     depth = _depth(selection.traits, estimates, demand, means)
     budget = _share_out(estimates, depth, demand, means)
     if budget.kept_bytes < selection.nbytes() * _SHARE_WORTH_KEEPING:
         budget = budget._replace(kept_bytes=0)
     via_ram = selection.view.rows > 0 and not selection.traits.mappable
     sizes = estimates.block_rows, estimates.block_bytes
-    return Route(Cut.SINGLE_ROWS, True, *sizes, budget, via_ram=via_ram)
+    route = Route(Cut.SINGLE_ROWS, True, *sizes, budget, via_ram=via_ram, mapped=True)
+    return _with_picking(route, selection, demand, means)
+
+
+def _packed(
+    selection: Selection, demand: Demand, least_bytes: int, sorts: bool = False
+) -> Estimates:
+    return Estimates(
+        selection,
+        demand.compression,
+        index=demand.numbered,
+        packed=True,
+        least_bytes=least_bytes,
+        sorts=sorts,
+    )
+
+
+def _can_map(selection: Selection, means: Means) -> bool:
+    is_cacheable = 0 < selection.spanned_bytes <= means.mappable_bytes
+    return is_cacheable and selection.traits.mappable
+
+
+def _has_room(means: Means, slot_bytes: int) -> bool:
+    return means.memory is None or means.memory >= 2 * align_up(
+        slot_bytes, 2 * MiB if slot_bytes >= MiB else SECTOR_BYTES
+    )
+
+
+def _keeps(estimates: Estimates, demand: Demand, means: Means) -> bool:
+    """Whether `memory` would keep rows, which had best be packed so that it keeps the most."""
+    return bool(
+        _keep_all(estimates, 2, demand, means) or _share_out(estimates, 2, demand, means).kept_bytes
+    )
 
 
 def _python_threads(traits: Traits, means: Means) -> int:

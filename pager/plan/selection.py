@@ -13,10 +13,12 @@ from ..formats.schema import Field, field_vectors, row_bytes
 from ..order.fingerprint import fingerprint
 from ..order.intervals import cut
 from ..order.row_size import RowSize
+from ..order.runs import PORTION
 from ..order.view import View
 from ..sources.source import Source, Traits
 from ..sources.table import PageTable
 
+_GAP_BYTES = 1 << 16
 _MOST_WEIGHED_FILES = 256  # whose indexes are read to learn how well a subset is compressed
 
 
@@ -91,7 +93,9 @@ class Selection:
 
     def _weighed_sizes(self) -> tuple[Any, Any] | None:
         """Weigh the pages' sizes by the rows under the view, if that has part of a few files."""
-        starts, stops = self.view.source_rows()
+        starts, stops = self.view.source_rows(
+            self.gap_rows if len(self.view.firsts) > PORTION else 0
+        )
         if not 0 < (stops - starts).sum() < self.source.rows:
             return None
         if len(np.unique(cut(starts, stops, self.traits.file_edges)[2])) > _MOST_WEIGHED_FILES:
@@ -117,6 +121,17 @@ class Selection:
         added = sum(row_bytes(new) - row_bytes(old) for new, old in pairs if new.kind == "dense")
         nbytes = sum(total.nbytes for total in self._totals)
         return RowSize(nbytes, max(self.source.rows, 1), added)
+
+    @property
+    def gap_rows(self) -> int:
+        """Between two runs, up to so many source rows are better read than passed over."""
+        return _GAP_BYTES // max(self.source_bytes(1), 1)
+
+    @property
+    def spanned_bytes(self) -> int:
+        """About what the source's files hold from the view's first source row to its last."""
+        low, high = self.view.source_bounds
+        return self.traits.stored_bytes * (high - low) // max(self.source.rows, 1)
 
     @lazy
     def longest_row_bytes(self) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..formats.lazy import lazy
+from ..formats.index import Int64s
 from ..native import _core
 from ..order.intervals import Intervals, interval
 from ..order.shares import Share
@@ -13,11 +13,11 @@ from ..order.view import View
 from ..transfer.kept import KeptRows
 from .assemble import Assembler, Assembly, Positions
 from .cutting import cut_to_fit
-from .fetch import Packer
+from .estimates import RUN_BYTES
+from .fetch import Fetched
+from .packer import Packer
 from .route import Route
 from .stored import StoredRows
-
-_RUN_BYTES = 32  # at most, in a layout's tables
 
 
 class SingleRows:
@@ -33,46 +33,37 @@ class SingleRows:
         """Yield the blocks of these positions of a full shuffle."""
         assert share.shuffle
         key, (rows, nbytes) = share.shuffle.window_key(0), self._sizes
-        attempt = functools.partial(self._block, self._all_rows, key, True)
+        attempt = functools.partial(self._block, self._packer.all_rows, key)
         if kept:
             attempt = functools.partial(self._block_beside, kept, key)
-            rows = max(rows * nbytes // (nbytes + rows * _RUN_BYTES), 1)
+            rows = max(rows * nbytes // (nbytes + rows * RUN_BYTES), 1)
         return cut_to_fit(attempt, start, stop, rows, nbytes)
 
     def of_window(self, rows: Intervals, positions: Positions) -> Iterator[Assembly]:
         """Yield blocks for these positions of a window that has these rows."""
-        attempt = functools.partial(
-            self._block, self._packer.stored_rows(rows), positions.key, False
-        )
+        attempt = functools.partial(self._block, self._packer.stored_rows(rows), positions.key)
         return cut_to_fit(attempt, positions.start, positions.stop, *self._sizes)
 
-    @lazy
-    def _all_rows(self) -> StoredRows:
-        return self._packer.stored_rows(interval(0, self._view.rows))
-
     def _block(
-        self, stored: StoredRows, key: int, mapped: bool, start: int, stop: int, limit: int | None
+        self, stored: StoredRows, key: int, start: int, stop: int, limit: int | None
     ) -> Assembly | None:
         labels = interval(0, stop - start)
-        fetched = self._packer.pack(stored.shuffled(key, start, stop), labels, mapped)
+        fetched = self._packer.pack(stored.between(start, stop, key), labels)
         return self._assembler.finish(View.of(*labels), [], fetched, limit=limit)
 
     def _block_beside(
         self, kept: KeptRows, key: int, start: int, stop: int, limit: int | None
     ) -> Assembly | None:
         """Make a block of kept rows and others. The first block brings all that are to be kept."""
-        total = self._view.rows
-        held, to_keep, (missing, _) = self._assembler.consult(kept, interval(0, total))
-        rows = np.arange(start, stop)
+        total, rows = self._view.rows, np.arange(start, stop)
         _core.permute(rows, total, key)
-        absent = np.flatnonzero(rows >= missing.min(initial=total))
-        fetched = None
-        if len(absent):  # they are numbered on from the view's last row
-            stored = self._all_rows.some(self._view.pick(rows[absent]))
-            fetched = self._packer.pack(stored, interval(total, total + len(absent)), mapped=True)
-            rows[absent] = np.arange(total, total + len(absent))
-        view = View(np.arange(len(rows) + 1), rows, rows)
-        return self._assembler.finish(view, held, fetched, to_keep, limit=limit)
+
+        def fetch(absent: Int64s, labels: Intervals) -> Fetched:
+            stored = self._packer.stored_view(self._view.pick(rows[absent]))
+            return self._packer.pack(stored, labels)
+
+        consulted = self._assembler.consult(kept, interval(0, total))
+        return self._assembler.beside_kept(consulted, rows, total, fetch, limit)
 
 
 class Windows:

@@ -1,6 +1,7 @@
 """Rows where they are stored, for the host to gather: into arrays, or packed for a device."""
 
 import copy
+import dataclasses
 from typing import Self
 
 import numpy as np
@@ -11,8 +12,9 @@ from ..formats.schema import row_bytes
 from ..formats.streams import align_up
 from ..memory.views import address
 from ..native import _core
-from ..native.abi import PackStruct
+from ..native.abi import PackStruct, PickingStruct
 from ..order.view import View
+from ..sources.table import PageTable
 from ..transfer.block import Job
 from ..transfer.file_table import FileTable
 from .columns import Column, Columns
@@ -23,9 +25,13 @@ from .selection import Selection
 class StoredRows:
     """The rows of a view, which must have some. Ragged ones need `measure` before any other use."""
 
-    def __init__(self, selection: Selection, columns: Columns, view: View) -> None:
-        rows = view.source_rows()
-        table = selection.table(*rows)
+    def __init__(
+        self, selection: Selection, columns: Columns, view: View, table: PageTable | None = None
+    ) -> None:
+        """`table` must have the pages under the view. Without one, the source is asked."""
+        rows = view.source_rows() if table is None else None
+        table = selection.table(*rows) if rows else table
+        assert table
         vectors = np.zeros((len(table.starts), columns.vectors), np.int64)
         for at, column in enumerate(columns.stored):
             vectors[:, column.vector] = table.payloads[:, at]
@@ -37,19 +43,24 @@ class StoredRows:
         self.files, self._bodies, self._columns = table.files, table.bodies, columns
         self._table, self._rows = table, rows if table.takes_notices else None
         self._segments = table.starts, vectors
+        self.is_ascending = view.is_ascending  # in the source
         self._fields = selection.viewed_fields
         self.layout = Layout.of(view, *self._segments, columns)
 
-    def shuffled(self, key: int, start: int, stop: int) -> Self:
-        """Take the rows at these positions of the permutation with this key."""
-        other, layout = copy.copy(self), self.layout
-        other.layout = Layout(stop - start, layout.tables, layout.counts, start, layout.rows, key)
+    def between(self, start: int, stop: int, key: int | None = None) -> Self:
+        """Take the rows at these positions, after a permutation of all if there is a `key`."""
+        other, shuffled = copy.copy(self), 0 if key is None else self.layout.rows
+        other.layout = dataclasses.replace(
+            self.layout, rows=stop - start, first=start, shuffled=shuffled, key=key or 0
+        )
+        other.is_ascending &= key is None
         return other
 
     def some(self, view: View) -> Self:
         """Take the rows of a view that lies within this one. The files and pages stay the same."""
         other = copy.copy(self)
         other.layout = Layout.of(view, *self._segments, self._columns)
+        other.is_ascending = view.is_ascending
         return other
 
     def measure(self, table: FileTable, verify: bool) -> int:
@@ -85,12 +96,24 @@ class StoredRows:
         return job, np.array(offsets, np.int64)
 
 
-def native_pack(layout: Layout, bodies: Int64s, nbytes: int, columns: list[bytes]) -> bytes:
+def bodies_stride(bodies: Int64s) -> int:
+    """Count the extents from one vector's bodies to the next one's; 0 if all share them."""
+    return int(bodies.shape[1]) if bodies.ndim == 3 else 0
+
+
+def native_pack(
+    layout: Layout,
+    bodies: Int64s,
+    nbytes: int,
+    columns: list[bytes],
+    picking: PickingStruct | None = None,
+) -> bytes:
     """Make the pack of a job that gathers these native columns out of pages' `bodies`."""
     struct = PackStruct(
         layout=layout.native(),
         bodies=address(bodies),
-        bodies_stride=bodies.shape[1] if bodies.ndim == 3 else 0,
+        bodies_stride=bodies_stride(bodies),
         nbytes=nbytes,
+        picking=picking or PickingStruct(),
     )
     return b"".join([struct, *columns])

@@ -18,6 +18,7 @@ class Job:
     pack: bytes = b""
     owner: object = None  # keeps alive what the pack points to
     mapped: bool = False  # single rows are taken from mappings, and verified only once
+    picked_bytes: int = 0  # that the GPU fetches by itself, to places after the job's own bytes
     upcoming: Notice | None = None
     kept: bool = False  # it adds to the kept rows
     target: int = 0  # an offset in the slot; an address if the job is kept

@@ -1,5 +1,6 @@
 """A job's files as native code takes them, each with the access by which it is to be read."""
 
+import contextlib
 import ctypes
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,11 +11,11 @@ from ..native.abi import FileStruct
 from .faults import fault_error
 from .files import SourceFile
 from .open_files import OpenFile
+from .pins import PinnedFile
 from .workspace import Workspace
 
 FEW_FILES = 16  # a job with more holds no descriptors: the pump opens each file when it reads it
 DIRECT = (_core.ACCESS_DIRECT, _core.ACCESS_DIRECT_IF_COLD)
-_MAPPED = (_core.ACCESS_MAPPED, _core.ACCESS_REGISTERED)
 
 
 class Access(NamedTuple):
@@ -24,6 +25,8 @@ class Access(NamedTuple):
     opened: OpenFile | None
     mapping: Allocation | None = None
     verified: Allocation | None = None  # bits for the parts of the mapping that have passed
+    pins: PinnedFile | None = None
+    if_cached: bool = False  # single rows come from the mapping only where they are cached
 
 
 class FileTable:
@@ -35,7 +38,9 @@ class FileTable:
         fillers = [file.filler(workspace) for file in files]
         self.files, self.workspace = files, workspace
         self.native = b"".join(map(_native_file, files, accesses, fillers))
-        self.mapped = any(access.kind in _MAPPED for access in accesses)
+        self.mapped = any(
+            access.kind == _core.ACCESS_MAPPED or access.verified for access in accesses
+        )
         self._owned = accesses, fillers
 
     def read(
@@ -56,7 +61,7 @@ class FileTable:
 
 
 def _native_file(file: SourceFile, access: Access, filler: object) -> FileStruct:
-    kind, opened, mapping, verified = access
+    kind, opened, mapping, verified, pins, if_cached = access
     return FileStruct(
         access=_core.ACCESS_REQUESTS if file.is_remote else kind,
         fd=opened.fd if opened else -1,
@@ -65,8 +70,10 @@ def _native_file(file: SourceFile, access: Access, filler: object) -> FileStruct
         path=ctypes.addressof(file.native_path),
         nbytes=file.nbytes,
         verified=verified.ptr if verified else 0,
+        if_cached=if_cached,
         adapter=ctypes.addressof(file.adapter) if file.adapter else 0,
         filler=id(filler) if filler else 0,
+        pins=pins.address if pins else 0,
     )
 
 
@@ -75,3 +82,20 @@ def buffered(files: Sequence[SourceFile]) -> FileTable:
     few = len(files) <= FEW_FILES
     accesses = [Access(_core.ACCESS_BUFFERED, file.hold() if few else None) for file in files]
     return FileTable(files, accesses, Workspace())
+
+
+def mapped_if_cached(files: Sequence[SourceFile], opened: list[OpenFile], maps: bool) -> FileTable:
+    """Have open files read through the page cache, and with `maps` by way of their mappings."""
+    accesses = [Access(_core.ACCESS_BUFFERED, each) for each in opened]
+    with contextlib.suppress(OSError):
+        if maps:
+            accesses = [
+                each._replace(mapping=file.mapping, if_cached=True)
+                for each, file in zip(accesses, opened, strict=True)
+            ]
+    return FileTable(files, accesses, Workspace())
+
+
+def by_path(files: Sequence[SourceFile]) -> FileTable:
+    """Have each file opened anew for every read, so that the table holds no descriptors."""
+    return FileTable(files, [Access(_core.ACCESS_BUFFERED, None)] * len(files), Workspace())

@@ -5,10 +5,10 @@ import dataclasses
 import os
 from collections.abc import Callable
 
-from ..memory.resource import Allocation
 from ..native._core import Fault
 from ..native.abi import AdapterStruct
 from .open_files import OpenFile
+from .pins import PinnedFile
 from .workspace import Workspace
 
 
@@ -18,7 +18,7 @@ class History:
 
     rows_read: int = 0
     # Registering is too slow to repeat, so these mappings outlive their files' descriptors.
-    registered: dict[str, Allocation] = dataclasses.field(default_factory=dict)
+    registered: dict[str, PinnedFile] = dataclasses.field(default_factory=dict)
 
 
 class SourceFile:

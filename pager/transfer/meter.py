@@ -43,9 +43,11 @@ class Meter:
         stats, carried = self._stats, self._carried
         read = disk = link_ns = starved_ns = behind_fence = 0
         for job, mapped, outcome in jobs:
-            carried["mmap" if mapped else "staged"] += outcome.read_bytes - outcome.direct_bytes
+            copied = outcome.read_bytes - outcome.direct_bytes - outcome.pinned_bytes
+            carried["mmap" if mapped else "staged"] += copied
+            carried["mmap"] += outcome.pinned_bytes
             carried["direct"] += outcome.direct_bytes
-            stats.bytes_transferred += job.nbytes
+            stats.bytes_transferred += job.nbytes + job.picked_bytes
             read += outcome.read_bytes
             disk += outcome.disk_bytes
             link_ns += outcome.link_ns

@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 from ..errors import naming
 from ..forks import fork_safe
+from ..formats.lazy import lazy
 from ..memory.host import map_descriptor
 from ..memory.resource import Allocation
 
@@ -24,7 +25,6 @@ class OpenFile:
         self.path = path
         self.fd = self._open(0)
         self._direct_fd: int | None = None
-        self._mapping: Allocation | None = None
         self.lock = fork_safe(threading.Lock())  # held while registering, so that happens once
         with naming(path):
             self.nbytes = os.fstat(self.fd).st_size
@@ -43,12 +43,10 @@ class OpenFile:
                 self._direct_fd = -1
         return self._direct_fd
 
+    @lazy
     def mapping(self) -> Allocation:
-        """Map the whole file. Two threads may get different mappings, so keep what is returned."""
-        if (mapping := self._mapping) is None:
-            with naming(self.path):
-                mapping = self._mapping = map_descriptor(self.fd, 0, self.nbytes)
-        return mapping
+        with naming(self.path):
+            return map_descriptor(self.fd, 0, self.nbytes)
 
 
 _recent: collections.OrderedDict[tuple[object, str], OpenFile] = collections.OrderedDict()

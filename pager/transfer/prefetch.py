@@ -160,15 +160,18 @@ class Prefetcher:
         # Ctrl-C can strike between any two lines. Unless they all ran, start afresh the next time.
         in_step, self._in_step = self._in_step, False
         try:
-            first = next(self._upcoming(), None)
-            if not (in_step and first and first.start == row and first.share == share):
-                self._restart(share, row)
-            if not self._queue:
-                self._submit_first(share, row)
-            self._submit_ahead()
-            if not self._queue:
-                raise MemoryError("there is no memory to queue a read")
-            return self._take_oldest(self.meter.planned(began))
+            while True:
+                first = next(self._upcoming(), None)
+                if not (in_step and first and first.start == row and first.share == share):
+                    self._restart(share, row)
+                if not self._queue:
+                    self._submit_first(share, row)
+                self._submit_ahead()
+                if not self._queue:
+                    raise MemoryError("there is no memory to queue a read")
+                if taken := self._take_oldest(self.meter.planned(began)):
+                    return taken
+                in_step, began = False, self.meter.start()
         except _core.DriverFailure as failure:
             raise driver_error(*failure.args) from None
         except (IndexError, OSError):
@@ -223,13 +226,16 @@ class Prefetcher:
             raise SystemExit  # the interpreter is exiting, and this ends a thread quietly
         raise ValueError("the reader is closed") from None
 
-    def _take_oldest(self, since: float) -> tuple[Block, Lease]:
+    def _take_oldest(self, since: float) -> tuple[Block, Lease] | None:
+        """Wait for the oldest block. None means that its plan counted on pins which are gone."""
         block, lease, tables = self._queue[0]
         arrived = []
         for job, table in zip(block.jobs, tables, strict=True):
             while (outcome := self._pump.take(_SIGNAL_CHECK_MS)) is None:
                 pass
             if outcome.fault is not None:
+                if outcome.fault.kind == _core.FAULT_UNPINNED:
+                    return None
                 where = "" if block.first_row is None else f" from row {block.first_row}"
                 raise fault_error(outcome.fault, job.files, f"reading {block.rows} rows{where}")
             if not job.kept:
@@ -240,6 +246,10 @@ class Prefetcher:
             arrived.append((job, table.mapped, outcome))
         self._queue.popleft()
         self.meter.arrived(since, arrived)
+        if pinning := self._transport.pinning:
+            outcomes = [outcome for job, _, outcome in arrived if not job.kept]
+            read_bytes = sum(outcome.read_bytes for outcome in outcomes)
+            pinning.took(block.rows, read_bytes, sum(each.pinned_bytes for each in outcomes))
         self._in_step = True
         return block, lease
 

@@ -15,6 +15,8 @@ from ..native import _core
 from .file_table import DIRECT, FEW_FILES, Access, FileTable, buffered
 from .files import History, SourceFile
 from .open_files import OpenFile
+from .pinning import Pinning
+from .pins import PinnedFile
 from .workspace import Workspace
 
 TRANSPORTS = ("auto", "mmap", "staged", "direct")
@@ -40,8 +42,16 @@ class Transport:
     """
 
     def __init__(
-        self, name: str, device: Device, history: History, pass_rows: int, reach_bytes: int
+        self,
+        name: str,
+        device: Device,
+        history: History,
+        pass_rows: int,
+        reach_bytes: int,
+        pinning: Pinning | None = None,
     ) -> None:
+        """With `pinning`, "auto" has the GPU read cached files by itself where that pays."""
+        self.pinning = pinning
         self._name, self._device, self._history = check_transport(name), device, history
         self._pass_rows = pass_rows
         self._fits = name == "auto" and reach_bytes <= cacheable_bytes()
@@ -49,6 +59,7 @@ class Transport:
         self._may_register = True
         self._warned = False
         self._by_row: FileTable | None = None
+        self.insists = False  # on mappings for single rows, even where no handler guards them
 
     def count(self, rows: int) -> None:
         self._history.rows_read += rows
@@ -64,13 +75,18 @@ class Transport:
         """Map the files for single rows. The table remembers which sectors have been verified."""
         if self._by_row is None or self._by_row.files is not files:
             try:
-                self._by_row = FileTable(files, list(_by_row(files)), self.workspace)
+                self._by_row = FileTable(files, list(_by_row(files, self.insists)), self.workspace)
             except OSError as error:
-                self._warn(f"{error.filename} cannot be mapped ({error.strerror}), so it is read")
+                if self.insists:
+                    self._warn(
+                        f"{error.filename} cannot be mapped ({error.strerror}), so it is read"
+                    )
                 self._by_row = buffered(files)
         return self._by_row
 
     def close(self) -> None:
+        if self.pinning:
+            self.pinning.close()
         self.workspace.clear()
         self._by_row = None
 
@@ -88,12 +104,13 @@ class Transport:
             again = self._fits and self._history.rows_read >= self._pass_rows
             kind = _core.ACCESS_BUFFERED if again else _core.ACCESS_DIRECT_IF_COLD
             with contextlib.suppress(OSError):  # see is_cold and `streaming` in file.c
-                mapping = opened.mapping() if opened else None
+                mapping = opened.mapping if opened else None
         if kind in DIRECT and opened and opened.direct_fd() < 0:
             kind = _core.ACCESS_BUFFERED
             if self._name == "direct":
                 self._warn(f"{file.path} does not open with O_DIRECT, so it is read without")
-        return Access(kind, opened, mapping)
+        pins = self.pinning.pins_of(file) if self.pinning and register else None
+        return Access(kind, opened, mapping, pins=pins)
 
     def _mapped(self, file: SourceFile, opened: OpenFile | None, register: bool) -> Access:
         known = self._history.registered
@@ -101,11 +118,13 @@ class Transport:
             mapper = opened or file.open()
             with mapper.lock:
                 if file.path not in known:
-                    mapping = mapper.mapping()
+                    mapping = mapper.mapping
                     if not register or (registered := self._register(file, mapping)) is None:
                         return Access(_core.ACCESS_MAPPED, opened, mapping)
-                    known.setdefault(file.path, registered)
-        return Access(_core.ACCESS_REGISTERED, opened, known[file.path])
+                    pinned = PinnedFile.whole(registered, file.nbytes, self._device)
+                    known.setdefault(file.path, pinned)
+        pins = known[file.path]
+        return Access(_core.ACCESS_MAPPED, opened, pins.mapping, pins=pins)
 
     def _register(self, file: SourceFile, mapping: Allocation) -> Allocation | None:
         try:
@@ -121,14 +140,15 @@ class Transport:
             warnings.warn(f"transport={self._name!r}: {message}", RuntimeWarning, stacklevel=2)
 
 
-def _by_row(files: Sequence[SourceFile]) -> Iterator[Access]:
+def _by_row(files: Sequence[SourceFile], insists: bool) -> Iterator[Access]:
     """Map each file, and give it bits for its verified groups; see group_bit in spans.c."""
     sectors = [file.nbytes // SECTOR_BYTES for file in files]
     starts = [0, *itertools.accumulate(8 * (count // 1024 + 1) for count in sectors)]
     bits = allocate_host(starts[-1] + sum(sectors) // 8 + 8)
+    kind = _core.ACCESS_MAPPED if insists else _core.ACCESS_BUFFERED
     for file, start in zip(files, starts, strict=False):
         opened = file.open()
         held = opened if len(files) <= FEW_FILES else None
         yield Access(
-            _core.ACCESS_MAPPED, held, opened.mapping(), Allocation(bits.ptr + start, bits)
+            kind, held, opened.mapping, Allocation(bits.ptr + start, bits), if_cached=not insists
         )

@@ -44,9 +44,12 @@ def stall(cupy):
 def fence_kind(request, monkeypatch):
     from pager.cuda import kernels, queries
 
-    if request.param == "an older driver":
-        monkeypatch.setattr(queries, "driver_version", lambda: (12, 0))
+    context = pager.devices.open_device("cuda")._context
     kernels.native_gpu.cache_clear()
+    with monkeypatch.context() as patch:  # CuPy must still seem to fit the driver afterwards
+        if request.param == "an older driver":
+            patch.setattr(queries, "driver_version", lambda: (12, 0))
+        kernels.native_gpu(context)
     yield
     kernels.native_gpu.cache_clear()
 

@@ -34,7 +34,7 @@ class Machine:
         """Returns all of a target that had `lead` rows or `items` items already."""
         if not layout.fits_a_launch:
             index = 0 if layout.item_index is None else self.put(layout.item_index)
-            layout.copies = self.put(layout.tables), index
+            layout.copies = self.put(np.concatenate([*layout.apart, layout.tables])), index
         target = self.put(np.full(want.nbytes, GUARD, np.uint8))
         natives = layout.in_slot(0), column.native(want.dtype)
         fence = _core.Fence(self.gpu)

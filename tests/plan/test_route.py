@@ -11,7 +11,14 @@ from pager.formats.schema import Field
 from pager.order.intervals import interval
 from pager.order.shuffle import Shuffle
 from pager.order.view import View
-from pager.plan.route import Cut, Demand, Means, choose_page_route, choose_route
+from pager.plan.route import (
+    Cut,
+    Demand,
+    Means,
+    choose_lookup_route,
+    choose_page_route,
+    choose_route,
+)
 from pager.plan.selection import Compression, Selection
 from pager.sizes import GiB, MiB
 from pager.sources.source import Traits
@@ -42,6 +49,8 @@ VIEWS = {
     "half": ALL.between(1000, ROWS // 2),
     "long runs": ALL.take(np.arange(0, ROWS, 8192), np.arange(4096, ROWS, 8192)),
     "scattered": ALL.pick(np.arange(0, ROWS, 100)),
+    "most": ALL.take(np.arange(0, ROWS - 10, 10), np.arange(9, ROWS - 1, 10)),
+    "unsorted": ALL.pick(np.arange(0, ROWS, 100)[::-1]),
     "windows": ALL.windows(64, 64),
     "along": ALL.sub_tensors({"x": DENSE}, "x", [0]),
 }
@@ -61,7 +70,7 @@ def compression_of(source):
     return Compression(0.5, 0.5) if source == "compressed" else Compression()
 
 
-def route_of(source, view="all", shuffle=False, memory=None, ranks=1):
+def route_of(source, view="all", shuffle=False, memory=None, ranks=1, **means):
     selection, order = selection_of(source, view), None
     rows, compression = selection.view.rows, compression_of(source)
     if shuffle == "full":
@@ -73,16 +82,19 @@ def route_of(source, view="all", shuffle=False, memory=None, ranks=1):
         pass_rows=rows // ranks,
         reach_rows=rows if shuffle else rows // ranks,
         shuffle=order,
+        window_bytes=GiB,
         full=shuffle == "full",
         compression=compression,
         reach_compression=compression,
     )
-    return choose_route(selection, demand, Means(memory, 128 * MiB, decoding_threads=6))
+    return choose_route(selection, demand, Means(memory, 128 * MiB, decoding_threads=6, **means))
 
 
 def flags_of(route):
     flags = {"packed": route.packed, "keeps": route.budget.kept_bytes, "ram": route.via_ram}
     flags |= {"warms": route.warms, "python": route.python_threads}
+    flags |= {"gaps": route.gap_rows, "mapped": route.mapped, "picks": route.picks}
+    flags |= {"sorts": route.sorts}
     return " ".join(name for name, value in flags.items() if value)
 
 
@@ -115,18 +127,66 @@ ROUTES = [
     ("url",        "all",       GiB,       None,      Cut.WINDOWS,     "python"),
     ("zarr",       "all",       GiB,       None,      Cut.WINDOWS,     "python"),
 
-    ("raw",        "all",       "full",    None,      Cut.SINGLE_ROWS, "packed"),
-    ("raw",        "all",       "full",    GiB,       Cut.SINGLE_ROWS, "packed"),
-    ("raw",        "all",       "full",    4 * GiB,   Cut.SINGLE_ROWS, "packed keeps"),
+    ("raw",        "all",       "full",    None,      Cut.SINGLE_ROWS, "packed mapped"),
+    ("raw",        "all",       "full",    GiB,       Cut.SINGLE_ROWS, "packed mapped"),
+    ("raw",        "all",       "full",    4 * GiB,   Cut.SINGLE_ROWS, "packed keeps mapped"),
     ("raw",        "all",       "full",    9 * GiB,   Cut.WINDOWS,     "keeps"),
-    ("npy",        "all",       "full",    None,      Cut.SINGLE_ROWS, "packed"),
-    ("compressed", "all",       "full",    None,      Cut.SINGLE_ROWS, "packed ram"),
+    ("npy",        "all",       "full",    None,      Cut.SINGLE_ROWS, "packed mapped"),
+    ("compressed", "all",       "full",    None,      Cut.SINGLE_ROWS, "packed ram mapped"),
     ("compressed", "all",       "full",    9 * GiB,   Cut.WINDOWS,     "packed keeps"),
-    ("url",        "all",       "full",    None,      Cut.SINGLE_ROWS, "packed ram"),
-    ("zarr",       "all",       "full",    None,      Cut.SINGLE_ROWS, "packed ram"),
+    ("url",        "all",       "full",    None,      Cut.SINGLE_ROWS, "packed ram mapped"),
+    ("zarr",       "all",       "full",    None,      Cut.SINGLE_ROWS, "packed ram mapped"),
     ("zarr",       "all",       "full",    9 * GiB,   Cut.WINDOWS,     "keeps python"),
 ]
+# With 64 GiB of RAM for mappings, and a GPU that reads pinned files.
+SCATTERED_ROUTES = [
+    ("raw",        "all",       False,     None,      Cut.PAGES,       ""),
+    ("raw",        "most",      False,     None,      Cut.RUNS,        "gaps"),
+    ("raw",        "most",      GiB,       None,      Cut.WINDOWS,     "warms gaps"),
+    ("compressed", "most",      GiB,       None,      Cut.WINDOWS,     "warms gaps"),
+    ("raw",        "most",      GiB,       2 * GiB,   Cut.WINDOWS,     "packed mapped picks"),
+    ("raw",        "most",      GiB,       9 * GiB,   Cut.WINDOWS,     "packed keeps mapped"),
+    ("raw",        "scattered", False,     None,      Cut.RUNS,        "packed mapped picks"),
+    ("raw",        "scattered", 16 * MiB,  None,      Cut.WINDOWS,     "packed mapped picks"),
+    ("raw",        "unsorted",  False,     None,      Cut.RUNS,        "packed mapped picks"),
+    ("ragged",     "unsorted",  False,     None,      Cut.RUNS,        "packed mapped"),
+    ("compressed", "unsorted",  False,     None,      Cut.RUNS,        "packed sorts"),
+    ("url",        "unsorted",  False,     None,      Cut.RUNS,        "packed python sorts"),
+    ("compressed", "scattered", False,     None,      Cut.RUNS,        "packed"),
+    ("raw",        "all",       "full",    None,      Cut.SINGLE_ROWS, "packed mapped picks"),
+    ("npy",        "all",       "full",    GiB,       Cut.SINGLE_ROWS, "packed mapped picks"),
+    ("raw",        "all",       "full",    4 * GiB,   Cut.SINGLE_ROWS, "packed keeps mapped"),
+    ("raw",        "windows",   "full",    None,      Cut.SINGLE_ROWS, "packed mapped"),
+    ("compressed", "all",       "full",    None,      Cut.SINGLE_ROWS, "packed ram mapped"),
+]
 # fmt: on
+
+
+@pytest.mark.parametrize(("source", "view", "shuffle", "memory", "cut", "flags"), SCATTERED_ROUTES)
+def test_the_route_of_scattered_rows(source, view, shuffle, memory, cut, flags):
+    route = route_of(source, view, shuffle, memory, mappable_bytes=64 * GiB, pins=True)
+    assert (route.cut, flags_of(route)) == (cut, flags)
+    assert memory is None or route.budget.slot_bytes + route.budget.kept_bytes <= memory
+
+
+def test_rows_beyond_the_ram_are_read_in_storage_order_and_not_mapped():
+    assert flags_of(route_of("raw", "unsorted", mappable_bytes=GiB, pins=True)) == "packed sorts"
+
+
+@pytest.mark.parametrize(
+    ("source", "hot_rows", "flags"),
+    [
+        ("raw", 0, "packed mapped picks"),
+        ("npy", 1000, "packed keeps mapped picks"),
+        ("ragged", 1000, "packed keeps mapped"),
+        ("compressed", 0, "packed"),
+        ("url", 1000, "packed keeps python"),
+    ],
+)
+def test_the_route_of_a_lookup(source, hot_rows, flags):
+    means = Means(GiB, 128 * MiB, 6, mappable_bytes=64 * GiB, pins=True)
+    route = choose_lookup_route(selection_of(source, "all"), hot_rows, means)
+    assert flags_of(route) == flags and route.budget.kept_bytes < 8 * MiB
 
 
 @pytest.mark.parametrize(("source", "view", "shuffle", "memory", "cut", "flags"), ROUTES)

@@ -32,6 +32,10 @@ def test_the_classifier_learns_and_resumes(tmp_path):
     assert third < second < first / 2
 
 
+def test_the_graph_model_learns_from_looked_up_features(tmp_path):
+    assert float(re.search(r"accuracy ([0-9.]+)", run("graph.py", tmp_path))[1]) > 0.9
+
+
 def test_the_language_model_learns(shared):
     tokens = shared / "corpus/tokens/shakespeare_char_val.bin"
     first, *_, last = losses_of("language_model.py", tokens, "--steps", "100")

@@ -158,3 +158,12 @@ def test_views_without_rows(made, device, shuffle, memory):
     for view in (none, ds.subset(slice(5, 5)).windows(3), none.along(next(iter(data)), [])):
         assert list(loader(view, device=device, shuffle=shuffle, memory=memory)) == []
         assert list(view.pages(device=device, memory=memory)) == [] and view.nbytes == 0
+
+
+@pytest.mark.parametrize("memory", [None, "100KiB"])
+def test_lookups(made, device, memory):
+    (ds, data), random = made, np.random.default_rng(2)
+    hot = memory and random.permutation(ROWS)
+    with pager.Lookup(ds, device=device, memory=memory, hot=hot) as lookup:
+        for rows in (random.integers(ROWS, size=count) for count in (1, 2000, 40)):
+            assert_same(lookup[rows], rows_of(data, rows))

@@ -1,6 +1,7 @@
 """Damage is found, named, and never handed out."""
 
 import contextlib
+import itertools
 import os
 import re
 
@@ -92,12 +93,11 @@ def test_any_cut_removal_or_swap_does_too(path, small, long):
 
 @pytest.mark.parametrize("compression", [None, "auto"])
 def test_a_file_cut_short_under_a_running_loader(path, device, shuffle, transport, compression):
-    if (device, transport) == ("cuda", "mmap") and shuffle != "full":
-        pytest.skip("the driver may be reading the mapping itself: a limit that the manual states")
     data = {"x": np.arange(1 << 20).reshape(-1, 64)}
     ds = pager.write(path, data, page_bytes="64KiB", compression=compression)
     options = {"shuffle": shuffle, "shuffle_bytes": "256KiB", "transport": transport}
-    batches = iter(pager.Loader(ds, 100, index="i", device=device, **options))
+    loader = pager.Loader(ds, 100, index="i", device=device, **options)
+    batches = itertools.chain(loader, loader)  # all of the first pass may have been read ahead
     got = [next(batches)]
     os.truncate(data_files(path)[0], 100_000)
     with contextlib.ExitStack() as expecting:

@@ -1,5 +1,6 @@
 """Long use, many files, and memory that runs out."""
 
+import contextlib
 import gc
 import os
 import resource
@@ -96,14 +97,19 @@ def total(batches):
 @pytest.mark.gpu
 @pytest.mark.parametrize("options", [{"shuffle": True}, {"memory": "1GiB"}, {}, None], ids=str)
 @pytest.mark.whole_gpu
-def test_gpu_memory_running_out(large, options):
+def test_gpu_memory_running_out(large, options, request):
     import cupy
 
     reader = large.pages() if options is None else pager.Loader(large, 999, **options)
     expected, ballast = total(large.pages()), []
+    request.addfinalizer(ballast.clear)
+    gc.collect()
     cupy.get_default_memory_pool().free_all_blocks()
     while (free := cupy.cuda.runtime.memGetInfo()[0]) > 24 << 20:
         ballast.append(pager.memory.CudaMallocResource(max(free // 2, 4 << 20)))
+    with contextlib.suppress(pager.DeviceError):  # the driver can find more than it calls free
+        for _ in range(1000):
+            ballast.append(pager.memory.CudaMallocResource(32 << 20))
     with pytest.raises(pager.DeviceError, match=r"cannot allocate .* on GPU 0, which has .* free"):
         total(reader)
     with pytest.raises(pager.DeviceError, match="does not fit on GPU 0"):

@@ -55,7 +55,8 @@ def test_data_that_fits_is_read_once(case, shuffle, device):
 
 def test_later_epochs_move_only_the_rest(case, shuffle, device):
     ds, data = case
-    loader = loader_of(ds, shuffle=shuffle, device=device)
+    transport = "staged" if shuffle == "full" else "auto"  # slots for picking are larger
+    loader = loader_of(ds, shuffle=shuffle, device=device, transport=transport)
     plain = moved_in_each_epoch(loader, loader_of(ds, shuffle=shuffle, device="cpu"), data, 2)
     assert loader.stats.kept_bytes == 0 and plain[1] > 0.9 * plain[0]
     memory = loader.stats.arena_bytes + ds.nbytes * 2 // 5

@@ -39,7 +39,7 @@ def test_the_limit(monkeypatch, limit, on_gpu, disk_bytes, starved_ns, behind_fe
     monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
     meter, outcome = (
         Meter(stats, on_gpu),
-        _core.Outcome((None, 1000, 0, disk_bytes, 1000, starved_ns, behind_fence)),
+        _core.Outcome((None, 1000, 0, 0, disk_bytes, 1000, starved_ns, behind_fence)),
     )
     for _ in range(5):
         began = meter.start()

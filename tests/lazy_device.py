@@ -1,0 +1,85 @@
+"""A device on the host-only driver, so that the logic of pinning and picking runs without a GPU.
+
+It says nothing about real GPUs, on which the same tests run too. A piece of a file can be read only
+while it is pinned, so a copy or a kernel that comes too early or too late ends the process.
+"""
+
+import contextlib
+import ctypes
+import mmap
+import time
+
+import numpy as np
+
+import pager
+from pager.devices.base import stopping
+from pager.devices.cpu import CpuDevice
+from pager.memory import MallocResource
+from pager.native import _core
+from pager.sinks.numpy import NumpySink
+from pager.sizes import KiB, MiB
+from pager.transfer import pins
+
+
+def protect(address, nbytes, protection):
+    assert (
+        ctypes.CDLL(None).mprotect(ctypes.c_void_p(address), ctypes.c_size_t(nbytes), protection)
+        == 0
+    )
+
+
+class LazyDevice(CpuDevice):
+    name, ordinal, can_pin, prefetch_bytes = "lazy", 0, True, 4 * MiB
+
+    def __init__(self, driver):
+        self.native = driver.table
+
+    @contextlib.contextmanager
+    def pump(self, fewest_readers=0):
+        ring, sums = MallocResource(2 * MiB), np.empty(256, np.uint32)
+        sizes = {"copy_bytes": 768 * KiB, "copies": 2, "ring": ring.ptr, "ring_bytes": ring.nbytes}
+        sizes |= {
+            "sums": sums.ctypes.data,
+            "sums_on_gpu": sums.ctypes.data,
+            "sums_count": len(sums),
+        }
+        sizes |= {"copy_streams": 2, "short_bytes": 200 * KiB}
+        with stopping(_core.Pump(self.native, 3, 128 * KiB, 2, 256 * KiB, **sizes)) as pump:
+            yield pump
+
+    def pin_piece(self, address, nbytes):
+        protect(address, nbytes, mmap.PROT_READ)
+        pager.memory.pinned._pinned[address] = nbytes
+
+        def unpin():
+            pager.memory.pinned._pinned.pop(address, None)
+            protect(address, nbytes, 0)
+
+        return unpin
+
+
+def stand_in(patch, driver):
+    """Have `device="cuda"` mean this device, with NumPy's arrays."""
+
+    class Sink(NumpySink):
+        def finish(self, arrays):
+            driver.cuCtxSynchronize()
+            return arrays
+
+    def unreadable(fd, offset, length, real=pins.map_descriptor):
+        mapping = real(fd, offset, length)
+        protect(mapping.ptr, length, 0)
+        return mapping
+
+    devices = {"cuda": LazyDevice(driver), "cpu": CpuDevice()}
+    patch.setattr(pager.sinks, "open_device", devices.get)
+    patch.setitem(pager.sinks._SINKS, "cupy", Sink)
+    patch.setattr(pins, "map_descriptor", unreadable)
+
+
+def eventually(condition, seconds=30):
+    """Wait for what the pinner's thread is to bring about. `condition` may drive a reader."""
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
