@@ -42,37 +42,39 @@ def test_shuffle(benchmark, results, corpus, link, on_gpu, shuffle, target):
     corpus.check(pager.Loader(ds, BATCH_SIZE, shuffle=shuffle, framework="torch", index="i"))
 
 
-@pytest.mark.parametrize("kind", ["ragged", "sparse"])
-def test_ragged_rows(benchmark, results, corpus, link, on_gpu, kind):
+class RaggedRows:
     """The corpus's floats in rows of 0 to 1 KiB; sparse rows spend half of that on indices."""
-    longest = 2 * WIDTH if kind == "ragged" else WIDTH
-    values, rows = corpus.arrays["x"].reshape(-1), corpus.rows * 99 // 100
-    offsets = np.append(0, np.random.default_rng(0).integers(longest + 1, size=rows).cumsum())
 
-    def part(start):
-        own = offsets[start : start + CHUNK_ROWS + 1]
+    def __init__(self, corpus, kind):
+        self.corpus, self.kind, self.path = corpus, kind, corpus.folder / kind
+        self.longest, rows = 2 * WIDTH if kind == "ragged" else WIDTH, corpus.rows * 99 // 100
+        lengths = np.random.default_rng(0).integers(self.longest + 1, size=rows)
+        self.offsets = np.append(0, lengths.cumsum())
+        self.ds = pager.write(self.path, map(self.part, range(0, rows, CHUNK_ROWS)))
+        make_cached(self.path)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        shutil.rmtree(self.path)
+
+    def part(self, start):
+        own, values = (
+            self.offsets[start : start + CHUNK_ROWS + 1],
+            self.corpus.arrays["x"].reshape(-1),
+        )
         value = pager.Ragged(values[own[0] : own[-1]], own - own[0])
-        if kind == "sparse":
+        if self.kind == "sparse":
             steps = np.arange(len(value.values), dtype=np.int32)
             columns = steps - value.offsets[:-1].astype(np.int32).repeat(np.diff(own))
-            value = pager.Csr(value.values, columns, value.offsets, (len(value), longest))
+            value = pager.Csr(value.values, columns, value.offsets, (len(value), self.longest))
         return {"x": value, "y": np.arange(start, start + len(value))}
 
-    path = corpus.folder / kind
-    ds = pager.write(path, map(part, range(0, rows, CHUNK_ROWS)))
-    make_cached(path)
-    with pager.Loader(ds, BATCH_SIZE, shuffle=True, framework="torch") as loader:
-        results.run(
-            benchmark,
-            f"shuffle=True, {kind}",
-            ds.nbytes,
-            lambda: consume(loader.__iter__, on_gpu),
-            rounds=5,
-            ceiling=link,
-            target=0.60,
-        )
-        xp, wrong, seen = array_module(on_gpu), 0, 0
-        source, starts = corpus.raw_on_device.view(np.int32), xp.asarray(offsets)
+    def check(self, loader):
+        corpus, kind = self.corpus, self.kind
+        xp, wrong, seen = array_module(corpus.on_gpu), 0, 0
+        source, starts = corpus.raw_on_device.view(np.int32), xp.asarray(self.offsets)
         for batch in loader:
             x, y = batch["x"], corpus.own_array(batch["y"])
             arrays = (x.values, x.offsets) if kind == "ragged" else (x.data, x.indptr)
@@ -83,5 +85,22 @@ def test_ragged_rows(benchmark, results, corpus, link, on_gpu, kind):
             wrong += (xp.diff(edges) != starts[y + 1] - starts[y]).any()
             wrong += kind == "sparse" and (corpus.own_array(x.indices) != steps).any()
             seen += len(y)
-    assert seen == rows and not wrong
-    shutil.rmtree(path)
+        assert seen == len(self.ds) and not wrong
+
+
+@pytest.mark.parametrize("kind", ["ragged", "sparse"])
+def test_ragged_rows(benchmark, results, corpus, link, on_gpu, kind):
+    with (
+        RaggedRows(corpus, kind) as rows,
+        pager.Loader(rows.ds, BATCH_SIZE, shuffle=True, framework="torch") as loader,
+    ):
+        results.run(
+            benchmark,
+            f"shuffle=True, {kind}",
+            rows.ds.nbytes,
+            lambda: consume(loader.__iter__, on_gpu),
+            rounds=5,
+            ceiling=link,
+            target=0.60,
+        )
+        rows.check(loader)

@@ -97,7 +97,7 @@ class Table:
         for array in () if self.is_cold else mapped_arrays:
             array.reshape(-1).view(np.uint8)[:: 1 << 16].sum()
 
-    def check(self, batches):
+    def check(self, batches, subset=None):
         """Compare every delivered byte with the source, on the device.
 
         Rows are in order, unless the field "i" has their numbers.
@@ -112,7 +112,13 @@ class Table:
                 wrong += (batch[name].view(np.int32) != array[rows].view(np.int32)).any()
             seen[rows] = True
             row += count
-        assert row == self.rows and seen.all() and not wrong
+        wanted = seen if subset is None else seen[xp.asarray(subset)]
+        assert row == len(wanted) and wanted.all() and not wrong
+
+    def check_rows(self, batch, rows):
+        for name, array in self.split(self.raw_on_device).items():
+            got, expected = self.own_array(batch[name]), array[self.own_array(rows)]
+            assert (got.view(np.int32) == expected.view(np.int32)).all()
 
     def own_array(self, value):
         return array_module(self.on_gpu).from_dlpack(value) if hasattr(value, "data_ptr") else value

@@ -1,5 +1,6 @@
 """Timing, and the record that sets each case beside its ceiling from the same run."""
 
+import contextlib
 import multiprocessing
 import os
 import pathlib
@@ -20,6 +21,23 @@ def busy_seconds():
         words = pathlib.Path(f"/proc/{worker.pid}/stat").read_text().rpartition(")")[2].split()
         ticks += int(words[11]) + int(words[12])
     return time.process_time() + ticks / os.sysconf("SC_CLK_TCK")
+
+
+@contextlib.contextmanager
+def confined(cores):
+    """Keep all threads of this process on so many cores."""
+
+    def allow(allowed):
+        for thread in os.listdir("/proc/self/task"):
+            with contextlib.suppress(ProcessLookupError):
+                os.sched_setaffinity(int(thread), allowed)
+
+    before = os.sched_getaffinity(0)
+    allow(sorted(before)[:cores])
+    try:
+        yield
+    finally:
+        allow(before)
 
 
 class Results:
@@ -80,6 +98,7 @@ class Results:
         line = f"{name:<48}{self.median(name) / 1e9:6.2f} GB/s {spread:<17}"
         if "cores" in case:
             line += f" {case['cores']:4.1f} cores"
+            line += f", {self.median(name) / 1e9 / max(case['cores'], 0.01):5.1f} GB per CPU second"
         if limit := case.get("ceiling"):
             ratio = self.median(name) / limit["speed"]
             line += f", {ratio:.3f} of {limit['name']} at {limit['speed'] / 1e9:.2f}"
