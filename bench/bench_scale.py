@@ -19,6 +19,7 @@ from pager.formats._crc32c import crc32c, crc32c_sectors
 from pager.formats.index import RAW, encode_index
 from pager.formats.manifest import FileEntry, Manifest, Total, encode_manifest
 from pager.formats.page import SECTOR_BYTES, encode_sectors, lay_out, sector_tags
+from pager.order.shares import Stage
 from pager.sizes import MiB, format_size
 
 FILES, PAGES, PAGE_ROWS, WIDTH, RANKS = 100_000, 320, 31_250, 250, 1024  # 10^12 rows of 1008 B
@@ -100,7 +101,9 @@ def test_petabyte(results, petabyte):
         return state
 
     state = rank("first batch")
-    state["stages"][0]["steps"] = 100_000  # of 119,210
+    described = json.loads(state["stages"])
+    described["stages"][0] = Stage(*described["stages"][0])._replace(steps=100_000)  # of 119,210
+    state["stages"] = json.dumps(described)
     rank("resumed", state)
     rank("resumed on 1000 ranks", state, 1000)
 

@@ -10,7 +10,10 @@ import numpy as np
 from .errors import SchemaError
 
 KINDS = ("dense", "ragged", "sparse")
-COLUMN_CATEGORIES = "column_categories"  # a key of attrs
+COLUMN_CATEGORIES, TIME_DTYPE = "column_categories", "numpy_dtype"  # keys of attrs
+SCALING = ("scale_factor", "add_offset")
+# Attributes that say what the values stand for. Rows that differ in one cannot be joined.
+MEANINGS = (*SCALING, "units", "calendar", "var_names", "columns")
 OFFSET_DTYPE = np.dtype(np.int64)
 
 
@@ -87,24 +90,24 @@ def check_fits(schema: Schema, expected: Schema, subject: str, reference: str) -
             )
 
 
-def with_later_categories(committed: Schema, appended: Schema, path: str) -> dict[str, Field]:
-    """The committed fields, with the categories that an append has added to them."""
+def with_longer_categories(first: Schema, second: Schema, conflict: str) -> dict[str, Field]:
+    """Return the first fields, each with the longer list of categories that either schema has.
+
+    Unless one list extends the other, `conflict` is raised, with the field's name for `{name}`.
+    """
 
     def longer(name: str, old: Any, new: Any) -> Any:
         if any(a != b for a, b in zip(old or (), new or (), strict=False)):
-            raise SchemaError(
-                f"{path}: another writer has added other categories to field {name!r} meanwhile, "
-                "so the codes would not agree; nothing was committed. Append again"
-            )
+            raise SchemaError(conflict.replace("{name}", repr(name)))
         return new if len(new or ()) > len(old or ()) else old
 
     fields = {}
-    for name, field in committed.items():
-        attrs, more = field.attrs, column_categories(appended[name])
+    for name, field in first.items():
+        attrs, more = field.attrs, column_categories(second[name])
         if stacked := column_categories(field):
             stacked = {key: longer(name, old, more.get(key)) for key, old in stacked.items()}
             attrs = attrs | {COLUMN_CATEGORIES: stacked}
-        categories = longer(name, field.categories, appended[name].categories)
+        categories = longer(name, field.categories, second[name].categories)
         fields[name] = dataclasses.replace(field, categories=categories, attrs=attrs)
     return fields
 

@@ -5,6 +5,8 @@ other modules are internal.
 """
 
 from . import cuda, formats, memory
+from .compose.joins import concat, zip
+from .compose.mixes import Mix, mix
 from .conversion import convert
 from .dataset import Dataset
 from .errors import BudgetError, CorruptionError, DeviceError, FormatError, PagerError, SchemaError
@@ -29,6 +31,7 @@ __all__ = [
     "FormatError",
     "Loader",
     "Lookup",
+    "Mix",
     "Page",
     "PagerError",
     "Pages",
@@ -38,14 +41,17 @@ __all__ = [
     "Stats",
     "Tad",
     "Writer",
+    "concat",
     "convert",
     "cuda",
     "formats",
     "memory",
+    "mix",
     "open",
     "tad",
     "tad_cache",
     "write",
+    "zip",
 ]
 
 

@@ -19,6 +19,7 @@ from .formats.limits import MAX_COUNT, MAX_DIMENSIONS
 from .formats.schema import Field
 from .order.axes import spanned_axes
 from .order.intervals import interval
+from .order.split import classes_of, parse_fractions, split_rows
 from .order.view import View
 from .pages import Pages
 from .plan.listed import Indexer
@@ -183,6 +184,44 @@ class Dataset:
                 f"subset takes a slice, a mask or a list of rows, not the shape {shape}"
             )
         return Dataset(self._selection.with_view(view))
+
+    def split(
+        self,
+        fractions: Sequence[float],
+        *,
+        seed: int = 0,
+        stratify: str | None = None,
+        groups: str | None = None,
+    ) -> list["Dataset"]:
+        """Disjoint random subsets in storage order, each within a row of its fraction.
+
+        Every value of the field `stratify` is split so. Equal values of `groups` stay together.
+        """
+        shares, seed = parse_fractions(fractions), parse_count(seed, "seed", None)
+        strata, units = self._classes(stratify, "stratify"), self._classes(groups, "groups")
+        parts, view = split_rows(len(self), shares, seed, strata, units), self._selection.view
+        views = [view.where(parts == at).in_storage_order() for at in range(len(shares))]
+        empty = [at for at, own in enumerate(views) if not own.rows and shares[at] * len(self) >= 1]
+        if empty:
+            warnings.warn(
+                f"part {empty[0]} of the split has no rows: the groups of {groups!r} are too large",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        return [Dataset(self._selection.with_view(each)) for each in views]
+
+    def _classes(self, name: str | None, option: str) -> Int64s | None:
+        """Number the different values of a field, and return the number of each row's."""
+        if name is None:
+            return None
+        if not isinstance(name, str):
+            raise TypeError(
+                f"{option} must be the name of a field, not {name!r:.60}; pager.zip adds a field"
+            )
+        chosen = self.select(name)
+        if (kind := chosen.fields[name].kind) != "dense":
+            raise ValueError(f"{option} needs a dense field, and {name!r} is {kind}")
+        return classes_of(chosen[:][name])
 
     def windows(self, length: int, *, stride: int | None = None) -> "Dataset":
         """Each row is `length` consecutive rows of every field, and starts `stride` after the last.

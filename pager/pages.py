@@ -6,10 +6,11 @@ from typing import Any, Self
 
 from . import linux
 from .devices import open_device
+from .plan.budget import Means
 from .plan.checks import check_band_fits, check_slot_fits
 from .plan.columns import Columns
 from .plan.pages import PagePlanner
-from .plan.route import Means, choose_page_route
+from .plan.route import choose_page_route
 from .plan.selection import Selection
 from .sizes import parse_size
 from .stats import Stats
@@ -66,10 +67,8 @@ class Pages(Iterator[Page]):
         note = f", and a loop needs {2 * route.block_bytes}, as it holds one while taking the next"
         check_slot_fits(limit, route.block_bytes, "page", note)
         self._vectors = [(c.name, c.shape, c.dtype) for c in Columns(selection.viewed_fields)]
-        plan = PagePlanner(selection, route, carrier, verify).plan()
-        self._prefetcher = Prefetcher(
-            plan, self._device, carrier, self._stats, memory=limit, verify=verify
-        )
+        plan = PagePlanner(selection, route, carrier, verify).plan(limit)
+        self._prefetcher = Prefetcher([plan], self._device, self._stats, verify=verify)
 
     @property
     def stats(self) -> Stats:

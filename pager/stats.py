@@ -1,6 +1,7 @@
 """What a reader has done so far."""
 
 import dataclasses
+from typing import Any
 
 from .sizes import format_size
 
@@ -27,6 +28,9 @@ class Stats:
     transport: str | None = None  # the one that carried the most
     limit: str | None = None  # the stage that held reading back: "disk", "host", "link" or "loop"
     pinned_bytes: int = 0  # of cached files, that are pinned now for the GPU to read
+    # A loader's, by the name or the place of each dataset. A single dataset has the place 0.
+    dataset_rows: dict[Any, int] = dataclasses.field(default_factory=dict)  # handed out
+    dataset_epochs: dict[Any, float] = dataclasses.field(default_factory=dict)  # on all ranks
 
     def __str__(self) -> str:
         if self.limit is None:

@@ -1,6 +1,7 @@
 """Writing datasets."""
 
 import contextlib
+import dataclasses
 import json
 import os
 import threading
@@ -13,7 +14,7 @@ import numpy as np
 from .dataset import Dataset, dataset_of
 from .errors import PagerError, SchemaError
 from .formats.limits import MAX_NESTING, nests_too_deeply
-from .formats.schema import Field, check_fits
+from .formats.schema import Field, check_fits, with_longer_categories
 from .sizes import parse_size
 from .sources.snapshot import read_snapshot
 from .store.places import begin_writing, home_of
@@ -63,7 +64,8 @@ class Writer:
     `mode` is "create" (the path must hold nothing), "append" (creates if absent; writers may share
     a path) or "overwrite" (replaces the dataset at the first commit). A page holds as many rows as
     fit in `page_bytes`, and at least one. Two pages are kept in memory. With `compression="auto"`,
-    each vector of a page that shrinks is stored in a lossless encoding.
+    each vector of a page that shrinks is stored in a lossless encoding. Fields take the categories
+    and attributes that those of the same name have in `like`.
 
     A batch that is refused changes nothing. Any other failure ends the writer and drops the
     uncommitted rows; a commit that fails has taken effect either whole or not at all.
@@ -80,7 +82,11 @@ class Writer:
         compression: str | None = None,
         attrs: Mapping[str, Any] | None = None,
         storage_options: Mapping[str, Any] | None = None,
+        like: Dataset | None = None,
     ) -> None:
+        if like is not None and not isinstance(like, Dataset):
+            raise TypeError(f"like must be a Dataset, as from pager.open, not {like!r:.60}")
+        self._like = {} if like is None else like.fields
         if mode not in MODES:
             raise ValueError(f"mode must be one of {', '.join(MODES)}, not {mode!r}")
         if compression not in (None, "auto"):
@@ -111,17 +117,32 @@ class Writer:
             taken = take_batch(batch)
             if self._fields:
                 check_fits(taken.fields, self._fields, "the batch", self._home.path)
+            fields = self._fields if self._filler else self._first_fields(taken.fields)
             if checks_codes:
-                self._warn_of_stray_codes(taken)
+                self._warn_of_stray_codes(taken, fields)
             if self._filler is None:
                 self._filler = PageFiller(taken.fields, self._page_bytes, self._files)
-                self._fields = self._fields or taken.fields
+                self._fields = fields
             with self._all_or_nothing(_DROPPED):
                 self._transaction.show_life()
                 self._filler.add(taken)
 
-    def _warn_of_stray_codes(self, batch: GivenBatch) -> None:
-        for name, field in (self._fields or {}).items():
+    def _first_fields(self, given: dict[str, Field]) -> dict[str, Field]:
+        """Settle the dataset's fields, from those of the first batch and what `like` adds."""
+        described = {}
+        for name, field in given.items():
+            like = self._like.get(name, field)
+            are_codes = field.dtype.kind in "iu" or field.dtype == like.dtype
+            categories = like.categories if are_codes else None
+            described[name] = dataclasses.replace(field, categories=categories, attrs=like.attrs)
+        conflict = (
+            f"{self._home.path}: field {{name}} has other categories there than in like=, so the "
+            'codes would not agree; pager.convert(..., mode="append") maps them'
+        )
+        return with_longer_categories(self._fields or described, described, conflict)
+
+    def _warn_of_stray_codes(self, batch: GivenBatch, fields: dict[str, Field]) -> None:
+        for name, field in fields.items():
             if name not in self._warned and (found := stray_code(batch.columns[name], field)):
                 warnings.warn(
                     f"{self._home.path}: field {name!r} gets the code {found[0]}, which stands for "

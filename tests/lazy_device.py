@@ -32,7 +32,7 @@ class LazyDevice(CpuDevice):
     name, ordinal, can_pin, prefetch_bytes = "lazy", 0, True, 4 * MiB
 
     def __init__(self, driver):
-        self.native = driver.table
+        self.native, self._driver = driver.table, driver
 
     @contextlib.contextmanager
     def pump(self, fewest_readers=0):
@@ -46,6 +46,7 @@ class LazyDevice(CpuDevice):
         sizes |= {"copy_streams": 2, "short_bytes": 200 * KiB}
         with stopping(_core.Pump(self.native, 3, 128 * KiB, 2, 256 * KiB, **sizes)) as pump:
             yield pump
+        self._driver.cuCtxSynchronize()  # as freeing the arena does on a GPU
 
     def pin_piece(self, address, nbytes):
         protect(address, nbytes, mmap.PROT_READ)
@@ -62,6 +63,11 @@ def stand_in(patch, driver):
     """Have `device="cuda"` mean this device, with NumPy's arrays."""
 
     class Sink(NumpySink):
+        def empty(self, lengths):
+            driver.cuCtxSynchronize()  # a batch that failed may have left a gather behind
+            self.latest = super().empty(lengths)
+            return self.latest
+
         def finish(self, arrays):
             driver.cuCtxSynchronize()
             return arrays

@@ -13,7 +13,7 @@ from pager.formats.outside import FORMATS, options_of
 from pager.ingest.options import option_names
 
 MODULES = ("pager", "pager.formats", "pager.memory", "pager.cuda", "pager.xgboost")
-NOT_CALLED = ("Dataset", "Field", "Page", "Pages", "Stats", "Tad")  # users only receive these
+NOT_CALLED = ("Dataset", "Field", "Mix", "Page", "Pages", "Stats", "Tad")  # users receive these
 OPERATORS = {
     f"__{name}__" for name in ("len", "getitem", "setitem", "iter", "next", "enter", "exit")
 }

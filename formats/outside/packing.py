@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from ..dtypes import is_float
 from ..errors import SchemaError
+from ..schema import SCALING
 from .changes import Change, change_members
 from .contents import Cells, Contents, Member
 
 MARKS = ("_FillValue", "missing_value")
-SCALING = ("scale_factor", "add_offset")
 _UNSIGNED = "_Unsigned"
 
 

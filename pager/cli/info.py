@@ -8,8 +8,7 @@ from typing import Any
 
 from ..dataset import Dataset
 from ..formats.frames import kind_names
-from ..formats.schema import Field
-from ..ingest.survey import TIME_DTYPE
+from ..formats.schema import TIME_DTYPE, Field
 from ..sizes import format_size
 from .output import counted, printable, rows_and_size, show_table
 from .source import add_path_arguments, open_paths

@@ -1,4 +1,4 @@
-// Copies and casts the rows at a stretch of positions. Each block of threads takes one tile of one
+// Copies and casts the rows of some excerpts. Each block of threads takes one tile of one
 // column: it looks up the tile's rows once, then moves units in the order of the target.
 //
 // This is also valid C, so that tests/lazy_driver.c can run it under the host's sanitizers.
@@ -13,7 +13,7 @@
 #define EACH(name, count) for (u32 name = threadIdx.x; name < (count); name += THREADS)
 
 typedef struct {
-    const Launch *launch;
+    const LaunchExcerpt *excerpt;
     const Layout *layout;
     const Column *column;
     i64 first;       // unit of the column
@@ -37,11 +37,11 @@ SHARED void move_unit(const Tile *tile, i64 from, u32 at) {
     if (size == 1) *(unsigned char *)to = __ldg((const unsigned char *)from);
 }
 
-// The run of the launch's row `row`, and how far into that run it is.
+// The run of the excerpt's row `row`, and how far into that run it is.
 SHARED i64 find_run(const Tile *tile, i64 row, i64 *within) {
     const Layout *layout = tile->layout;
-    i64 number = layout->first + tile->launch->position + row;
-    if (layout->shuffled) number = permute(&tile->launch->permutation, number);
+    i64 number = layout->first + tile->excerpt->position + row;
+    if (layout->shuffled) number = permute(&tile->excerpt->permutation, number);
     const i64 run = find(layout->tables, layout->runs, number);
     *within = number - layout->tables[run];
     return run;
@@ -50,7 +50,7 @@ SHARED i64 find_run(const Tile *tile, i64 row, i64 *within) {
 // The pieces, or the parts, that a tile of a dense column touches.
 typedef struct {
     i64 units;    // of each
-    i64 first;    // among those of the launch
+    i64 first;    // among those of the excerpt
     i64 skipped;  // units of the first one
     // A unit's piece is (lead + unit) / period, in 32 bits even where pieces are huge.
     u32 period, lead, count;
@@ -133,12 +133,12 @@ SHARED void move_dense(const Tile *tile, i64 *addresses, i64 *straddling) {
 
 SHARED void move_items(const Tile *tile, i64 *bounds) {
     const Column *column = tile->column;
-    const i64 *before = items_before(tile->layout, column->field) + tile->launch->position;
-    const i64 *place = places(tile->layout, column->field) + tile->launch->position;
+    const i64 *before = items_before(tile->layout, column->field) + tile->excerpt->position;
+    const i64 *place = places(tile->layout, column->field) + tile->excerpt->position;
     const u32 size = source_bytes(tile);
     const i64 item_units = column->width / size, first = before[0] * item_units + tile->first;
     EACH(end, 2)
-    bounds[end] = find(before, tile->launch->rows, (first + end * (tile->units - 1)) / item_units);
+    bounds[end] = find(before, tile->excerpt->rows, (first + end * (tile->units - 1)) / item_units);
     __syncthreads();
 
     EACH(at, tile->units) {
@@ -155,9 +155,11 @@ SHARED void write_integers(const Tile *tile) {
         i64 value;
         if (column->kind == KIND_NUMBERS) {
             const i64 run = find_run(tile, tile->first + at, &value);
-            value += run_numbers(tile->layout)[run];
+            value = run_numbers(tile->layout)[run] + value * tile->layout->number_step;
+        } else if (column->kind == KIND_CONSTANT) {
+            value = column->vector;
         } else {
-            const i64 *before = items_before(tile->layout, column->field) + tile->launch->position;
+            const i64 *before = items_before(tile->layout, column->field) + tile->excerpt->position;
             value = before[tile->first + at] - before[0] + column->items;
         }
         const Type int64 = {FAMILY_INT, 8, 0, 0};
@@ -178,12 +180,13 @@ KERNEL gather(const __grid_constant__ Launch launch) {
     __shared__ i64 addresses[TILE_PIECES + 1], straddling[TILE_PIECES + 1];
     const Work *work = launch.work;
     while (work + 1 < launch.work + launch.count && work[1].first_tile <= blockIdx.x) work++;
-    Layout layout = launch.layout;
-    if (!layout.tables) layout.tables = launch.tables;
+    const LaunchExcerpt *excerpt = &launch.excerpts[work->excerpt];
+    Layout layout = excerpt->layout;
+    if (!layout.tables) layout.tables = launch.tables + excerpt->inline_at;
 
 #ifdef __CUDACC__
     // Each step of a search would otherwise wait for memory in turn.
-    if (launch.layout.tables && table_words(&layout) <= 2 * 16 * THREADS)
+    if (excerpt->layout.tables && table_words(&layout) <= 2 * 16 * THREADS)
         EACH(line, (table_words(&layout) + 15) / 16)
         asm volatile("prefetch.global.L1 [%0];" ::"l"(layout.tables + 16 * line));
 #endif
@@ -194,9 +197,9 @@ KERNEL gather(const __grid_constant__ Launch launch) {
     const i64 first = (i64)(blockIdx.x - work->first_tile) * work->tile_units;
     const u32 units = (u32)least(column.nbytes / size - first, work->tile_units);
     char *target = (char *)column.target + first * (cast ? column.to_type.size : size);
-    const Tile tile = {&launch, &layout, &column, first, units, cast ? 0 : size, target};
+    const Tile tile = {excerpt, &layout, &column, first, units, cast ? 0 : size, target};
 
-    if (column.kind == KIND_NUMBERS || column.kind == KIND_OFFSETS) write_integers(&tile);
+    if (is_integers(&column)) write_integers(&tile);
     else if (column.kind == KIND_DENSE && layout.repeats) move_parts(&tile, addresses);
     else if (cast) move(tile, 0, addresses, straddling);
     else if (size == 16) move(tile, 16, addresses, straddling);

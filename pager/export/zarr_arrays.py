@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..formats.dtypes import ML_FLOATS
-from ..formats.outside.packing import MARKS, SCALING, numbers_in
+from ..formats.outside.packing import MARKS, numbers_in
 from ..formats.outside.tree import OWN, RESERVED_ATTRS
+from ..formats.schema import SCALING
 from ..sizes import MiB
 
 _CHUNK_BYTES = 2 * MiB

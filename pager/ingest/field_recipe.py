@@ -11,10 +11,10 @@ import numpy as np
 from ..errors import SchemaError
 from ..formats.dtypes import is_float
 from ..formats.outside.contents import Cells
-from ..formats.schema import COLUMN_CATEGORIES, Field, column_categories
+from ..formats.schema import COLUMN_CATEGORIES, MEANINGS, TIME_DTYPE, Field, column_categories
 from .options import Options, members_of
 from .rendering import Renderer
-from .survey import MEANINGS, TIME_DTYPE, MemberSurvey
+from .survey import MemberSurvey
 
 
 class FieldRecipe:

@@ -11,7 +11,7 @@ from ..formats.outside.arrays import Array, Reader
 from ..formats.outside.contents import Contents
 from ..formats.outside.members import coded_cells
 from ..formats.outside.zarr import is_zarr_object, local_path
-from ..formats.schema import Field
+from ..formats.schema import TIME_DTYPE, Field
 from ..remote.urls import Url
 from ..sources.computed import HostReader
 from ..sources.in_place import InPlace
@@ -20,7 +20,6 @@ from .field_recipe import FieldRecipe
 from .folders import folder_files
 from .options import Options, chosen_members
 from .recipe import Recipe
-from .survey import TIME_DTYPE
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

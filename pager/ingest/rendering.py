@@ -10,9 +10,9 @@ from ..casts import NOT_A_TIME, Changed, cast_exactly
 from ..errors import SchemaError
 from ..formats.dtypes import is_float
 from ..formats.outside.contents import Cells
-from ..formats.schema import Field
+from ..formats.schema import TIME_DTYPE, Field
 from ..values import Csr, Ragged
-from .survey import TIME_DTYPE, MemberSurvey
+from .survey import MemberSurvey
 
 
 def _counts(times: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[np.int64]:

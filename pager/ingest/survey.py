@@ -8,15 +8,11 @@ import numpy as np
 from ..errors import SchemaError
 from ..formats.dtypes import is_float
 from ..formats.outside.contents import Cells, Member
-from ..formats.outside.packing import SCALING
-from ..formats.schema import COLUMN_CATEGORIES, Field
+from ..formats.schema import COLUMN_CATEGORIES, MEANINGS, SCALING, TIME_DTYPE, Field
 from ..sizes import MiB, format_size
 
-TIME_DTYPE = "numpy_dtype"  # a key of attrs
 MAX_LABEL_BYTES = 16 * MiB
 _FLOAT, _INT, _UINT = np.dtype(np.float64), np.dtype(np.int64), np.dtype(np.uint64)
-# Attributes that say what the values stand for. Files that differ in one cannot be joined.
-MEANINGS = (*SCALING, "units", "calendar", "var_names", "columns")
 
 
 class Unusable(Exception):

@@ -3,24 +3,21 @@
 import copy
 import dataclasses
 import functools
+import itertools
 import types
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
-import numpy as np
-
+from ..compose.mixes import Mix
 from ..dataset import Dataset, check_dataset
 from ..devices import check_device_name
-from ..order.chunking import Chunking
+from ..order.passes import Run, Supply
 from ..order.ranks import check_ranks, resolve_ranks, warn_of_jax_processes
-from ..order.schedule import Schedule, Settings
-from ..order.shares import Share, Stage
-from ..order.shuffle import choose_chunking
-from ..plan.batches import BatchPlanner
-from ..plan.checks import check_band_fits, check_mixing
-from ..plan.columns import Columns
-from ..plan.on_host import sized
-from ..plan.selection import Selection
+from ..order.schedule import Schedule
+from ..order.states import shuffle_keys
+from ..plan.batches import Options, Want
+from ..plan.columns import constant_column
+from ..plan.sharing import plans_for
 from ..progress import progress_bar
 from ..sinks import check_framework, choose_sink
 from ..sizes import parse_count, parse_size
@@ -28,46 +25,25 @@ from ..stats import Stats
 from ..transfer.prefetch import Prefetcher
 from ..transfer.transport import check_transport
 from .batcher import Batcher
+from .orders import Shuffling, check_shuffle, divide_batch, order_for, selections_of
 from .outputs import batch_fields, batch_outputs
 from .passes import Batchers, Claim
-
-
-def _check_shuffle(shuffle: object) -> bool | str:
-    if isinstance(shuffle, bool | np.bool_ | int | None) and shuffle in (None, 0, 1):
-        return bool(shuffle)
-    if isinstance(shuffle, str) and shuffle == "full":
-        return "full"
-    raise ValueError(f'shuffle must be False, True or "full", not {shuffle!r}')
-
-
-def _chunking(selection: Selection, shuffle_bytes: int) -> Chunking | None:
-    traits = selection.traits
-    return choose_chunking(
-        selection.view,
-        traits.file_edges,
-        traits.bands,
-        source_row_bytes=selection.source_bytes(1),
-        hard_to_pick=selection.is_strided or traits.computed,
-        shuffle_bytes=shuffle_bytes,
-    )
-
-
-def _following(settings: Settings, stage: Stage, rank: int, share: Share) -> Share:
-    return settings.fresh_share(share.shuffle.epoch + 1 if share.shuffle else 0, stage, rank)
+from .tally import Tally
 
 
 class Loader:
     """Batches of `batch_size` rows for this rank, as dicts of arrays that the caller owns.
 
-    Every pass is a new epoch, and reading runs on into the next one. Nothing is started, and
-    neither the device nor the rank is settled, until the first batch is asked for.
+    Every pass is a new epoch, or else the next `steps` batches, and reading runs on into the next
+    pass. Nothing is started, and neither the device nor the rank is settled, until the first batch
+    is asked for.
     """
 
     batch_sampler = None  # Lightning expects it of whatever has a `sampler`
 
     def __init__(
         self,
-        ds: Dataset,
+        ds: Dataset | Mix,
         batch_size: int,
         *,
         shuffle: bool | str = False,
@@ -84,48 +60,65 @@ class Loader:
         transport: str = "auto",
         verify: bool = True,
         progress: bool | None = False,
+        weights: Any = None,
+        steps: int | None = None,
+        lanes: int | None = None,
+        even_steps: bool = True,
     ) -> None:
-        check_dataset(ds)
-        self._dataset, self._selection = ds, sized(ds._selection)
-        self._batch_size, self._drop_last = (
-            parse_count(batch_size, "batch_size", 1),
-            bool(drop_last),
+        if not isinstance(ds, Mix):
+            check_dataset(ds)
+        self._dataset, self._selections = ds, selections_of(ds)
+        self._batch_size = parse_count(batch_size, "batch_size", 1)
+        self._lanes = None if lanes is None else parse_count(lanes, "lanes", 1)
+        shuffling = Shuffling(
+            check_shuffle(shuffle),
+            parse_count(seed, "seed", None),
+            parse_size(shuffle_bytes, "shuffle_bytes", 1),
         )
-        shuffle, seed = _check_shuffle(shuffle), parse_count(seed, "seed", None)
-        window, selection = parse_size(shuffle_bytes, "shuffle_bytes", 1), self._selection
-        check_band_fits(selection)
-        chunking = _chunking(selection, window) if shuffle is True else None
-        if chunking:
-            check_mixing(selection, chunking, window, self._batch_size)
-        vectors = len(Columns(selection.fields))
-        self._schedule = Schedule(
-            Settings(len(ds), selection.nbytes(), vectors, shuffle, seed, window, chunking)
+        order = order_for(
+            ds,
+            self._selections,
+            shuffling,
+            batch_size=self._batch_size,
+            lanes=self._lanes,
+            weights=weights,
+            steps=None if steps is None else parse_count(steps, "steps", 1),
+            drop_last=bool(drop_last),
+            even_steps=bool(even_steps),
         )
+        self._schedule = Schedule(order, shuffle_keys(*shuffling))
         self._device, self._framework = check_device_name(device), framework
         check_framework(framework, self._device)
-        self._index, self._fields = index, batch_fields(self._selection, index)
-        self._outputs = batch_outputs(self._selection, self._fields, dtypes, index)
+        self._source = ds._source if isinstance(ds, Mix) else None
+        self._fields = batch_fields(ds.fields, index, self._source)
+        largest = {} if self._source is None else {self._source: len(self._selections) - 1}
+        if index is not None:
+            largest[index] = max(each.view.last_number for each in self._selections.values())
+        self._outputs = batch_outputs(self._fields, dtypes, largest)
         self._given_ranks = check_ranks(rank, world_size)
         self._memory = None if memory is None else parse_size(memory, "memory")
-        self._transport = check_transport(transport)
-        self._verify, self._progress = verify, progress
-        self._closed = False
+        full, transport = shuffling.shuffle == "full", check_transport(transport)
+        self._options = Options(full, shuffling.shuffle_bytes, index, transport, verify)
+        self._progress, self._closed = progress, False
+        if self._given_ranks[1]:
+            divide_batch(0, self._given_ranks[1], self._batch_size, self._lanes)
         self.__setstate__({})
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy, as for a spawned process, has the settings and the epoch, and starts afresh."""
-        running = ("_ranks", "_stats", "_batchers")
+        running = ("_ranks", "_stats", "_batchers", "_tally")
         state = {name: value for name, value in vars(self).items() if name not in running}
         return state | {"_schedule": copy.deepcopy(self._schedule)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._ranks: tuple[int, int] | None = None
-        self._stats = Stats()
+        self._stats, self._tally = Stats(), Tally(self._selections)
         self._batchers = Batchers(self._memory, self._stats)
 
     @property
-    def dataset(self) -> Dataset:
+    def dataset(self) -> Any:
+        """The `Dataset` or the `Mix`, as given."""
         return self._dataset
 
     @property
@@ -133,9 +126,9 @@ class Loader:
         return self._batch_size
 
     def __len__(self) -> int:
-        """This rank's batches in a whole epoch. All ranks have the same number."""
-        _, world_size = self._ranks or resolve_ranks(*self._given_ranks)
-        return self._schedule.settings.batches(Stage(world_size, self._batch_size, self._drop_last))
+        """This rank's batches in a whole pass. With `even_steps`, all ranks have as many."""
+        ranks = self._ranks or resolve_ranks(*self._given_ranks)
+        return self._schedule.order.length(divide_batch(*ranks, self._batch_size, self._lanes))
 
     @property
     def epoch(self) -> int:
@@ -153,72 +146,65 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the batches handed out. It is JSON-ready, and alike on all ranks."""
-        return self._schedule.state(self._selection.fingerprint)
+        return self._schedule.state()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Have the next pass go on from there. `world_size` and `batch_size` may have changed."""
-        self._schedule.restore(state, self._selection.fingerprint)
+        self._schedule.restore(state)
 
     @property
     def stats(self) -> Stats:
-        return dataclasses.replace(self._stats)
+        rows, epochs = self._tally.rows(), self._tally.epochs()
+        return dataclasses.replace(self._stats, dataset_rows=rows, dataset_epochs=epochs)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return self._pass(None)
 
     def _pass(self, sizes: list[int] | None) -> Iterator[dict[str, Any]]:
-        """Yield the next epoch. If the batches' `sizes` are given, the state means nothing."""
+        """Yield the next pass. If the batches' `sizes` are given, the state means nothing."""
         schedule, stats, batchers = self._schedule, self._stats, self._batchers
         with batchers.lock:
             if self._closed:
                 raise ValueError("the loader is closed")
-            rank, world_size = ranks = self._ranks or resolve_ranks(*self._given_ranks)
-            stage = Stage(world_size, self._batch_size, self._drop_last)
-            this = schedule.next_pass(stage, rank)
-            claim = Claim(functools.partial(self._start, this.share, stage, rank))
+            ranks = self._ranks or resolve_ranks(*self._given_ranks)
+            this = schedule.next_pass(divide_batch(*ranks, self._batch_size, self._lanes))
+            supplies = this.supplies()
+            claim = Claim(functools.partial(self._start, supplies), _layout_of(supplies))
             batchers.begin(claim)
-            if self._ranks is None and self._given_ranks == (None, None) and world_size == 1:
+            if self._ranks is None and self._given_ranks == (None, None) and ranks[1] == 1:
                 warn_of_jax_processes(self._framework == "jax")
             self._ranks = ranks
             schedule.begin(this)
-        share, row, row_bytes = this.share, this.start, self._selection.nbytes(1)
+            stream_rows = self._tally.begin(this, supplies)
+        row_bytes = max(self._selections[supply.name].nbytes(1) for supply in supplies)
         label = f"epoch {schedule.epoch}"
-        with progress_bar(self._progress, label, (share.rows - row) * row_bytes) as advance:
-            for rows in sizes or this.sizes():
-                batch = batchers.batch(claim, share, row, rows)
-                row += rows
+        with progress_bar(self._progress, label, this.rows_left * row_bytes) as advance:
+            for runs, rows in _batches_of(supplies, sizes) if sizes else this.batches():
+                batch = batchers.batch(claim, runs, rows)
                 stats.rows += rows
+                for stream, _, _, count in runs:
+                    stream_rows[stream] += count
                 advance(rows * row_bytes)
                 this.steps, schedule.latest = this.steps + 1, this
                 yield batch
                 del batch  # so that its memory can serve the next one
 
-    def _start(self, share: Share, stage: Stage, rank: int, memory: int | None) -> Batcher:
-        settings = self._schedule.settings
+    def _start(self, supplies: list[Supply], memory: int | None) -> Batcher:
         device, make_sink = choose_sink(self._framework, self._device)
-        sink = make_sink(self._outputs, device)
-        planner = BatchPlanner(
-            self._selection,
-            share,
-            functools.partial(_following, settings, stage, rank),
-            device,
-            self._stats,
-            full=settings.shuffle == "full",
-            window_bytes=settings.shuffle_bytes,
-            index=self._index,
-            memory=memory,
-            transport=self._transport,
-            verify=self._verify,
-        )
-        prefetcher = Prefetcher(
-            planner.plan(),
-            device,
-            planner.transport,
-            self._stats,
-            memory=memory,
-            verify=self._verify,
-        )
-        return Batcher(prefetcher, sink, self._fields, device)
+        sink, options = make_sink(self._outputs, device), self._options
+        is_alone = len(supplies) == len(supplies[0].shares) == 1
+        wants = [
+            Want.of(self._selections[name], shares, part, options, is_alone)
+            for name, shares, part in supplies
+        ]
+        plans = plans_for(wants, memory, device, self._stats, options)
+        prefetcher = Prefetcher(plans, device, self._stats, verify=options.verify)
+        constants = []
+        if self._source is not None:
+            places = {name: place for place, name in enumerate(self._selections)}
+            columns = (constant_column(self._source, places[supply.name]) for supply in supplies)
+            constants = [column for column in columns for _ in supplies[0].shares]
+        return Batcher(prefetcher, sink, self._fields, device, constants)
 
     def close(self) -> None:
         """End the threads and free the arena, as dropping the loader does. Batches stay valid."""
@@ -231,3 +217,14 @@ class Loader:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def _layout_of(supplies: list[Supply]) -> object:
+    """Return all that a batcher takes for granted, and a loaded state can change."""
+    return [shuffle.overlap for supply in supplies if (shuffle := supply.shares[0].shuffle)]
+
+
+def _batches_of(supplies: list[Supply], sizes: list[int]) -> Iterator[tuple[list[Run], int]]:
+    ((share,),) = (supply.shares for supply in supplies)
+    for start, rows in zip(itertools.accumulate(sizes, initial=0), sizes, strict=False):
+        yield [(0, share, start, rows)], rows

@@ -2,14 +2,14 @@
 
 import itertools
 import operator
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from .. import linux
 from ..devices import Device
 from ..formats.schema import Schema, field_vectors
-from ..native._core import KIND_ITEMS, KIND_OFFSETS, DriverFailure, gather
-from ..plan.columns import Columns
+from ..native._core import KIND_ITEMS, KIND_OFFSETS, DriverFailure, Fence, gather
+from ..plan.columns import Column, Columns
 from ..plan.layout import Layout
 from ..sinks import Sink
 from ..transfer.arena import Lease
@@ -17,77 +17,72 @@ from ..transfer.faults import driver_error
 from ..transfer.prefetch import Prefetcher
 from ..values import join_vectors
 
+_MOST_FENCES = 4  # that a batch covers; beyond that, one fence of the whole context costs less
+
+StreamRun = tuple[int, Any, int, int]  # as `Run` in order/passes.py, but for any kind of share
+
 
 class _Held:
-    """The block that batches are being taken from."""
+    """The block that a stream's batches are being taken from."""
 
-    __slots__ = ("columns", "fence", "layout", "lease", "native", "share", "start", "stop")
+    __slots__ = ("columns", "fences", "layout", "lease", "native", "share", "start", "stop")
 
     def __init__(
         self, share: Hashable, start: int, layout: Layout, columns: bytes, lease: Lease
     ) -> None:
         self.share, self.start, self.stop = share, start, start + layout.rows
-        self.layout, self.lease, self.fence = layout, lease, lease.slot.fence
+        self.layout, self.lease, self.fences = layout, lease, (lease.slot.fence,)
         self.native, self.columns = layout.in_slot(lease.slot.memory.ptr), columns
+
+    def has(self, share: Hashable, row: int) -> bool:
+        return self.share is share and self.start <= row < self.stop
 
 
 class Batcher:
-    """Holds one block at a time, so a batch may be of any size, whatever the arena's."""
+    """Holds one block of each stream at a time, so a batch may be larger than the arena."""
 
-    def __init__(self, prefetcher: Prefetcher, sink: Sink, fields: Schema, device: Device) -> None:
+    def __init__(
+        self,
+        prefetcher: Prefetcher,
+        sink: Sink,
+        fields: Schema,
+        device: Device,
+        constants: Sequence[Column] = (),
+    ) -> None:
+        """If there are `constants`, each stream has one, for the last of the fields."""
         self._prefetcher, self._sink, self._fields = prefetcher, sink, fields
-        self._columns = Columns(fields)
+        self._columns, self._constants = Columns(fields), constants
         self._natives: dict[int, bytes] = {}  # by the id of a plan's columns
         self._vector_counts = [len(field_vectors(field)) for field in fields.values()]
         self._ragged = len(self._columns.offsets)
         self._gather = gather if device.ordinal is not None else prefetcher.meter.timed(gather)
         self._cores = linux.usable_cores()
-        self._held: _Held | None = None
+        self._held: list[_Held | None] = [None] * prefetcher.stream_count
+        # With many streams, slots wait for the whole context, and this fence only names the device.
+        self._any_fence: tuple[Fence, ...] = (Fence(device.native),) * (
+            len(self._held) > _MOST_FENCES
+        )
 
     @property
     def arena_bytes(self) -> int:
         return self._prefetcher.arena_bytes
 
-    def batch(self, share: Hashable, start: int, rows: int) -> dict[str, Any]:
-        """Return these rows of the share, filled on the framework's current stream."""
+    def batch(self, runs: Sequence[StreamRun], rows: int) -> dict[str, Any]:
+        """Return the rows of these runs, filled on the framework's current stream."""
         self._prefetcher.check_process()
         if not rows:
             return self._empty()
         with self._prefetcher.lock:
-            held, row, stop = self._held, start, start + rows
             try:
-                if held is None or held.share is not share or not held.start <= row < held.stop:
+                stream, share, row, _ = runs[0]
+                all_held = self._held  # a close from a signal handler must not free these yet
+                if not (held := all_held[stream]) or not held.has(share, row):
                     del held  # so that its slot can be freed, should the arena be made anew
-                    held = self._take(share, row)
-                lengths = (
-                    self._lengths(held, row, stop) if self._ragged else [rows] * len(self._columns)
-                )
-                arrays, targets, stream = self._sink.empty(lengths)
-                items = [0] * self._ragged
-                while True:
-                    position, count = row - held.start, min(stop, held.stop) - row
-                    self._gather(
-                        held.native,
-                        held.columns,
-                        position,
-                        count,
-                        targets,
-                        row - start,
-                        items,
-                        stream,
-                        held.fence,
-                        self._cores,
-                    )
-                    if (row := row + count) == stop:
-                        break
-                    items = list(
-                        map(operator.add, items, held.layout.items(position, position + count))
-                    )
-                    del held
-                    held = self._take(share, row)
-                if row == held.stop:
-                    self._release()
-                    self._prefetcher.read_ahead()
+                    self._block_at(stream, share, row, runs[1:])
+                held = None
+                lengths = self._lengths(runs, rows) if self._ragged else [rows] * len(self._columns)
+                arrays, targets, cuda_stream = self._sink.empty(lengths)
+                self._fill(runs, all_held, targets, cuda_stream)
                 arrays = self._sink.finish(arrays)
             except DriverFailure as failure:
                 raise driver_error(*failure.args) from None
@@ -95,9 +90,44 @@ class Batcher:
             self._joined(arrays) if self._ragged else dict(zip(self._fields, arrays, strict=True))
         )
 
+    def _fill(
+        self,
+        runs: Sequence[StreamRun],
+        all_held: list[_Held | None],
+        targets: list[int],
+        cuda_stream: int,
+    ) -> None:
+        """Gather all excerpts in one call, unless a block has to be given up on the way."""
+        ragged, any_fence = self._ragged, self._any_fence
+        excerpts: list[Any] = []
+        ended: list[int] = []
+        fences, done, items = any_fence, 0, [0] * ragged
+        for at, (stream, share, row, count) in enumerate(runs):
+            stop = row + count
+            while row < stop:
+                if not (held := all_held[stream]) or not held.has(share, row):
+                    if excerpts:
+                        self._gather(excerpts, targets, cuda_stream, fences, self._cores)
+                    held, excerpts, fences = None, [], any_fence
+                    self._release(ended)
+                    held = self._block_at(stream, share, row, runs[at + 1 :])
+                position, count = row - held.start, min(stop, held.stop) - row
+                excerpts.append((held.native, held.columns, position, count, done, items))
+                row, done = row + count, done + count
+                if ragged:
+                    more = held.layout.items(position, position + count)
+                    items = list(map(operator.add, items, more))
+                if not any_fence:
+                    fences += held.fences
+                if row == held.stop:
+                    ended.append(stream)
+        self._gather(excerpts, targets, cuda_stream, fences, self._cores)
+        if ended:
+            self._release(ended)
+
     def close(self) -> None:
         self._prefetcher.close()
-        self._held = None
+        self._held = [None] * len(self._held)
         self._sink.close()
 
     def _empty(self) -> dict[str, Any]:
@@ -106,16 +136,25 @@ class Batcher:
         arrays = self._sink.finish(self._sink.empty(lengths)[0])
         return self._joined([array * 0 if len(array) else array for array in arrays])
 
-    def _lengths(self, held: _Held, start: int, stop: int) -> list[int]:
+    def _lengths(self, runs: Sequence[StreamRun], rows: int) -> list[int]:
         """Work out the length of each array of a batch, whose rows may lie in later blocks."""
-        row = min(stop, held.stop)
-        items = held.layout.items(start - held.start, row - held.start)
-        while row < stop:
-            layout: Layout = self._prefetcher.peek(held.share, row).contents.layout
-            count = min(layout.rows, stop - row)
-            items, row = list(map(operator.add, items, layout.items(0, count))), row + count
+        items, begun = [0] * self._ragged, set()
+        for at, (stream, share, row, count) in enumerate(runs):
+            stop, layout, start = row + count, None, row
+            if stream not in begun:
+                begun.add(stream)
+                held = self._held[stream]
+                if not (held and held.has(share, row)):
+                    del held
+                    held = self._block_at(stream, share, row, runs[at + 1 :])
+                layout, start = held.layout, held.start
+            while row < stop:
+                layout = layout or self._prefetcher.peek(share, row, stream).contents.layout
+                end = min(start + layout.rows, stop)
+                items = list(map(operator.add, items, layout.items(row - start, end - start)))
+                layout, row, start = None, end, end
         return [
-            items[c.ragged] if c.kind == KIND_ITEMS else stop - start + (c.kind == KIND_OFFSETS)
+            items[c.ragged] if c.kind == KIND_ITEMS else rows + (c.kind == KIND_OFFSETS)
             for c in self._columns
         ]
 
@@ -126,17 +165,41 @@ class Batcher:
             for (name, f), count in zip(self._fields.items(), self._vector_counts, strict=True)
         }
 
-    def _take(self, share: Hashable, row: int) -> _Held:
-        self._release()
-        block, lease = self._prefetcher.take(share, row)
+    def _block_at(
+        self, stream: int, share: Hashable, row: int, later: Sequence[StreamRun]
+    ) -> _Held:
+        """Return the block that has this row, taking it if need be. `later` runs come next."""
+        held = self._held[stream]
+        if held and held.start <= row < held.stop and held.share == share:
+            held.share = share  # a new pass has shares of its own
+            return held
+        del held
+        self._drop(stream)
+        if later and self._prefetcher.is_idle(stream):
+            self._start_all([(stream, share, row, 0), *later])
+        block, lease = self._prefetcher.take(share, row, stream)
+        lease.slot.exposed = bool(self._any_fence)
         layout, columns = block.contents.layout, block.contents.columns
         if id(columns) not in self._natives:
-            pairs = zip(columns, self._sink.outputs, strict=True)
+            own = [*columns, *self._constants[stream : stream + 1]]
+            pairs = zip(own, self._sink.outputs, strict=True)
             self._natives[id(columns)] = b"".join(c.native(output.dtype) for c, output in pairs)
-        self._held = _Held(share, row, layout, self._natives[id(columns)], lease)
-        return self._held
+        held = self._held[stream] = _Held(share, row, layout, self._natives[id(columns)], lease)
+        return held
 
-    def _release(self) -> None:
-        held, self._held = self._held, None
+    def _start_all(self, runs: Sequence[StreamRun]) -> None:
+        """Have a batch's idle streams read at the same time, rather than wait for each in turn."""
+        for stream, share, row, _ in runs:
+            if self._held[stream] is None:
+                self._prefetcher.expect(share, row, stream)
+
+    def _release(self, ended: list[int]) -> None:
+        """Give up the blocks of these streams, which are taken off the list, and read ahead."""
+        while ended:
+            self._drop(stream := ended.pop(0))
+            self._prefetcher.read_ahead(stream)
+
+    def _drop(self, stream: int) -> None:
+        held, self._held[stream] = self._held[stream], None
         if held is not None:
             held.lease.release()

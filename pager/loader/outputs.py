@@ -8,19 +8,21 @@ import numpy as np
 from ..formats.dtypes import DTYPES, SUPPORTED
 from ..formats.schema import Field, Schema, field_vectors
 from ..plan.columns import INDEX_FIELD
-from ..plan.selection import Selection
 from ..sinks import Output
 
+_SOURCE_FIELD = Field("dense", np.dtype(np.int32), ())
 
-def batch_fields(selection: Selection, index: str | None) -> dict[str, Field]:
-    fields = dict(selection.viewed_fields)
-    if index is None:
-        return fields
-    if not isinstance(index, str):
-        raise TypeError(f"index must be the name of a new field, not {index!r}")
-    if index in fields:
-        raise ValueError(f"index={index!r} is the name of a field; choose another")
-    return fields | {index: INDEX_FIELD}
+
+def batch_fields(given: Schema, index: str | None, source: str | None) -> dict[str, Field]:
+    """Add the fields for the rows' numbers and for their datasets' places, if they have names."""
+    fields = dict(given)
+    if index is not None:
+        if not isinstance(index, str):
+            raise TypeError(f"index must be the name of a new field, not {index!r}")
+        if index in (*fields, source):
+            raise ValueError(f"index={index!r} is the name of a field; choose another")
+        fields[index] = INDEX_FIELD
+    return fields if source is None else fields | {source: _SOURCE_FIELD}
 
 
 def _parse_dtype(name: str, given: Any, field: Field) -> np.dtype[Any]:
@@ -40,24 +42,26 @@ def _parse_dtype(name: str, given: Any, field: Field) -> np.dtype[Any]:
 
 
 def batch_outputs(
-    selection: Selection, fields: Schema, dtypes: Mapping[str, Any] | None, index: str | None
+    fields: Schema, dtypes: Mapping[str, Any] | None, largest: Mapping[str, int]
 ) -> list[Output]:
-    """One for each vector of `fields`. A cast applies to a field's values alone."""
+    """Make one for each vector of `fields`. A cast applies to a field's values alone.
+
+    `largest` has the highest value of each field that counts rows or datasets.
+    """
     if dtypes is not None and not isinstance(dtypes, Mapping):
         raise TypeError(f"dtypes must map field names to dtypes, not be a {type(dtypes).__name__}")
     for name in (dtypes := dtypes or {}):
         if name not in fields:
             raise ValueError(f"dtypes names {name!r}, but the fields are {list(fields)}")
-    outputs, last_number = [], 0 if index is None else selection.view.last_number
+    outputs = []
     for name, field in fields.items():
         *structure, values = field_vectors(field)
         dtype = _parse_dtype(name, dtypes[name], field) if name in dtypes else values.dtype
-        if name == index and not (dtype.kind in "iu" and last_number <= np.iinfo(dtype).max):
-            raise ValueError(
-                f"dtypes asks for {dtype} for {name!r}, which counts up to {last_number}"
-            )
+        last = largest.get(name)
+        if last is not None and not (dtype.kind in "iu" and last <= np.iinfo(dtype).max):
+            raise ValueError(f"dtypes asks for {dtype} for {name!r}, which counts up to {last}")
         outputs += [
             Output(name, (), v.dtype, v.role == "offsets", castable=False) for v in structure
         ]
-        outputs.append(Output(name, values.shape, dtype, name == index and last_number < 1 << 31))
+        outputs.append(Output(name, values.shape, dtype, last is not None and last < 1 << 31))
     return outputs

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..errors import BudgetError
 from ..forks import fork_safe
-from ..order.shares import Share
+from ..order.passes import Run
 from ..stats import Stats
 from .batcher import Batcher
 
@@ -16,11 +16,14 @@ from .batcher import Batcher
 class Claim:
     """One pass's claim to a batcher. It ends, with any batcher of its own, when the pass does."""
 
-    __slots__ = ("__weakref__", "own", "start")
+    __slots__ = ("__weakref__", "layout", "own", "start")
 
-    def __init__(self, start: Callable[[int | None], Batcher]) -> None:
-        """`start` makes a batcher for the pass, within so much memory."""
-        self.start = start
+    def __init__(self, start: Callable[[int | None], Batcher], layout: object) -> None:
+        """`start` makes a batcher for the pass, within so much memory.
+
+        A batcher can serve another pass only if their `layout`s are equal.
+        """
+        self.start, self.layout = start, layout
         self.own: Batcher | None = None
 
 
@@ -34,6 +37,7 @@ class Batchers:
     def __init__(self, memory: int | None, stats: Stats) -> None:
         self.lock = fork_safe(threading.RLock())
         self.main: Batcher | None = None
+        self._layout: object = None  # of the main batcher
         self._memory, self._stats = memory, stats
         self._user: Callable[[], Claim | None] = lambda: None  # of the main batcher
         self._others: list[weakref.ref[Claim]] = []  # those that have had batchers of their own
@@ -46,13 +50,12 @@ class Batchers:
         self._others, self._is_crowded = list(map(weakref.ref, self._live_others())), False
         if self._parts > 1 and not self._others:
             self._divide(1)
-        self.main = self.main or self._start(claim)
-        self._user = weakref.ref(claim)
+        self._hand_over(claim)
 
-    def batch(self, claim: Claim, share: Share, start: int, rows: int) -> dict[str, Any]:
+    def batch(self, claim: Claim, runs: list[Run], rows: int) -> dict[str, Any]:
         with self.lock:
             batcher = self.main if self._user() is claim else claim.own
-            batch = (batcher or self._take_turn(claim)).batch(share, start, rows)
+            batch = (batcher or self._take_turn(claim)).batch(runs, rows)
             if self._others:
                 held = sum(each.arena_bytes for each in self._all())
                 self._stats.arena_bytes = max(self._stats.arena_bytes, held)
@@ -78,6 +81,13 @@ class Batchers:
                 if self._parts == 1:
                     raise
                 self._give_up_dividing()
+        return self._hand_over(claim)
+
+    def _hand_over(self, claim: Claim) -> Batcher:
+        if self.main and self._layout != claim.layout:
+            unfit, self.main = self.main, None
+            unfit.close()
+        self._layout = claim.layout
         self.main = self.main or self._start(claim)
         self._user = weakref.ref(claim)
         return self.main

@@ -13,7 +13,7 @@ from ..devices import check_device_name
 from ..forks import fork_safe
 from ..formats.index import Int64s
 from ..loader.batcher import Batcher
-from ..loader.outputs import batch_fields, batch_outputs
+from ..loader.outputs import batch_outputs
 from ..plan.checks import check_band_fits
 from ..plan.lookups import LookupPlanner, Request
 from ..row_numbers import in_range, on_host
@@ -49,8 +49,8 @@ class Lookup:
         check_band_fits(self._selection)
         self._device, self._framework = check_device_name(device), framework
         check_framework(framework, self._device)
-        self._fields = batch_fields(self._selection, None)
-        self._outputs = batch_outputs(self._selection, self._fields, dtypes, None)
+        self._fields = ds.fields
+        self._outputs = batch_outputs(self._fields, dtypes, {})
         self._memory = None if memory is None else parse_size(memory, "memory")
         if hot is not None and memory is None:
             raise ValueError("hot= names the rows to keep on the device, so it needs memory=")
@@ -84,7 +84,7 @@ class Lookup:
             batcher = self._batcher or self._start()
             batch = self._direct.batch(numbers) if self._direct and len(numbers) else None
             if batch is None:
-                batch = batcher.batch(Request(numbers), 0, len(numbers))
+                batch = batcher.batch([(0, Request(numbers), 0, len(numbers))], len(numbers))
             self._stats.rows += len(numbers)
             return batch
 
@@ -106,9 +106,7 @@ class Lookup:
         planner = LookupPlanner(
             selection, device, stats, memory=self._memory, hot=self._hot, verify=verify
         )
-        prefetcher = Prefetcher(
-            planner.plan(), device, planner.transport, stats, memory=None, verify=verify
-        )
+        prefetcher = Prefetcher([planner.plan()], device, stats, verify=verify)
         self._direct = direct_reader(selection, planner, device, sink, stats, verify)
         self._batcher, self._pid = Batcher(prefetcher, sink, self._fields, device), os.getpid()
         return self._batcher

@@ -172,9 +172,8 @@ class _OnGpu:
         view, starts = View.of(*interval(0, count)), np.zeros(1, np.int64)
         for cast, landing, target in zip(self._casts, landings, targets, strict=True):
             layout = Layout.of(view, starts, np.array([[0, landing]]))
-            _core.gather(
-                layout.in_slot(0), cast, 0, count, [target], 0, [], stream, self._cast_fence
-            )
+            excerpt = layout.in_slot(0), cast, 0, count, 0, list[int]()
+            _core.gather([excerpt], [target], stream, (self._cast_fence,))
 
     def _prepare(self) -> _Prepared | None:
         if self._prepared:

@@ -49,6 +49,7 @@ ADAPTER_FILLER: int
 ADAPTER_DECODED: int
 KIND_DENSE: int
 KIND_NUMBERS: int
+KIND_CONSTANT: int
 KIND_ROWS: int
 KIND_OFFSETS: int
 KIND_ITEMS: int
@@ -67,6 +68,7 @@ PIECE_WANTED: int
 PIECE_PINNED: int
 POSITION_BITS: int
 PICK_BUCKETS: int
+CHANCE_BITS: int
 INLINE_ROWS: int
 INLINE_WORDS: int
 PLACE_BITS: int
@@ -131,22 +133,18 @@ def read(
     """Run one job into host memory, and wait for it."""
 
 def gather(
-    layouts: bytes,
-    columns: bytes,
-    position: int,
-    rows: int,
+    excerpts: list[tuple[bytes, bytes, int, int, int, list[int]]],
     targets: list[int],
-    target_row: int,
-    target_items: list[int],
     stream: int,
-    fence: Fence,
+    fences: tuple[Fence, ...],
     cores: int = 1,
     /,
 ) -> None:
-    """Gather on the fence's device, and add that work to the fence.
+    """Gather on the device of the fences, of which there are some, and add that work to each.
 
-    `layouts` is the layout twice: with the host's addresses, then with the GPU's. Each column goes
-    to its target, after `target_row` rows and, for each ragged field, `target_items` items.
+    An excerpt is `(layouts, columns, position, rows, target_row, target_items)`. `layouts` is its
+    layout twice: with the host's addresses, then with the GPU's. Each column goes to its target,
+    after `target_row` rows and, for each ragged field, `target_items` items.
     """
 
 def read_rows(
@@ -183,7 +181,14 @@ def close_pins(pins: int, /) -> bool:
     """Refuse new users of these Pins, and return whether all earlier ones have let go."""
 
 def measure(
-    files: bytes, bodies: int, verify: bool, layout: bytes, column: bytes, threads: int, /
+    files: bytes,
+    bodies: int,
+    bodies_stride: int,
+    verify: bool,
+    layout: bytes,
+    column: bytes,
+    threads: int,
+    /,
 ) -> Outcome:
     """Fill in the layout's item index. `bodies` is 0 if the offsets are in memory."""
 
@@ -192,3 +197,6 @@ def load(addresses: Any, nbytes: int, /) -> None:
 
 def permute(numbers: Any, count: int, key: int, /) -> None:
     """Replace int64 numbers below `count` by their images under the bijection of permute.h."""
+
+def draw(chances: Any, key: int, drawn: Any, /) -> None:
+    """Fill all but the last of `drawn` with rows, as draw.h does. Both arrays are uint32."""

@@ -93,7 +93,8 @@ class LayoutStruct(ctypes.Structure):
     _fields_ = (
         *_words("first", "shuffled"),
         ("key", ctypes.c_uint64),
-        *_words("step", "span", "runs", "pieces", "segments", "vectors", "repeats", "part_words"),
+        *_words("step", "span", "number_step"),
+        *_words("runs", "pieces", "segments", "vectors", "repeats", "part_words"),
         *_words("indexed", "base", "tables", "item_index"),
         *_words("edges", "firsts", "numbers", "listed"),
     )

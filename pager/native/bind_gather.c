@@ -55,37 +55,75 @@ static Column *aimed(const char *given, size_t count, const Layout *layout, i64 
     return NULL;
 }
 
-PyObject *py_gather(PyObject *Py_UNUSED(module), PyObject *args) {
+static bool parse_excerpt(PyObject *given, PyObject *targets, Excerpt *excerpt) {
     Layout layouts[2];
-    const char *given;
-    Py_ssize_t given_bytes;
-    i64 position, rows, target_row, cores = 1;
-    PyObject *targets, *items;
-    u64 stream;
-    FenceObject *fence;
-    if (!PyArg_ParseTuple(args, "O&y#LLO!LO!KO!|L", INTO(layouts), &given, &given_bytes, &position,
-                          &rows, &PyList_Type, &targets, &target_row, &PyList_Type, &items, &stream,
-                          fence_type, &fence, &cores))
-        return NULL;
-    const size_t count = (size_t)given_bytes / sizeof(Column);
-    Column *columns = aimed(given, count, layouts, position, rows, targets, target_row, items);
-    if (!columns) return NULL;
-    int status = 0;
-    Py_BEGIN_ALLOW_THREADS
-    const Gpu *gpu = &fence->gpu;
-    if (gpu->context) {
-        GpuScope scope;
-        status = gpu_enter(gpu, &scope);
-        if (!status)
-            status = gather_on_gpu(gpu, layouts, layouts + 1, columns, count, position, rows,
-                                   (void *)stream, &fence->fence);
-        gpu_leave(gpu, &scope);
-    } else {
-        gather_batch(layouts, NULL, columns, count, position, cores);
+    const char *columns;
+    Py_ssize_t columns_bytes;
+    i64 target_row;
+    PyObject *items;
+    if (!PyArg_ParseTuple(given, "O&y#LLLO!", INTO(layouts), &columns, &columns_bytes,
+                          &excerpt->position, &excerpt->rows, &target_row, &PyList_Type, &items))
+        return false;
+    excerpt->on_host = layouts[0], excerpt->on_gpu = layouts[1];
+    excerpt->column_count = (size_t)columns_bytes / sizeof(Column);
+    excerpt->columns = aimed(columns, excerpt->column_count, layouts, excerpt->position,
+                             excerpt->rows, targets, target_row, items);
+    return excerpt->columns;
+}
+
+/* Returns the fences' device. NULL means an exception. */
+static const Gpu *parse_fences(PyObject *given, Fence **fences) {
+    FenceObject *fence = NULL;
+    for (Py_ssize_t at = 0; at < PyTuple_Size(given); at++) {
+        if (!PyArg_Parse(PyTuple_GetItem(given, at), "O!", fence_type, &fence)) return NULL;
+        fences[at] = &fence->fence;
     }
-    Py_END_ALLOW_THREADS
-    PyMem_Free(columns);
-    return none_or_failure(status);
+    if (!fence) PyErr_SetString(PyExc_ValueError, "a gather needs a fence");
+    return fence ? &fence->gpu : NULL;
+}
+
+static int gather_excerpts(const Gpu *gpu, const Excerpt *excerpts, size_t count, void *stream,
+                           Fence *const *fences, size_t fence_count, i64 cores) {
+    if (!gpu->context) {
+        for (const Excerpt *each = excerpts; each < excerpts + count; each++)
+            gather_batch(&each->on_host, NULL, each->columns, each->column_count, each->position,
+                         cores);
+        return 0;
+    }
+    GpuScope scope;
+    int status = gpu_enter(gpu, &scope);
+    if (!status) status = gather_on_gpu(gpu, excerpts, count, stream, fences, fence_count);
+    gpu_leave(gpu, &scope);
+    return status;
+}
+
+PyObject *py_gather(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *given, *targets, *given_fences;
+    u64 stream;
+    i64 cores = 1;
+    if (!PyArg_ParseTuple(args, "O!O!KO!|L", &PyList_Type, &given, &PyList_Type, &targets, &stream,
+                          &PyTuple_Type, &given_fences, &cores))
+        return NULL;
+    const size_t count = (size_t)PyList_Size(given),
+                 fence_count = (size_t)PyTuple_Size(given_fences);
+    Excerpt *excerpts = PyMem_Malloc(count * sizeof(Excerpt) + fence_count * sizeof(Fence *));
+    if (!excerpts) return PyErr_NoMemory();
+    Fence **fences = (Fence **)(excerpts + count);
+    const Gpu *gpu = parse_fences(given_fences, fences);
+    size_t parsed = 0;
+    while (gpu && parsed < count &&
+           parse_excerpt(PyList_GetItem(given, (Py_ssize_t)parsed), targets, &excerpts[parsed]))
+        parsed++;
+    const bool is_whole = gpu && parsed == count;
+    int status = 0;
+    if (is_whole) {
+        Py_BEGIN_ALLOW_THREADS
+        status = gather_excerpts(gpu, excerpts, count, (void *)stream, fences, fence_count, cores);
+        Py_END_ALLOW_THREADS
+    }
+    while (parsed) PyMem_Free(excerpts[--parsed].columns);
+    PyMem_Free(excerpts);
+    return is_whole ? none_or_failure(status) : NULL;
 }
 
 PyObject *py_read_rows(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -140,34 +178,22 @@ PyObject *py_measure(PyObject *Py_UNUSED(module), PyObject *args) {
     const char *files;
     Py_ssize_t files_bytes;
     u64 bodies;
+    i64 stride;
     int verify;
     Layout layout;
     Column column;
     size_t threads;
-    if (!PyArg_ParseTuple(args, "y#KpO&O&k", &files, &files_bytes, &bodies, &verify, INTO(layout),
-                          INTO(column), &threads))
+    if (!PyArg_ParseTuple(args, "y#KLpO&O&k", &files, &files_bytes, &bodies, &stride, &verify,
+                          INTO(layout), INTO(column), &threads))
         return NULL;
-    const Stored stored = stored_in((const File *)files, (size_t)files_bytes / sizeof(File),
-                                    (const Extent *)bodies, 0, verify);
+    Stored stored = stored_in((const File *)files, (size_t)files_bytes / sizeof(File),
+                              (const Extent *)bodies, stride, verify);
+    if (bodies) stored = stored_column(&stored, &column);
     Outcome outcome;
     Py_BEGIN_ALLOW_THREADS
     outcome = index_items(&layout, bodies ? &stored : NULL, &column, threads);
     Py_END_ALLOW_THREADS
     return outcome_tuple(&outcome);
-}
-
-PyObject *py_permute(PyObject *Py_UNUSED(module), PyObject *args) {
-    Py_buffer buffer;
-    i64 count;
-    u64 key;
-    if (!PyArg_ParseTuple(args, "w*LK", &buffer, &count, &key)) return NULL;
-    const Permutation permutation = make_permutation(count, key);
-    i64 *number = buffer.buf, *end = number + buffer.len / 8;
-    for (; number < end && *number >= 0 && *number < count; number++)
-        *number = permute(&permutation, *number);
-    PyBuffer_Release(&buffer);
-    if (number == end) Py_RETURN_NONE;
-    return PyErr_Format(PyExc_ValueError, "a number is not below %lld", count);
 }
 
 PyObject *py_load(PyObject *Py_UNUSED(module), PyObject *args) {

@@ -1,4 +1,4 @@
-/* Bindings for the gather and the permutation. */
+/* Bindings for the gather. */
 #pragma once
 
 #include "bindings.h"
@@ -8,4 +8,3 @@ PyObject *py_read_rows(PyObject *module, PyObject *args);
 PyObject *py_verify(PyObject *module, PyObject *args);
 PyObject *py_measure(PyObject *module, PyObject *args);
 PyObject *py_load(PyObject *module, PyObject *args);
-PyObject *py_permute(PyObject *module, PyObject *args);

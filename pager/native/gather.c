@@ -132,13 +132,17 @@ static void put_items(Output *out, i64 position, i64 from) {
 static void put_integers(const Layout *l, const Column *column, i64 position, i64 start, i64 stop,
                          uint8_t *target) {
     Walker walker;
-    walker_start(&walker, l, column->kind == KIND_OFFSETS ? 0 : stop - start);
+    walker_start(&walker, l,
+                 column->kind == KIND_NUMBERS || column->kind == KIND_ROWS ? stop - start : 0);
     for (; start < stop; start += GROUP, target += GROUP * column->to_type.size) {
         const int count = (int)least(GROUP, stop - start);
         i64 runs[GROUP], values[GROUP];
         if (column->kind == KIND_NUMBERS) {
             find_runs(&walker, position + start, runs, values, count);
-            for (int at = 0; at < count; at++) values[at] += run_numbers(l)[runs[at]];
+            for (int at = 0; at < count; at++)
+                values[at] = run_numbers(l)[runs[at]] + values[at] * l->number_step;
+        } else if (column->kind == KIND_CONSTANT) {
+            for (int at = 0; at < count; at++) values[at] = column->vector;
         } else if (column->kind == KIND_ROWS) {
             find_runs(&walker, position + start, runs, values, count);
             for (int at = 0; at < count; at++)
@@ -168,7 +172,7 @@ Outcome gather_on_host(const Layout *layout, const Stored *stored, const Column 
         memcpy(target, (const uint8_t *)column->vector + from, (size_t)(to - from));
         return (Outcome){0};
     }
-    if (column->kind != KIND_DENSE && column->kind != KIND_ITEMS) {
+    if (is_integers(column)) {
         put_integers(layout, column, position, from / 8, to / 8, target);
         return (Outcome){0};
     }

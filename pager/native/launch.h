@@ -5,24 +5,32 @@
 
 #include "layout.h"
 
-#define LAUNCH_COLUMNS 24
+#define LAUNCH_COLUMNS 23
+#define LAUNCH_EXCERPTS 8
 #define INLINE_WORDS 64
 #define TILE_PIECES 256 /* a tile touches at most one more */
 
-/* A column is cut into tiles of units, one tile to a block of threads. */
+/* Consecutive positions of one layout. */
+typedef struct {
+    Layout layout; /* if its `tables` is NULL, they are the launch's, from `inline_at` on */
+    Permutation permutation;
+    i64 position, rows;
+    i64 inline_at;
+} LaunchExcerpt;
+
+/* An excerpt's column is cut into tiles of units, one tile to a block of threads. */
 typedef struct {
     Column column;
     u32 first_tile, tile_units;
     u32 unit_bytes; /* before the cast; a unit never straddles source rows or items */
+    u32 excerpt;
 } Work;
 
 typedef struct {
-    Layout layout; /* if its `tables` is NULL, they are below */
-    Permutation permutation;
-    i64 position, rows;
-    i64 tables[INLINE_WORDS];
     u32 count;
     Work work[LAUNCH_COLUMNS];
+    LaunchExcerpt excerpts[LAUNCH_EXCERPTS];
+    i64 tables[INLINE_WORDS];
 } Launch;
 
 #endif

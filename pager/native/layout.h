@@ -17,6 +17,7 @@
 #define KINDS(X)                                                                                   \
     X(KIND_DENSE)                                                                                  \
     X(KIND_NUMBERS) /* each row's number, from int64 */                                            \
+    X(KIND_CONSTANT) /* the number `vector` for each row, likewise */                              \
     X(KIND_ROWS)    /* each row's first source row, likewise; only for packing */                  \
     X(KIND_OFFSETS) /* of a ragged field, from int64; one more than there are rows */              \
     X(KIND_ITEMS)   /* the values of a ragged field, or one of the two vectors of a sparse one */  \
@@ -33,6 +34,7 @@ typedef struct {
     i64 shuffled; /* how many numbers that permutes; 0 for none */
     u64 key;
     i64 step, span;
+    i64 number_step; /* from the number of one row of a run to that of the next */
     i64 runs, pieces, segments;
     i64 vectors; /* per segment */
     i64 repeats; /* after `along`, how many rows each row of a ragged field makes; else 0 */
@@ -157,6 +159,11 @@ SHARED i64 find(const i64 *edges, i64 count, i64 value) {
     i64 at = 0;
     for (; count > 1; count -= count / 2) at += edges[at + count / 2] <= value ? count / 2 : 0;
     return at;
+}
+
+/* Whether its values are worked out, rather than copied. */
+SHARED bool is_integers(const Column *column) {
+    return column->kind != KIND_DENSE && column->kind != KIND_ITEMS && column->kind != KIND_BYTES;
 }
 
 SHARED bool is_cast(const Column *column) { return !same_type(column->from_type, column->to_type); }

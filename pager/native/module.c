@@ -1,10 +1,12 @@
 /* The extension module. _core.pyi documents it. */
 #include "bind_fence.h"
 #include "bind_gather.h"
+#include "bind_order.h"
 #include "bind_pick.h"
 #include "bind_pump.h"
 
 #include "adapter.h"
+#include "draw.h"
 #include "filler.h"
 #include "launch.h"
 #include "picking.h"
@@ -21,6 +23,7 @@ static PyMethodDef functions[] = {
     {"measure", py_measure, METH_VARARGS, NULL},
     {"load", py_load, METH_VARARGS, NULL},
     {"permute", py_permute, METH_VARARGS, NULL},
+    {"draw", py_draw, METH_VARARGS, NULL},
     {0},
 };
 
@@ -44,7 +47,7 @@ PyMODINIT_FUNC PyInit__core(void) {
             ADAPTERS(CONSTANT) CONSTANT(INLINE_WORDS) CONSTANT(PLACE_BITS) CONSTANT(REGISTERS)
                 CONSTANT(REGISTER_BYTE) CONSTANT(REGISTER_PART) CONSTANT(REGISTER_ROW)
                     PIECE_STATES(CONSTANT) CONSTANT(POSITION_BITS) CONSTANT(PICK_BUCKETS)
-                        CONSTANT(INLINE_ROWS) &&
+                        CONSTANT(INLINE_ROWS) CONSTANT(CHANCE_BITS) &&
         PyModule_AddIntConstant(module, "FRAME_ENTRY_BYTES", sizeof(Frame)) == 0 &&
         add(module, "DRIVER_FUNCTIONS",
             Py_BuildValue("(" DRIVER_FUNCTIONS(FORMAT) ")" DRIVER_FUNCTIONS(VALUES))) &&

@@ -71,8 +71,12 @@ static void move_from_memory(const Span *spans, size_t count, const Column *cast
 
 /* ---- Mappings: each group of sectors is verified before its first use ---- */
 
-/* Where a group straddles two segments, each has a bit for its own part. */
-static inline u64 group_bit(u64 group, i64 segment) { return group + (u64)segment; }
+/* A file has a bit for each group, and then one for each sector. A group that begins before a
+ * page's body does is verified from the body's first sector on, and has the bit of that sector. */
+static inline u64 group_bit(const File *file, const Extent *body, u64 group) {
+    if ((i64)group * GROUP_BYTES >= body->offset) return group;
+    return (u64)(file->nbytes / GROUP_BYTES + 1 + body->offset / SECTOR_BYTES);
+}
 
 static Fault verify_group(const File *file, const Extent *body, u64 group, u64 bit) {
     i64 from = (i64)group * GROUP_BYTES,
@@ -106,7 +110,7 @@ static Fault verify_groups(const File *file, const Extent *body, const Span *spa
     const u64 last = (u64)(span->address + span->nbytes - 1) / GROUP_BYTES;
     Fault fault = {0};
     for (u64 group = (u64)span->address / GROUP_BYTES; !fault.kind && group <= last; group++) {
-        const u64 bit = group_bit(group, span->segment);
+        const u64 bit = group_bit(file, body, group);
         if (!(__atomic_load_n((u64 *)file->verified + bit / 64, __ATOMIC_RELAXED) >> bit % 64 & 1))
             fault = verify_group(file, body, group, bit);
     }

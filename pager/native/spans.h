@@ -18,7 +18,7 @@ typedef struct {
     const File *files;
     size_t file_count;
     const Extent *bodies; /* for each segment, the sectors that hold it */
-    i64 bodies_stride;    /* from one vector's to the next one's; 0 if all vectors share them */
+    i64 bodies_stride;    /* for each step of a column's `vector`; 0 if all columns share them */
     bool verify;          /* the files that have sums */
     bool mapped;          /* rows are taken from the files' mappings, rather than read */
     bool remote;          /* some of the files are read by requests */
@@ -31,7 +31,8 @@ Stored stored_in(const File *files, size_t file_count, const Extent *bodies, i64
 /* The same, with the bodies of one column. */
 static inline Stored stored_column(const Stored *stored, const Column *column) {
     Stored own = *stored;
-    if (column->kind == KIND_DENSE) own.bodies += (column->vector - 1) * own.bodies_stride;
+    if (column->kind == KIND_DENSE || column->kind == KIND_OFFSETS || column->kind == KIND_ITEMS)
+        own.bodies += (column->vector - 1) * own.bodies_stride;
     return own;
 }
 

@@ -23,6 +23,10 @@ VECTORISED static void permute_group(const Permutation *given, i64 *restrict num
         if (numbers[at] >= p.count) numbers[at] = permute(&p, numbers[at]);
 }
 
+void permute_numbers(const Permutation *permutation, i64 *numbers, int count) {
+    permute_group(permutation, numbers, count);
+}
+
 static void finder_start(Finder *finder, const i64 *edges, i64 count, i64 lookups) {
     finder->edges = edges, finder->window = count;
     finder->bucketed = count > 4 && count <= UINT_MAX && lookups >= 2 * BUCKETS;

@@ -21,6 +21,9 @@ typedef struct {
     Finder runs, segments;
 } Walker;
 
+/* `permute`, for a group of numbers. */
+void permute_numbers(const Permutation *permutation, i64 *numbers, int count);
+
 /* `lookups` is about how many positions will be looked up. */
 void walker_start(Walker *walker, const Layout *layout, i64 lookups);
 

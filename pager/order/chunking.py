@@ -12,6 +12,7 @@ from .view import View
 class Bands(NamedTuple):
     """A band is a run of source rows that share their chunks, and so are decoded together."""
 
+    shard_edges: Int64s  # the rows at which bands start anew, and the count of all rows
     heights: Int64s  # the rows in each band, for each shard
     name: str  # of the field that has the tallest
 

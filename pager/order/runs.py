@@ -41,7 +41,9 @@ class _Growing:
         return self._array
 
 
-def join_runs(parts: Iterable[Runs], step: int, shared: bool) -> tuple[Int64s, Int64s, Int64s]:
+def join_runs(
+    parts: Iterable[Runs], step: int, number_step: int, shared: bool
+) -> tuple[Int64s, Int64s, Int64s]:
     """Put runs end to end, and merge each that goes on where the one before has ended.
 
     Returns the edges, firsts and numbers of a view. If the last two are `shared`, they are equal in
@@ -56,12 +58,13 @@ def join_runs(parts: Iterable[Runs], step: int, shared: bool) -> tuple[Int64s, I
         opens[0] = (own_firsts[0], own_numbers[0]) != follower
         opens[1:] = own_firsts[1:] != ends[:-1]
         if not shared:
-            opens[1:] |= own_numbers[1:] != (own_numbers + counts)[:-1]
+            opens[1:] |= own_numbers[1:] != (own_numbers + counts * number_step)[:-1]
             numbers.add(own_numbers[opens])
         own_edges, kept = rows + edges_of(counts), np.flatnonzero(opens)
         edges.add(own_edges[kept])
         firsts.add(own_firsts[kept])
-        rows, follower = int(own_edges[-1]), (ends[-1], own_numbers[-1] + counts[-1])
+        rows = int(own_edges[-1])
+        follower = ends[-1], own_numbers[-1] + counts[-1] * number_step
     edges.add(np.array([rows]))
     all_firsts = firsts.finish()
     return edges.finish(), all_firsts, all_firsts if shared else numbers.finish()

@@ -1,7 +1,7 @@
 """Deals an epoch's positions to ranks, and those that are left to other ranks after a resume."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,22 +13,28 @@ from .shuffle import Shuffle
 class Stage(NamedTuple):
     """A part of an epoch that all ranks went through with the same settings.
 
-    The names are keys of saved states.
+    Saved states depend on the names and the order of its members. A lane counts as a rank.
     """
 
     world_size: int
     batch_size: int
     drop_last: bool
     steps: int = 0  # batches that each rank has had
+    even_steps: bool = True
+    share_bytes: bool = False  # the ranks divide `shuffle_bytes` among them
 
     def skipped(self, rows: int) -> int:
         """The rows that must be left out, or some rank would get an empty batch."""
-        if self.drop_last or (rows >= self.world_size and self.batch_size > 1):
+        if (
+            self.drop_last
+            or not self.even_steps
+            or (rows >= self.world_size and self.batch_size > 1)
+        ):
             return 0
         return rows % self.world_size
 
     def batches(self, rows: int) -> int:
-        """How many each rank gets of so many rows."""
+        """How many each rank gets of so many rows. Without `even_steps`, some get one less."""
         together = self.world_size * self.batch_size
         return rows // together if self.drop_last else -(-(rows - self.skipped(rows)) // together)
 
@@ -39,7 +45,8 @@ class Stage(NamedTuple):
     def taken(self, rows: int, rank: int, steps: int) -> int:
         """The rows in a rank's first batches. A row is held back for each batch still to come."""
         start, stop = self.bounds(rows, rank)
-        return min(steps * self.batch_size, stop - start - (self.batches(rows) - steps))
+        held_back = (self.batches(rows) - steps) * self.even_steps
+        return min(steps * self.batch_size, stop - start - held_back)
 
 
 def count(positions: Intervals) -> int:
@@ -64,18 +71,20 @@ def left_after(rows: int, stages: Sequence[Stage]) -> Intervals:
 
 @dataclasses.dataclass(frozen=True)
 class Share:
-    """What one rank reads in one pass: these intervals of positions, end to end."""
+    """What one lane reads of one epoch: these intervals of positions, end to end."""
 
     shuffle: Shuffle | None  # without one, a position is a row
     positions: tuple[tuple[int, int], ...]
+    following: Callable[[], "Share"] = dataclasses.field(compare=False)  # makes the lane's next one
+    turn: int | None = None  # if epochs follow with no gap, this tells it from the others
 
     @property
     def rows(self) -> int:
         return sum(stop - start for start, stop in self.positions)
 
 
-def deal(shuffle: Shuffle | None, left: Intervals, stage: Stage, rank: int) -> Share:
+def deal(left: Intervals, stage: Stage, rank: int) -> tuple[tuple[int, int], ...]:
     total = count(left)
     start, _ = stage.bounds(total, rank)
     starts, stops = stretch(*left, start, start + stage.taken(total, rank, stage.batches(total)))
-    return Share(shuffle, tuple(zip(starts.tolist(), stops.tolist(), strict=True)))
+    return tuple(zip(starts.tolist(), stops.tolist(), strict=True))

@@ -5,8 +5,7 @@ into even windows. The positions of a window take its rows, counted upwards, by 
 """
 
 import dataclasses
-import hashlib
-from typing import Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +15,9 @@ from ..native import _core
 from ..sizes import KiB
 from .chunking import Bands, Chunking
 from .intervals import Intervals, cut, edges_of, even_part, interval, stretch, union
+from .keys import key_of
 from .view import View
+from .weights import Rows, Weights
 
 BLOCKS = 512  # per window: sorted data needs that many, and disks want them large
 _FEWEST_BLOCKS = 32
@@ -28,7 +29,7 @@ _FEWEST_VECTORS = 4
 
 def choose_chunking(
     view: View,
-    shard_edges: Int64s,
+    source_rows: int,
     bands: Bands | None,
     *,
     source_row_bytes: int,
@@ -44,48 +45,56 @@ def choose_chunking(
     if not view.rows or not (bands or view.along):
         return None
     if bands:
-        return Chunking(view.in_storage_order(), shard_edges, bands.heights)
+        return Chunking(view.in_storage_order(), bands.shard_edges, bands.heights)
     block_bytes = shuffle_bytes // BLOCKS
     is_larger = source_row_bytes > max(block_bytes, 64 * KiB)
     if hard_to_pick if is_larger else source_row_bytes > block_bytes // 16:
-        return Chunking(view.in_storage_order(), shard_edges[[0, -1]], np.ones(1, np.int64))
+        return Chunking(view.in_storage_order(), np.array([0, source_rows]), np.ones(1, np.int64))
     return None
+
+
+class Frame(NamedTuple):
+    """The sizes that an epoch's shuffle begins with, and keeps whatever changes after a resume."""
+
+    ranks: int
+    window_rows: int
+    block_rows: int
+
+
+def frame_for(
+    rows: int,
+    *,
+    nbytes: int,
+    vectors: int,
+    window_bytes: int,
+    shuffle_bytes: int,
+    ranks: int,
+    batch_size: int,
+) -> Frame:
+    """`nbytes` is the decoded size of all rows, which are stored in so many vectors.
+
+    A window that has only a part of `shuffle_bytes` is mixed with others, and needs fewer blocks.
+    """
+    nbytes, share = max(nbytes, rows, 1), max(-(-rows // ranks), 1)
+    window = min(max(window_bytes * rows // nbytes, batch_size), share)
+    block_bytes = _VECTOR_BYTES * max(vectors, _FEWEST_VECTORS)
+    if window_bytes < shuffle_bytes and window < share:
+        block_bytes = max(block_bytes, shuffle_bytes // BLOCKS)
+    small = min(block_bytes * rows // nbytes, window // _FEWEST_BLOCKS)
+    return Frame(ranks, window, max(window // BLOCKS, small, 1))
 
 
 @dataclasses.dataclass(frozen=True)
 class Shuffle:
     rows: int
-    seed: int
+    seed: int | str
     epoch: int
     ranks: int
     window_rows: int
     block_rows: int
     chunking: Chunking | None = None  # if there is one, blocks are whole bands and vary in size
-
-    @classmethod
-    def full(cls, rows: int, seed: int, epoch: int) -> Self:
-        return cls(rows, seed, epoch, 1, max(rows, 1), max(rows, 1))
-
-    @classmethod
-    def windowed(
-        cls,
-        rows: int,
-        seed: int,
-        epoch: int,
-        *,
-        nbytes: int,
-        vectors: int,
-        shuffle_bytes: int,
-        ranks: int,
-        batch_size: int,
-        chunking: Chunking | None = None,
-    ) -> Self:
-        """`nbytes` is the decoded size of all rows, which are stored in so many vectors."""
-        nbytes = max(nbytes, rows, 1)
-        window = min(max(shuffle_bytes * rows // nbytes, batch_size), max(-(-rows // ranks), 1))
-        block_bytes = _VECTOR_BYTES * max(vectors, _FEWEST_VECTORS)
-        small = min(block_bytes * rows // nbytes, window // _FEWEST_BLOCKS)
-        return cls(rows, seed, epoch, ranks, window, max(window // BLOCKS, small, 1), chunking)
+    overlap: int = 1  # by which overlap.py lays out the view whose rows this counts
+    weights: Weights | None = None  # if there are any, it counts places in their line instead
 
     @property
     def mean_block_rows(self) -> int:
@@ -111,14 +120,27 @@ class Shuffle:
 
     def rows_of(self, start: int, stop: int) -> Intervals:
         """The rows in this stretch of the line, ascending."""
-        size = self.block_rows
         if stop - start == self.rows:
             return interval(0, self.rows)
+        return union(*self._stretch(start, stop))
+
+    def rows_of_each(self, edges: Int64s) -> Intervals:
+        """The rows between each two of these edges, ascending, one stretch after another."""
+        starts, stops = self._stretch(int(edges[0]), int(edges[-1]))
+        line = edges[0] + edges_of(stops - starts)
+        lows, highs, blocks = cut(edges[:-1], edges[1:], line)
+        starts = starts[blocks] + (lows - line[blocks])
+        order = np.lexsort((starts, edges.searchsorted(lows, "right")))
+        return starts[order], (starts + (highs - lows))[order]
+
+    def _stretch(self, start: int, stop: int) -> Intervals:
+        """The rows in this stretch of the line, in its order."""
+        size = self.block_rows
         if self.chunking:
             starts, places = self._line
             lows, highs, cells = cut(*interval(start, stop), places)
             shifts = starts[cells] - places[cells]
-            return union(lows + shifts, highs + shifts)
+            return lows + shifts, highs + shifts
         # The rows that fill no block have a place of their own among the blocks.
         blocks, rest = divmod(self.rows, size)
         rest_at = self._key("rest") % (blocks + 1)
@@ -131,7 +153,18 @@ class Shuffle:
         stops = np.minimum(starts + size, self.rows)
         origin = first * size - (size - rest if first > rest_at else 0)
         some = starts < stops
-        return union(*stretch(starts[some], stops[some], start - origin, stop - origin))
+        return stretch(starts[some], stops[some], start - origin, stop - origin)
+
+    @property
+    def drawn(self) -> Rows:
+        """The rows that the weights put in this epoch."""
+        assert self.weights
+        return self.weights.line(self._key("weights"))
+
+    def drawn_rows_of(self, start: int, stop: int) -> Int64s:
+        """List the weighted rows that `rows_of` counts."""
+        drawn, bounds = self.drawn, np.transpose(self.rows_of(start, stop)).tolist()
+        return np.concatenate([drawn[low:high] for low, high in bounds], dtype=np.int64)
 
     @lazy
     def _line(self) -> Intervals:
@@ -143,5 +176,4 @@ class Shuffle:
         return edges[numbers], edges_of(np.diff(edges)[numbers])
 
     def _key(self, purpose: str) -> int:
-        digest = hashlib.blake2b(f"{self.seed} {self.epoch} {purpose}".encode(), digest_size=8)
-        return int.from_bytes(digest.digest(), "little")
+        return key_of(self.seed, self.epoch, purpose)

@@ -43,11 +43,31 @@ class View:
     pieces: Int64s = dataclasses.field(default_factory=lambda: np.zeros(1, np.int64))
     axes: tuple[tuple[int, int], ...] = ()  # the length and the stride of each `windows`
     along: Along | None = None
+    number_step: int = 1  # it is more only in the view that overlap.py makes for a shuffle
 
     @classmethod
     def of(cls, starts: Int64s, stops: Int64s) -> Self:
         """View these intervals of source rows as they are."""
         return cls(edges_of(stops - starts), starts, starts)
+
+    @classmethod
+    def end_to_end(cls, views: Sequence[Self], shifts: Sequence[int]) -> Self:
+        """Join views of one `form` and number their rows anew. Each one's source rows move."""
+
+        def runs() -> Iterator[Runs]:
+            before = 0
+            for view, shift in zip(views, shifts, strict=True):
+                for some in view.portions():
+                    yield Runs(np.diff(some.edges), some.firsts + shift, some.edges[:-1] + before)
+                before += view.rows
+
+        edges, firsts, numbers = join_runs(runs(), views[0].step, 1, shared=False)
+        return dataclasses.replace(views[0], edges=edges, firsts=firsts, numbers=numbers)
+
+    @property
+    def form(self) -> object:
+        """All that says how a row is made of source rows, apart from where it starts."""
+        return self.step, self.span, self.pieces.tobytes(), self.axes, self.along
 
     @lazy
     def rows(self) -> int:
@@ -101,6 +121,16 @@ class View:
 
         return self._with_runs(itertools.chain.from_iterable(map(runs, portions(len(rows)))))
 
+    def listed(self, rows: Int64s) -> Self:
+        """Do as `pick` does, but faster and with a run for every row."""
+        runs = self.edges.searchsorted(rows, "right") - 1 if len(self.firsts) > 1 else 0
+        if len(self.firsts) == 1 and self._numbers_are_firsts:
+            firsts = numbers = rows + self.firsts[0] if self.firsts[0] else rows
+        else:
+            _, firsts, numbers = self._cut_runs(rows, rows, np.asarray(runs))
+        edges = np.arange(len(rows) + 1)
+        return dataclasses.replace(self, edges=edges, firsts=firsts, numbers=numbers)
+
     def _runs_of(self, starts: Int64s, stops: Int64s) -> Iterator[Runs]:
         """Yield the runs of these intervals of rows, about a portion at a time."""
         if len(self.firsts) == 1:
@@ -122,16 +152,29 @@ class View:
         """Make runs of intervals that each lie in one of its own `runs`."""
         skipped = starts - self.edges[runs]
         firsts = self.firsts[runs] + skipped * self.step
-        numbers = firsts if self._numbers_are_firsts else self.numbers[runs] + skipped
-        return Runs(stops - starts, firsts, numbers)
+        if self._numbers_are_firsts:
+            return Runs(stops - starts, firsts, firsts)
+        return Runs(stops - starts, firsts, self.numbers[runs] + skipped * self.number_step)
 
     @property
     def _numbers_are_firsts(self) -> bool:
-        return self.numbers is self.firsts and self.step == 1
+        return self.numbers is self.firsts and self.step == self.number_step == 1
 
     def _with_runs(self, parts: Iterable[Runs]) -> Self:
-        edges, firsts, numbers = join_runs(parts, self.step, self._numbers_are_firsts)
+        steps = self.step, self.number_step
+        edges, firsts, numbers = join_runs(parts, *steps, self._numbers_are_firsts)
         return dataclasses.replace(self, edges=edges, firsts=firsts, numbers=numbers)
+
+    def cut_at(self, edges: Int64s) -> list[Self]:
+        """Do as `between` does for each two of these edges, but faster."""
+        starts, stops, runs = cut(edges[:-1], edges[1:], self.edges)
+        _, firsts, numbers = self._cut_runs(starts, stops, runs)
+        own_edges, bounds = np.append(starts, edges[-1]), starts.searchsorted(edges).tolist()
+        form = self.step, self.span, self.pieces, self.axes, self.along, self.number_step
+        return [
+            type(self)(own_edges[a : b + 1] - starts[a], firsts[a:b], numbers[a:b], *form)
+            for a, b in itertools.pairwise(bounds)
+        ]
 
     def portions(self) -> Iterator[Self]:
         """Yield views of its runs, a portion at a time. They share its arrays, and so their rows do

@@ -100,6 +100,7 @@ class Assembler:
         total: int,
         fetch: Callable[[Int64s, Intervals], Fetched],
         limit: int | None,
+        positions: Positions | None = None,
     ) -> Assembly | None:
         """Make a block of rows in any order, after `consult` has been asked for the first `total`.
 
@@ -112,7 +113,7 @@ class Assembler:
             fetched = fetch(absent, interval(total, total + len(absent)))
             numbers[absent] = np.arange(total, total + len(absent))
         view = View(np.arange(len(numbers) + 1), numbers, numbers)
-        return self.finish(view, held, fetched, to_keep, limit=limit)
+        return self.finish(view, held, fetched, to_keep, positions, limit)
 
     def finish(
         self,
@@ -174,5 +175,6 @@ class Assembler:
 
     def _move(self, fetched: Fetched, target: int, kept: bool) -> None:
         fetched.job.target, fetched.job.kept = target, kept
-        fetched.segments.vectors[:, self._on_device] += np.int64(target)
+        if target:
+            fetched.segments.vectors[:, self._on_device] += np.int64(target)
         fetched.segments.vectors[:, 0] = 0 if kept else -1

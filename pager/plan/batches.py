@@ -1,32 +1,30 @@
-"""The plan of a loader: blocks for a rank's share of each epoch, one epoch after another."""
+"""The plan of one dataset of a loader: blocks for each lane's share of one epoch after another."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+import dataclasses
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from .. import linux
 from ..devices import Device
+from ..order.overlap import laid_out
 from ..order.shares import Share
 from ..sources.warming import Warmer
 from ..stats import Stats
 from ..transfer.block import Block
 from ..transfer.kept import KeptRows
-from ..transfer.pinning import Pinning
-from ..transfer.prefetch import Plan
+from ..transfer.streams import Plan
 from ..transfer.transport import Transport, cacheable_bytes
 from .assemble import Assembler, Assembly
-from .checks import check_slot_fits
-from .columns import Columns
+from .budget import Demand, Means
 from .fetch import Fetcher, SectorFetcher
 from .in_order import InPages, InRuns
 from .in_ram import check_ram, in_ram
 from .packer import Packer
-from .route import Cut, Demand, Means, Route, choose_route
+from .route import Cut, Route
 from .selection import Selection
-from .shuffled import SingleRows, Windows
-
-_RANKS_OF_A_MACHINE = 8
+from .shuffled import SingleRows, SmallWindows, Windows
 
 
 class Cutter(Protocol):
@@ -38,89 +36,114 @@ class Cutter(Protocol):
         """Yield the blocks of these positions of the share's order."""
 
 
-def _demand(selection: Selection, share: Share, fresh: Share, **settings: Any) -> Demand:
-    """Describe what a reader needs for `share`, which may be resumed, and for `fresh` ones."""
-    shuffles = filter(None, (share.shuffle, fresh.shuffle))
-    shuffle = max(shuffles, key=lambda each: each.largest_window, default=None)
-    reach_rows, reached = selection.view.rows, selection
-    if not shuffle:
-        largest = max(fresh, share, key=lambda each: each.rows)
-        reach_rows, positions = largest.rows, np.array(largest.positions, np.int64).reshape(-1, 2)
-        if selection.traits.encoded:
-            reached = selection.with_view(selection.view.take(*positions.T))
-    return Demand(
-        pass_rows=fresh.rows,
-        reach_rows=reach_rows,
-        shuffle=shuffle,
-        compression=selection.compression,
-        reach_compression=reached.compression,
-        **settings,
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """Those of a loader that its plans depend on."""
+
+    full: bool
+    shuffle_bytes: int
+    index: str | None
+    transport: str
+    verify: bool
+
+
+class Want(NamedTuple):
+    """What a rank wants of one dataset."""
+
+    selection: Selection  # for a shuffle, it is laid out
+    demand: Demand
+
+    @classmethod
+    def of(
+        cls, selection: Selection, shares: list[Share], part: float, options: Options, alone: bool
+    ) -> "Want":
+        """Describe the lanes' `shares`, which may be resumed, and those that follow them.
+
+        Each lane has `part` of `shuffle_bytes`. Unless it is `alone`, it has to keep within that.
+        """
+        fresh = [share.following() for share in shares]
+        shuffles = filter(None, (share.shuffle for share in (*shares, *fresh)))
+        shuffle = max(shuffles, key=lambda each: each.largest_window, default=None)
+        if shuffle:
+            selection = dataclasses.replace(
+                selection, view=laid_out(selection.view, shuffle.overlap)
+            )
+        reach_rows, reached = selection.view.rows, selection
+        if not shuffle:
+            largest = max(fresh, shares, key=lambda some: sum(share.rows for share in some))
+            positions = np.array([p for s in largest for p in s.positions], np.int64).reshape(-1, 2)
+            if fresh[0].turn is None or fresh[0].positions == shares[0].positions:
+                reach_rows = sum(share.rows for share in largest)
+                if selection.traits.encoded:
+                    reached = selection.with_view(selection.view.take(*positions.T))
+        demand = Demand(
+            pass_rows=sum(share.rows for share in fresh),
+            reach_rows=reach_rows,
+            shuffle=shuffle,
+            full=options.full,
+            numbered=options.index is not None,
+            compression=selection.compression,
+            reach_compression=reached.compression,
+            window_bytes=int(options.shuffle_bytes * part),
+            streams=len(shares),
+            is_shared=not alone,
+        )
+        return cls(selection, demand)
+
+
+def means_for(device: Device, transport: str) -> Means:
+    """Describe a loader's means, apart from `memory`."""
+    return Means(
+        None,
+        device.prefetch_bytes,
+        linux.decoding_threads(),
+        mappable_bytes=cacheable_bytes() if transport in ("auto", "mmap") else 0,
+        pins=device.can_pin and transport == "auto",
     )
 
 
 class BatchPlanner:
     def __init__(
         self,
-        selection: Selection,
-        share: Share,
-        following: Callable[[Share], Share],
+        want: Want,
+        route: Route,
+        memory: int | None,
+        transport: Transport,
         device: Device,
         stats: Stats,
-        *,
-        full: bool,
-        window_bytes: int,
-        index: str | None,
-        memory: int | None,
-        transport: str,
-        verify: bool,
+        options: Options,
     ) -> None:
-        """Memory is sized for `share` and the one that is `following` it."""
-        self._following, self._device = following, device
-        selection = selection.in_storage_order() if share.shuffle else selection
-        demand = _demand(
-            selection,
-            share,
-            following(share),
-            full=full,
-            numbered=index is not None,
-            window_bytes=window_bytes,
-        )
-        means = Means(
-            memory,
-            device.prefetch_bytes,
-            linux.decoding_threads(),
-            mappable_bytes=cacheable_bytes() if transport in ("auto", "mmap") else 0,
-            pins=device.can_pin and transport == "auto",
-        )
-        self._route = route = choose_route(selection, demand, means)
+        selection, self._demand = want
+        self._route, self._memory, self._device = route, memory, device
+        self._transport, index, verify = transport, options.index, options.verify
         if route.cut is Cut.SINGLE_ROWS:
             check_ram(selection)
-        unit = "window" if route.cut is Cut.WINDOWS else "page"
-        check_slot_fits(memory, route.budget.slot_bytes, unit)
-
-        history, reach_bytes = selection.source.history, selection.nbytes(demand.reach_rows)
-        pinning = _pinning(selection, demand, device, stats) if means.pins else None
-        self.transport = Transport(
-            transport, device, history, demand.pass_rows, reach_bytes, pinning
-        )
-        self.transport.insists = route.cut is Cut.SINGLE_ROWS
+        transport.insists = route.cut is Cut.SINGLE_ROWS
         selection = in_ram(selection) if route.via_ram else selection
         ways = {"mapped": route.mapped, "picks": route.picks, "sorts": route.sorts}
-        packer = Packer(selection, index, self.transport, verify, **ways)
+        packer = Packer(selection, index, transport, verify, **ways)
         fetcher: Fetcher = packer
         if not route.packed:
-            warmer = _warmer(selection, demand) if route.warms and transport == "auto" else None
-            fetcher = SectorFetcher(
-                selection, index, self.transport, verify, warmer, route.gap_rows
-            )
-        self._columns: Columns = fetcher.columns
+            warms = route.warms and options.transport == "auto"
+            warmer = _warmer(selection, want.demand) if warms else None
+            fetcher = SectorFetcher(selection, index, transport, verify, warmer, route.gap_rows)
+        self._vectors = fetcher.columns.vectors
         assembler = Assembler(fetcher, stats, uploads=device.ordinal is not None)
-        self._cutter = _cutter(route, selection, assembler, packer, memory)
+        limit = _SlotLimit(memory, route.budget.slot_bytes if want.demand.is_shared else None)
+        self._cutter = _cutter(route, selection, fetcher, assembler, packer, limit)
 
     def plan(self) -> Plan:
         slot_bytes, depth, kept_bytes = self._route.budget
-        kept = KeptRows(self._device, kept_bytes, self._columns.vectors) if kept_bytes else None
-        return Plan(self._blocks_from, slot_bytes, depth, kept, self._route.python_threads)
+        return Plan(
+            self._blocks_from,
+            self._transport,
+            slot_bytes,
+            depth,
+            self._memory,
+            KeptRows(self._device, kept_bytes, self._vectors) if kept_bytes else None,
+            self._route.python_threads,
+            self._demand.streams,
+        )
 
     def _blocks_from(self, share: Share, row: int, kept: KeptRows | None) -> Iterator[Block]:
         while share.positions:
@@ -133,16 +156,22 @@ class BatchPlanner:
                     first_row = None if share.shuffle else position
                     yield Block(share, row, made.rows, made.jobs, made.nbytes, made, first_row)
                     row, position = row + made.rows, position + made.rows
-            if self._route.python_threads:  # too costly to spend on an epoch that may not come
-                return
-            share, row = self._following(share), 0
+            if self._route.python_threads and share.turn is None:
+                return  # too costly to spend on an epoch that may not come
+            share, row = share.following(), 0
 
 
-def _pinning(selection: Selection, demand: Demand, device: Device, stats: Stats) -> Pinning:
-    """Ranks that read other rows pin other pieces, and all of those must fit the machine's RAM."""
-    share = min(_RANKS_OF_A_MACHINE * demand.reach_rows / max(selection.view.rows, 1), 1)
-    first_rows = max(demand.pass_rows - selection.source.history.rows_read, 0)
-    return Pinning(device, stats, int(selection.spanned_bytes * share), first_rows)
+@dataclasses.dataclass(frozen=True)
+class _SlotLimit:
+    """Gives the most that a window may take. A slot that is part of a shared arena cannot grow."""
+
+    memory: int | None
+    shared_slot_bytes: int | None
+
+    def __call__(self, kept: KeptRows | None) -> int | None:
+        if self.memory is None:
+            return None
+        return self.shared_slot_bytes or self.memory - (kept.capacity if kept else 0)
 
 
 def _warmer(selection: Selection, demand: Demand) -> Warmer:
@@ -152,11 +181,22 @@ def _warmer(selection: Selection, demand: Demand) -> Warmer:
 
 
 def _cutter(
-    route: Route, selection: Selection, assembler: Assembler, packer: Packer, memory: int | None
+    route: Route,
+    selection: Selection,
+    fetcher: Fetcher,
+    assembler: Assembler,
+    packer: Packer,
+    limit: _SlotLimit,
 ) -> Cutter:
     if route.cut is Cut.PAGES:
         return InPages(selection, assembler)
     if route.cut is Cut.RUNS:
         return InRuns(selection, assembler, route)
     single_rows = SingleRows(selection.view, packer, assembler.with_fetcher(packer), route)
-    return single_rows if route.cut is Cut.SINGLE_ROWS else Windows(assembler, memory, single_rows)
+    if route.cut is Cut.SINGLE_ROWS:
+        return single_rows
+    windows = Windows(assembler, limit, single_rows)
+    if route.windows_at_once == 1:
+        return windows
+    assert isinstance(fetcher, SectorFetcher)
+    return SmallWindows(fetcher, assembler, windows, route.windows_at_once)

@@ -4,7 +4,7 @@ import warnings
 
 from .. import linux
 from ..errors import BudgetError
-from ..order.chunking import Chunking
+from ..order.settings import Settings
 from ..sizes import format_size
 from .selection import Selection
 
@@ -34,15 +34,20 @@ def check_band_fits(selection: Selection) -> None:
         )
 
 
-def check_mixing(
-    selection: Selection, chunking: Chunking, shuffle_bytes: int, batch_size: int
-) -> None:
-    """Warn if windows would mix poorly, and raise if none could hold a band of chunks."""
+def check_mixing(selection: Selection, settings: Settings, part: float, batch_size: int) -> None:
+    """Warn if windows would mix poorly, and raise if none could hold a band of chunks.
+
+    A window has `part` of `shuffle_bytes`, and is mixed with others that have the rest.
+    """
+    chunking, shuffle_bytes = settings.chunking, settings.shuffle_bytes
+    assert chunking
     rows, bands = selection.view.rows, selection.traits.bands
-    window = max(shuffle_bytes * rows // max(selection.nbytes(), 1), batch_size)
-    if window >= rows or window >= _FEWEST_BANDS * chunking.band_rows:
+    together = max(shuffle_bytes * rows // max(selection.nbytes(), 1), batch_size)
+    window = int(together * part) if part < 1 else together
+    band_rows = max(chunking.band_rows // settings.overlap, 1)
+    if window >= rows or (together >= _FEWEST_BANDS * band_rows and window >= band_rows):
         return
-    enough = selection.nbytes(min(_FEWEST_BANDS * chunking.band_rows, rows))
+    enough = int(selection.nbytes(min(_FEWEST_BANDS * band_rows, rows)) / part)
     cause = f"its rows travel whole, with about {chunking.band_rows:,} sub-tensors each"
     if bands:
         cause = f"the chunks of field {bands.name!r} are {bands.heights.max():,} rows tall"
@@ -52,11 +57,11 @@ def check_mixing(
         f"Raise shuffle_bytes to {format_size(enough)}, or make a dataset of it with pager.convert "
         "or `pager convert`"
     )
-    if bands and window < chunking.band_rows:
+    if bands and together < band_rows:
         raise BudgetError(f"{facts} cannot hold that many. {remedy}")
     warnings.warn(
-        f"{facts} draws on only {max(window // chunking.band_rows, 1)} of them, so the shuffle "
+        f"{facts} draws on only {max(window // band_rows, 1)} of them, so the shuffle "
         f"mixes poorly. {remedy}",
         RuntimeWarning,
-        stacklevel=3,
+        stacklevel=4,
     )

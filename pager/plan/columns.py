@@ -50,7 +50,7 @@ class Column:
     kind: int
     dtype: np.dtype[Any]
     shape: tuple[int, ...]  # of a source row, or of an item
-    vector: int  # the place of its address among a segment's
+    vector: int  # the place of its address among a segment's; for a constant, its value
     ragged: int = 0  # the number of its field among the ragged and sparse ones
 
     @lazy
@@ -69,6 +69,10 @@ class Column:
             nbytes=nbytes,
         )
         return bytes(struct)
+
+
+def constant_column(name: str, value: int) -> Column:
+    return Column(name, _core.KIND_CONSTANT, INDEX_FIELD.dtype, (), value)
 
 
 def bytes_column(address: int, target: int, nbytes: int) -> bytes:

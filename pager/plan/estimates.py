@@ -31,10 +31,12 @@ class Estimates:
         shuffle: Shuffle | None = None,
         packed: bool = False,
         least_bytes: int = 0,
+        most_bytes: int = 0,
         gap_rows: int = 0,
         sorts: bool = False,
     ) -> None:
-        """With `packed`, rows are packed in any case. A block has `least_bytes` or more.
+        """With `packed`, rows are packed in any case. A block has `least_bytes` or more, but if
+        it is no window, at most about `most_bytes`.
 
         `Route` explains `gap_rows` and `sorts`.
         """
@@ -43,11 +45,15 @@ class Estimates:
         self._columns = Columns(selection.fields)
         self._page_bytes = self._traits.max_page_bytes
         self._padding = (len(self._columns) + 1) * VECTOR_ALIGNMENT + SECTOR_BYTES
-        in_pages = not (shuffle or packed) and view.is_plain and len(view.firsts) == 1
+        self.cuts_pages = 0 < most_bytes < self._page_bytes
+        in_pages = view.is_plain and len(view.firsts) == 1
+        in_pages &= not (shuffle or packed or self.cuts_pages)
         self._footprint = view.bridged_footprint(gap_rows) if gap_rows else view.footprint
         self._gap_rows, self._sorts = gap_rows, sorts
         rows = shuffle.largest_window if shuffle else self._page_rows(in_pages, packed)
         rows = max(rows, least_bytes // max(selection.nbytes(1), 1))
+        if most_bytes and not (shuffle or in_pages):
+            rows = min(rows, most_bytes // max(selection.nbytes(1), 1))
         self.block_rows = rows = max(min(rows, view.rows), 1)
         self.packed = packed or not (in_pages or self._sectors_pay(rows))
 
@@ -82,7 +88,7 @@ class Estimates:
     def _in_pages(self) -> bool:
         """Whether no block reaches beyond one page."""
         is_plain = self._selection.view.is_plain
-        return is_plain and not (self._shuffle or self.packed or self._gap_rows)
+        return is_plain and not (self._shuffle or self.packed or self._gap_rows or self.cuts_pages)
 
     @property
     def _plain_bytes(self) -> int:

@@ -4,19 +4,22 @@ Whole sectors travel untouched and are verified where they land. That is the fas
 along whatever shares a sector with the rows. Packing, which packer.py does, brings nothing else.
 """
 
+import itertools
+from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from .. import linux
 from ..formats.index import Int64s
+from ..formats.schema import field_vectors
 from ..memory.recycler import Recycler
 from ..memory.views import address, values_at
 from ..native import _core
-from ..native.abi import EXTENT
-from ..order.intervals import Intervals, cut
+from ..order.intervals import Intervals, cut, edges_of, union
 from ..order.view import View
-from ..sources.table import PageTable, landed_bytes
+from ..sources.table import Cover, PageTable, landed_bytes
+from ..sources.table_joins import cut_pages
 from ..sources.warming import Warmer
 from ..transfer.block import Job
 from ..transfer.file_table import buffered
@@ -84,10 +87,46 @@ class SectorFetcher:
         return int(self._selection.source_bytes(count) * self._selection.compression.overall)
 
     def fetch(self, needed: Intervals, kept: bool = False) -> Fetched:
+        table, starts, stops, pages = self._pages_under(needed)
+        segments, cover, offsets, bytes_read = self._cover(table, starts, stops, pages)
+        job = Job(table.stored.files, int(landed_bytes(cover.extents).sum()), cover.extents)
+        job.upcoming = table.notify and table.notify(*needed, None)
+        return Fetched(job, job.nbytes, segments, offsets, bytes_read)
+
+    def fetch_each(self, rows: Intervals, edges: Int64s) -> Iterator[tuple[View, Fetched]]:
+        """Locate and fetch the rows of several blocks, for little more than the cost of one.
+
+        The rows are dense, and need no notice. With all of them end to end, `edges` divide them.
+        """
+        view = self._selection.view.take(*rows)
+        needed, counts = _source_rows_between(view, edges, self._gap_rows)
+        table, starts, stops, pages = self._pages_under(needed)
+        # Each segment gets a copy of its page, so that no two blocks share an extent.
+        vectors = [v for field in self._selection.fields.values() for v in field_vectors(field)]
+        table = cut_pages(table, (table.starts[pages], table.stops[pages]), vectors)
+        segments, cover, _, _ = self._cover(table, starts, stops, np.arange(len(pages)))
+        bounds = edges_of(stops - starts).searchsorted(edges_of(counts))
+        cuts = cover.owners.searchsorted(bounds)
+        places = edges_of(landed_bytes(cover.extents))[cuts]
+        segments.vectors[:, self._vectors] -= places[:-1].repeat(np.diff(bounds))[:, None]
+        slices = (itertools.starmap(slice, itertools.pairwise(e.tolist())) for e in (bounds, cuts))
+        blocks = zip(view.cut_at(edges), *slices, np.diff(places).tolist(), strict=True)
+        for own_view, own_segments, own_extents, nbytes in blocks:
+            job = Job(table.stored.files, nbytes, cover.extents[own_extents])
+            yield own_view, Fetched(job, nbytes, segments.where(own_segments))
+
+    def _pages_under(self, needed: Intervals) -> tuple[PageTable, Int64s, Int64s, Int64s]:
+        """Return a table, and the starts, the stops and the pages of the rows' segments."""
         table = self._selection.table(*needed)
         starts, stops, pages = cut(*needed, table.starts)
         if self._warmer:
             self._warmer.warm(table.stored, pages)
+        return table, starts, stops, pages
+
+    def _cover(
+        self, table: PageTable, starts: Int64s, stops: Int64s, pages: Int64s
+    ) -> tuple[Segments, Cover, object, int]:
+        """Cover segments with extents. Also returns their ragged offsets, and the bytes read."""
         vectors = np.zeros((len(pages), self.columns.vectors), np.int64)
         segments, offsets, bytes_read = Segments(starts, stops, vectors), None, 0
         if len(self._offsets):
@@ -101,11 +140,9 @@ class SectorFetcher:
                 found = address(offsets) + place - 8 * starts, low, high
                 vectors[:, column.vector : column.vector + 3] = np.column_stack(found)
         before, lows, highs = self._ranges(table, pages, segments)
-        extents, places = table.cover_stored(pages, self._travelling, lows, highs)
-        vectors[:, self._vectors[self._travelling]] = places - before
-        job = Job(table.stored.files, int(landed_bytes(extents).sum()), extents)
-        job.upcoming = table.upcoming(*needed)
-        return Fetched(job, job.nbytes, segments, offsets, bytes_read)
+        cover = table.cover_stored(pages, self._travelling, lows, highs)
+        vectors[:, self._vectors[self._travelling]] = cover.places - before
+        return segments, cover, offsets, bytes_read
 
     def _ranges(
         self, table: PageTable, pages: Int64s, segments: Segments
@@ -147,10 +184,9 @@ class SectorFetcher:
     ) -> tuple[Int64s, Int64s, int]:
         """Read ragged offsets to the host, which must know a batch's size before it is made."""
         origins = table.payloads[pages][:, self._offsets] - 8 * table.starts[pages, None]
-        extents, places = table.cover(
-            pages, origins + 8 * starts[:, None], origins + 8 * (stops[:, None] + 1)
-        )
-        offsets = self._recycler.empty((int(extents[:, EXTENT.nbytes].sum()) // 8,))
+        lows, highs = origins + 8 * starts[:, None], origins + 8 * (stops[:, None] + 1)
+        extents, places, _ = table.cover(pages, self._offsets, lows, highs)
+        offsets = self._recycler.empty((int(landed_bytes(extents).sum()) // 8,))
         # Offsets that are being warmed are waited for in the cache, and not read a second time.
         files = (
             buffered(table.files)
@@ -160,3 +196,17 @@ class SectorFetcher:
         target, threads = (address(offsets), offsets.nbytes), linux.helper_threads()
         outcome = files.read(*target, extents=extents, verify=self._verify, threads=threads)
         return offsets, places, outcome.read_bytes
+
+
+def _source_rows_between(view: View, edges: Int64s, gap: int) -> tuple[Intervals, Int64s]:
+    """Give the view's `source_rows` between each two edges, end to end, and count each's."""
+    starts, stops, _ = cut(edges[:-1], edges[1:], view.edges)
+    apart = view.source_bounds[1] + gap + 1  # moves the rows of each part clear of the others
+    shifts = (edges.searchsorted(starts, "right") - 1) * apart
+    lows, highs = view.source_starts(starts), view.source_starts(stops - 1) + view.reach
+    lows, highs = union(lows + shifts, highs + shifts + gap)
+    parts, starts = np.divmod(lows, apart)
+    counts = highs - gap - lows
+    return (starts, starts + counts), np.add.reduceat(
+        counts, np.unique(parts, return_index=True)[1]
+    )

@@ -52,6 +52,7 @@ class Counts(NamedTuple):
     pieces: int
     segments: int
     vectors: int
+    number_step: int = 1
     repeats: int = 0
     part_words: int = 0
 
@@ -87,6 +88,7 @@ class Layout:
             pieces=len(view.pieces),
             segments=len(vectors),
             vectors=vectors.shape[1],
+            number_step=view.number_step,
             repeats=view.along.repeats if view.along else 0,
             part_words=len(parts),
         )
@@ -125,6 +127,7 @@ class Layout:
             key=self.key,
             step=counts.step,
             span=counts.span,
+            number_step=counts.number_step,
             runs=counts.runs,
             pieces=counts.pieces,
             segments=counts.segments,
@@ -160,13 +163,13 @@ class Layout:
         self,
         columns: Columns,
         files: Sequence[SourceFile],
-        stored: tuple[bytes, int, bool] = (b"", 0, False),
+        stored: tuple[bytes, int, int, bool] = (b"", 0, 0, False),
         empty: Callable[[tuple[int, ...]], Int64s] = _empty,
     ) -> int:
         """Fill in `item_index` from the rows' offsets, and return the bytes read from files.
 
-        Unless the offsets are in memory, `stored` has the native files, the address of the pages'
-        bodies, and whether to verify.
+        Unless the offsets are in memory, `stored` has the native files, the address and the stride
+        of the pages' bodies, and whether to verify.
         """
         if not columns.offsets:
             return 0

@@ -15,12 +15,13 @@ from ..stats import Stats
 from ..transfer.block import Block
 from ..transfer.kept import KeptRows, Segments
 from ..transfer.pinning import Pinning
-from ..transfer.prefetch import Plan
+from ..transfer.streams import Plan
 from ..transfer.transport import Transport, cacheable_bytes
 from .assemble import Assembler, Assembly
+from .budget import Means
 from .cutting import cut_to_fit
 from .packer import Packer
-from .route import Means, choose_lookup_route
+from .route import choose_lookup_route
 from .selection import Selection
 
 
@@ -91,7 +92,8 @@ class LookupPlanner:
 
     def plan(self) -> Plan:
         slot_bytes, depth, _ = self.route.budget
-        return Plan(self._blocks_from, slot_bytes, depth, self.kept, self.route.python_threads)
+        threads = self.route.python_threads
+        return Plan(self._blocks_from, self.transport, slot_bytes, depth, None, self.kept, threads)
 
     def kept_segments(self) -> Segments | None:
         """Return the hot rows that are on the device, by their places, or None until they come."""

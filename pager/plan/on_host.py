@@ -8,11 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import linux
+from ..formats.index import Int64s
 from ..formats.outside.members import check_indices
 from ..formats.schema import field_vectors
 from ..memory.views import address
 from ..native import _core
 from ..order.row_size import RowSize, rows_to_measure
+from ..order.runs import portions
 from ..order.view import View
 from ..transfer.file_table import FileTable, buffered
 from ..values import join_vectors
@@ -70,6 +72,18 @@ def exact_nbytes(selection: Selection) -> int:
         )
         nbytes += sum(stored.nbytes(c) for c in columns if c.kind == _core.KIND_ITEMS)
     return nbytes
+
+
+def ragged_offsets(selection: Selection) -> Int64s:
+    """Read how many items come before each row and after the last, for each ragged field."""
+    view, columns = selection.view, Columns(selection.fields)
+    offsets = np.zeros((len(columns.offsets), view.rows + 1), np.int64)
+    for part in portions(view.rows * bool(columns.offsets), _MEASURED_ROWS):
+        stored, _ = _measured(selection, columns, view.between(part.start, part.stop))
+        assert stored.layout.item_index is not None
+        before = offsets[:, part.start, None].copy()
+        offsets[:, part.start : part.stop + 1] = before + stored.layout.item_index[:, 0]
+    return offsets
 
 
 def rows_within(selection: Selection, start: int, nbytes: int) -> int:

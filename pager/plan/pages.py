@@ -6,7 +6,7 @@ import numpy as np
 
 from ..native import _core
 from ..transfer.block import Block
-from ..transfer.prefetch import Plan
+from ..transfer.streams import Plan
 from ..transfer.transport import Transport
 from .columns import Columns
 from .cutting import cut_to_fit
@@ -29,9 +29,10 @@ class PagePlanner:
         self._transport, self._verify = transport, verify
         self._columns = Columns(selection.fields)
 
-    def plan(self) -> Plan:
+    def plan(self, memory: int | None) -> Plan:
         slot_bytes, depth, _ = self._route.budget
-        return Plan(self._blocks_from, slot_bytes, depth, None, self._route.python_threads)
+        threads = self._route.python_threads
+        return Plan(self._blocks_from, self._transport, slot_bytes, depth, memory, None, threads)
 
     def _blocks_from(self, _share: None, row: int, _kept: object) -> Iterator[Block]:
         view = self._selection.view

@@ -113,8 +113,7 @@ class Picker:
         self._transport, self._verify = transport, verify
         low, high = self.bounds = view.source_bounds
         self._pages = np.flatnonzero((table.stops > low) & (table.starts < high))
-        numbers = table.bodies[..., EXTENT.file].T.reshape(len(table.starts), -1)
-        self._numbers = np.broadcast_to(numbers, table.sizes.shape)[self._pages]  # of the files
+        self._numbers = table.vector_bodies[..., EXTENT.file].T[self._pages]  # of the files
         self._pinned: PinnedRows | None = None
         self._awaited: list[tuple[PinnedFile, Int64s]] = []  # with the pieces that are not pinned
         self._verdict: list[bool] | None = None if verify else [True]  # empty while it is awaited

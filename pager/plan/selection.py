@@ -111,7 +111,8 @@ class Selection:
         """Whether `nbytes` is exact without a look at ragged offsets."""
         view = self.view
         whole = 1, self.source.rows * (view.along.repeats if view.along else 1)
-        return self.is_dense or not view.rows or (len(view.firsts), view.rows) == whole
+        is_whole = (len(view.firsts), view.rows) == whole and self.source.has_exact_totals
+        return self.is_dense or not view.rows or is_whole
 
     @lazy
     def row_size(self) -> RowSize:
@@ -155,3 +156,9 @@ class Selection:
     @lazy
     def fingerprint(self) -> str:
         return fingerprint(self.fields, self.source.signature, self.view)
+
+    @lazy
+    def lineage(self) -> str:
+        """A fingerprint that stays the same when rows are appended, but not when rewritten."""
+        stop = self.view.source_bounds[1]
+        return fingerprint(self.fields, lambda name: self.source.lineage(name, stop), self.view)

@@ -41,7 +41,10 @@ class StoredRows:
                 items = table.sizes[:, at + 1] // columns[at + 1].width
                 vectors[:, column.vector + 2] = items
         self.files, self._bodies, self._columns = table.files, table.bodies, columns
-        self._table, self._rows = table, rows if table.takes_notices else None
+        if table.bodies.ndim == 3 and columns.offsets:  # C finds them by a column's `vector`
+            steps = np.diff([*(column.vector for column in columns.stored), columns.vectors])
+            self._bodies = table.bodies.repeat(steps, axis=0)
+        self._table, self._rows = table, rows
         self._segments = table.starts, vectors
         self.is_ascending = view.is_ascending  # in the source
         self._fields = selection.viewed_fields
@@ -64,7 +67,7 @@ class StoredRows:
         return other
 
     def measure(self, table: FileTable, verify: bool) -> int:
-        stored = table.native, address(self._bodies), verify
+        stored = table.native, address(self._bodies), bodies_stride(self._bodies), verify
         return self.layout.measure(self._columns, self.files, stored)
 
     def entries(self, column: Column) -> int:
@@ -90,9 +93,9 @@ class StoredRows:
         end = align_up(end, SECTOR_BYTES)
         job = Job(self.files, end, pack=native_pack(self.layout, self._bodies, end, natives))
         job.owner = self
-        if self._rows and not self.layout.shuffled:
+        if self._table.notify and self._rows and not self.layout.shuffled:
             names = [column.name for column in columns if column.kind == _core.KIND_DENSE]
-            job.upcoming = self._table.upcoming(*self._rows, names)
+            job.upcoming = self._table.notify(*self._rows, names)
         return job, np.array(offsets, np.int64)
 
 

@@ -51,20 +51,22 @@ def _page_run(table: PageTable, traits: Traits, columns: Columns, start: int, st
     starts, stops, pages = cut(*interval(start, stop), table.starts)
     lows = (starts - table.starts[pages])[:, None] * widths
     sizes = np.where(dense, (stops - starts)[:, None] * widths, table.sizes[pages])
-    extents, origins = table.cover_stored(pages, vectors, lows, lows + sizes)
+    extents, origins, owners = table.cover_stored(pages, vectors, lows, lows + sizes)
 
-    cuts = np.append(table.stored.first_extents(pages, extents), len(extents))
+    cuts = owners.searchsorted(np.arange(len(pages) + 1))
     bases = edges_of(landed_bytes(extents))[cuts]
     origins, slot_bytes = origins - bases[:-1, None], np.diff(bases).tolist()
     bounds = zip(itertools.pairwise(cuts.tolist()), slot_bytes, strict=True)
     jobs = [[Job(table.stored.files, nbytes, extents[low:high])] for (low, high), nbytes in bounds]
-    if table.takes_notices:
+    if table.notify:
         for at, (job,) in enumerate(jobs):
-            job.upcoming = table.upcoming(starts[at : at + 1], stops[at : at + 1])
+            job.upcoming = table.notify(starts[at : at + 1], stops[at : at + 1], None)
     if traits.encoded:  # then there is just one page
         ranges = lows, lows + sizes
         decoded = table.decode(pages, vectors, ranges, origins, np.zeros(1, bool), slot_bytes[0])
         jobs[0] += [decoded.job] if decoded.job else []
         origins, slot_bytes = decoded.origins, [decoded.slot_bytes]
     whole = stops - starts == (table.stops - table.starts)[pages]
+    if not dense.all():
+        whole &= ~table.cut_ones[pages]
     return PageRun(starts, stops, jobs, slot_bytes, origins + lows, sizes, whole)

@@ -40,30 +40,36 @@ def sliced_band_bytes(array: Array) -> int:
     return nbytes if nbytes <= _SLICED_BAND_BYTES and nbytes % SECTOR_BYTES == 0 else 0
 
 
-class ComputedFile(SourceFile):
-    """An array that is decoded or computed, as a file that starts with its first row."""
+class FilledFile(SourceFile):
+    """A file whose bytes all come from its filler, which leaves its exceptions in `failures`."""
 
     mappable = False
 
+    def __init__(self, path: str, chunk_bytes: int = 0) -> None:
+        super().__init__(path, 0, None)
+        self.failures = dict[int, BaseException]()
+        self.adapter = AdapterStruct(kind=_core.ADAPTER_FILLER, chunk_bytes=chunk_bytes)
+
+    def explain(self, fault: _core.Fault) -> BaseException | None:
+        if fault.kind != _core.FAULT_RAISED:
+            return None
+        failure = self.failures.pop(fault.offset, None)
+        return failure or CorruptionError(f"{self.path}: a read failed")
+
+
+class ComputedFile(FilledFile):
+    """An array that is decoded or computed, as a file that starts with its first row."""
+
     def __init__(self, array: Array) -> None:
-        super().__init__(array.path, 0, None)
-        self.array, self._failures = array, dict[int, BaseException]()
-        self.adapter = AdapterStruct(
-            kind=_core.ADAPTER_FILLER, chunk_bytes=sliced_band_bytes(array)
-        )
+        super().__init__(array.path, sliced_band_bytes(array))
+        self.array = array
 
     def filler(self, workspace: Workspace) -> object:
         chunks = workspace.cache(ChunkCache.for_reader)
         fill = functools.partial(_fill, self.array, chunks)
         if any(isinstance(part, Chunked) and part.is_remote for part in self.array.parts()):
-            return giving_up_at(workspace.unwanted)(fill), self._failures
-        return fill, self._failures
-
-    def explain(self, fault: _core.Fault) -> BaseException | None:
-        if fault.kind != _core.FAULT_RAISED:
-            return None
-        failure = self._failures.pop(fault.offset, None)
-        return failure or CorruptionError(f"{self.path}: a read failed")
+            return giving_up_at(workspace.unwanted)(fill), self.failures
+        return fill, self.failures
 
 
 def _fill(array: Array, chunks: ChunkCache, offset: int, nbytes: int, address: int) -> None:

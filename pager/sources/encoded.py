@@ -21,7 +21,7 @@ from ..order.intervals import edges_of
 from ..transfer.block import Job
 from ..transfer.files import SourceFile
 from ..transfer.workspace import Workspace
-from .table import Decoded, PageTable
+from .table import Cover, Decoded, PageTable
 
 
 class DecodedFile(SourceFile):
@@ -64,14 +64,15 @@ class EncodedTable(PageTable):
 
     beneath: PageTable
     stretches: Int64s  # by page, then by vector; their files are those of `beneath`
+    skips: Int64s  # likewise: the plain bytes of the stored vector that come before a cut page's
 
     @property
     def stored(self) -> PageTable:
         return self.beneath
 
-    def cover_stored(
-        self, pages: Int64s, vectors: Int64s, lows: Int64s, highs: Int64s
-    ) -> tuple[Int64s, Int64s]:
+    def cover_stored(self, pages: Int64s, vectors: Int64s, lows: Int64s, highs: Int64s) -> Cover:
+        skips = self.skips[pages[:, None], vectors]
+        lows, highs = lows + skips, highs + skips
         marks = self.stretches[pages[:, None], vectors, STRETCH.marks]
         encoded = (marks != 0) & (lows < highs)
         frames = np.stack([lows // FRAME_BYTES, frame_count(highs)])
@@ -89,7 +90,8 @@ class EncodedTable(PageTable):
         kept: NDArray[np.bool_],
         slot_bytes: int,
     ) -> Decoded:
-        lows, highs = ranges
+        skips = self.skips[pages[:, None], vectors]
+        lows, highs = ranges[0] + skips, ranges[1] + skips
         stretches = self.stretches[pages[:, None], vectors]
         # Raw vectors that have landed in the slot stay where they are.
         moved = (stretches[..., STRETCH.marks] != 0) | kept[:, None]
@@ -100,7 +102,7 @@ class EncodedTable(PageTable):
         stretches[..., STRETCH.in_slot] = kept[:, None] - 1
         stretches[..., STRETCH.target] = targets
         stretches[..., STRETCH.start], stretches[..., STRETCH.stop] = lows, highs
-        origins = np.where(moved, targets - lows, origins)
+        origins = np.where(moved, targets - lows, origins) + skips
         if not sizes.any():
             return Decoded(None, origins, slot_bytes)
         job = self._decoding_job(stretches[sizes > 0], align_up(int(edges[-1]), SECTOR_BYTES))

@@ -23,8 +23,8 @@ from ..progress import progress_bar
 from ..sizes import KiB, MiB
 from ..transfer.files import History
 from ..transfer.open_files import OpenFile, OpenFiles
+from .array_chunks import Shard, chunk_bytes, chunked_parts, upcoming
 from .array_files import ArrayFile, first_offset, is_plain
-from .array_table import ArrayTable, Shard, chunk_bytes, chunked_parts
 from .chunks import ChunkCache
 from .computed import ComputedFile, HostReader
 from .source import Source, Traits
@@ -158,7 +158,7 @@ class InPlace(Source):
         found = [self._tallest(shard, names) for shard in self._shards]
         height, name = max(found, default=(1, ""))
         heights = np.array([height for height, _ in found], np.int64)
-        return Bands(heights, name) if height > 1 else None
+        return Bands(self._edges, heights, name) if height > 1 else None
 
     def table(self, starts: Int64s, stops: Int64s, names: Sequence[str]) -> PageTable:
         sections = np.unique(cut(starts, stops, self._sections)[2])
@@ -195,15 +195,7 @@ class InPlace(Source):
         bodies = EXTENT.array(
             sizes.T.shape, file=np.array(numbers)[owners].T, offset=payloads.T, nbytes=sizes.T
         )
-        return ArrayTable(
-            list(files),
-            starts,
-            stops,
-            bodies,
-            payloads,
-            sizes,
-            shards=self._shards,
-            shard_edges=self._edges,
-            names=names,
-            takes_notices=not self._computed.isdisjoint(names),
-        )
+        is_computed = not self._computed.isdisjoint(names)
+        notify = functools.partial(upcoming, self._shards, self._edges, names)
+        pages = list(files), starts, stops, bodies, payloads, sizes
+        return PageTable(*pages, notify=notify if is_computed else None)

@@ -97,6 +97,10 @@ class Snapshot(Source):
     def signature(self, name: str) -> object:
         return [total[:3] for total in self.totals[name]]
 
+    def lineage(self, name: str, stop: int) -> object:
+        files = self.manifest.files[: int(self._file_edges.searchsorted(stop))]
+        return self._names[name], [(entry.name, entry.rows, entry.index_crc) for entry in files]
+
     def verify(self, progress: bool | None) -> None:
         home = self.home
         if home.read_manifest() is None:
@@ -158,9 +162,8 @@ class Snapshot(Source):
         )
         payloads = np.concatenate([index.plain_offsets for index in indexes])[:, vectors]
         sizes = stretches[..., STRETCH.nbytes]
-        return EncodedTable(
-            decoded, table.starts, table.stops, plain_bodies, payloads, sizes, table, stretches
-        )
+        plain = decoded, table.starts, table.stops, plain_bodies, payloads, sizes
+        return EncodedTable(*plain, table, stretches, np.zeros_like(sizes))
 
 
 def read_snapshot(home: Home) -> Snapshot:

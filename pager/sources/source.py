@@ -19,7 +19,7 @@ class Traits:
 
     file_edges: Int64s  # the first row of each file or shard, and the count of all rows
     stored_bytes: int  # of the whole source
-    pages: int
+    pages: int  # about how many
     max_page_rows: int
     max_page_bytes: int  # the most that the sectors under these fields take in one page, decoded
 
@@ -35,6 +35,8 @@ class Traits:
     bands: Bands | None = None  # those that a shuffle's blocks must follow
     max_band_bytes: int = 0  # of the decoded chunks under one row
     max_chunk_bytes: int = 0
+
+    overlap: int = 1  # about how many consecutive rows share their values, as windows can
 
     @property
     def needs_python(self) -> bool:
@@ -53,6 +55,7 @@ class Source(abc.ABC):
     attrs: dict[str, Any]
     rows: int
     totals: Mapping[str, Sequence[Total]]  # for each field, one for each of its vectors
+    has_exact_totals = True  # or else the bytes of ragged items are estimates
     history: History
 
     @abc.abstractmethod
@@ -66,6 +69,10 @@ class Source(abc.ABC):
     @abc.abstractmethod
     def signature(self, name: str) -> object:
         """Return what stands for a field's values in a loader's state, wherever they are stored."""
+
+    def lineage(self, name: str, stop: int) -> object:
+        """Return what stands for a field's values before the row `stop`, whatever is appended."""
+        return self.signature(name)
 
     @abc.abstractmethod
     def verify(self, progress: bool | None) -> None:

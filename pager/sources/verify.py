@@ -24,7 +24,8 @@ from ..remote import REQUESTS
 from ..stats import Stats
 from ..transfer.block import Block, Job
 from ..transfer.files import History
-from ..transfer.prefetch import Plan, Prefetcher, depth_for
+from ..transfer.prefetch import Prefetcher, depth_for
+from ..transfer.streams import Plan
 from ..transfer.transport import Transport
 from .source import Traits
 from .stored_files import DataFile
@@ -118,12 +119,12 @@ def verify_files(
     largest = max((entry.max_page_bytes for entry in manifest.files), default=0)
     plan = Plan(
         functools.partial(_whole_pages, open_file, traits.file_edges),
+        Transport("auto", device, History(), rows, total),
         largest,
         depth_for(device.prefetch_bytes, largest, traits.pages),
         python_threads=REQUESTS * traits.remote,
     )
-    transport = Transport("auto", device, History(), rows, total)
-    prefetcher = Prefetcher(plan, device, transport, Stats(), memory=None, verify=True)
+    prefetcher = Prefetcher([plan], device, Stats(), verify=True)
     with contextlib.closing(prefetcher), progress_bar(progress, "verify", total) as advance:
         row = 0
         while row < rows:

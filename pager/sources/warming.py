@@ -36,13 +36,15 @@ class Warmer:
                     self._advise(table, page)
 
     def _advise(self, table: PageTable, page: int) -> None:
-        members = [EXTENT.file, EXTENT.offset, EXTENT.nbytes]
-        file, offset, nbytes = table.bodies[page, members].tolist()
-        sizes, opened = table.sizes[page], table.files[file].open()
+        sizes = table.sizes[page]
         narrow = sizes <= self._share * sizes.sum()
         narrow &= sizes[narrow].sum() <= self._share * sizes.sum()
-        ranges = zip(table.payloads[page, narrow].tolist(), sizes[narrow].tolist(), strict=True)
-        for start, size in (*ranges, (offset + nbytes, int(trailer_bytes(nbytes)))):
+        members = [EXTENT.file, EXTENT.offset, EXTENT.nbytes]
+        files, offsets, nbytes = table.vector_bodies[:, page, members].T
+        vectors = np.column_stack([files, table.payloads[page], sizes])[narrow]
+        trailers = np.column_stack([files, offsets + nbytes, trailer_bytes(nbytes)])
+        for file, start, size in dict.fromkeys(map(tuple, [*vectors.tolist(), *trailers.tolist()])):
+            opened = table.files[file].open()
             for at in range(start, start + size, _ADVICE_BYTES):
                 length = min(start + size - at, _ADVICE_BYTES)
                 os.posix_fadvise(opened.fd, at, length, os.POSIX_FADV_WILLNEED)

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..errors import FormatError, PagerError
 from ..formats.manifest import FileEntry, Manifest, Total, join_totals
-from ..formats.schema import Field, check_fits, stored_vectors, with_later_categories
+from ..formats.schema import Field, check_fits, stored_vectors, with_longer_categories
 from .home import Home
 
 MODES = ("create", "append", "overwrite")
@@ -63,7 +63,11 @@ class Transaction(abc.ABC):
             return own
         if fields and current.fields:
             check_fits(fields, current.fields, "this writer's data", path)
-            fields = with_later_categories(current.fields, fields, path)
+            conflict = (
+                f"{path}: another writer has added other categories to field {{name}} meanwhile, "
+                "so the codes would not agree; nothing was committed. Append again"
+            )
+            fields = with_longer_categories(current.fields, fields, conflict)
         manifest = Manifest(
             fields or current.fields,
             current.files + own.files,

@@ -5,6 +5,7 @@ import dataclasses
 import weakref
 
 from ..devices import Device
+from ..devices.base import Grow
 from ..memory.resource import Allocation
 from ..native import _core
 from .faults import capture_error
@@ -43,11 +44,14 @@ class _Claim(weakref.ref[_Token | None]):
 
 
 class Arena:
-    def __init__(self, device: Device, slot_bytes: int, limit_bytes: int | None) -> None:
+    def __init__(
+        self, device: Device, slot_bytes: int, limit_bytes: int | None, grow: Grow | None = None
+    ) -> None:
+        """With `grow`, its slots come from there, and not from new memory of the device."""
         self.slot_bytes, self.limit_bytes = slot_bytes, limit_bytes
         self.nbytes = 0
         self._device = device
-        self._grow = device.slots(slot_bytes, limit_bytes)
+        self._grow = grow or device.slots(slot_bytes, limit_bytes)
         self._claims: dict[Slot, _Claim] = {}  # each slot's latest
         self._ended: collections.deque[_Claim] = collections.deque()
 

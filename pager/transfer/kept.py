@@ -16,7 +16,7 @@ class Segments(NamedTuple):
     stops: Int64s
     vectors: Int64s
 
-    def where(self, key: np.ndarray) -> "Segments":
+    def where(self, key: np.ndarray | slice) -> "Segments":
         return Segments(self.starts[key], self.stops[key], self.vectors[key])
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import warnings
+import weakref
 from collections.abc import Iterator, Sequence
 
 from .. import linux
@@ -20,6 +21,8 @@ from .pins import PinnedFile
 from .workspace import Workspace
 
 TRANSPORTS = ("auto", "mmap", "staged", "direct")
+# By address. A join shares its members' mappings, and the driver registers each only once.
+_registered: weakref.WeakValueDictionary[int, PinnedFile] = weakref.WeakValueDictionary()
 
 
 def check_transport(transport: str) -> str:
@@ -49,13 +52,19 @@ class Transport:
         pass_rows: int,
         reach_bytes: int,
         pinning: Pinning | None = None,
+        workspace: Workspace | None = None,
+        few_files: int = FEW_FILES,
     ) -> None:
-        """With `pinning`, "auto" has the GPU read cached files by itself where that pays."""
+        """With `pinning`, "auto" has the GPU read cached files by itself where that pays.
+
+        A job holds the descriptors of its files if it has at most `few_files`.
+        """
+        self._few_files = few_files
         self.pinning = pinning
         self._name, self._device, self._history = check_transport(name), device, history
         self._pass_rows = pass_rows
         self._fits = name == "auto" and reach_bytes <= cacheable_bytes()
-        self.workspace = Workspace()
+        self.workspace = workspace or Workspace()
         self._may_register = True
         self._warned = False
         self._by_row: FileTable | None = None
@@ -66,7 +75,7 @@ class Transport:
 
     def table(self, files: Sequence[SourceFile], *, register: bool) -> FileTable:
         """With `register`, the device may copy from the files by itself."""
-        few = len(files) <= FEW_FILES
+        few = len(files) <= self._few_files
         return FileTable(
             files, [self._access(file, few, register) for file in files], self.workspace
         )
@@ -75,7 +84,8 @@ class Transport:
         """Map the files for single rows. The table remembers which sectors have been verified."""
         if self._by_row is None or self._by_row.files is not files:
             try:
-                self._by_row = FileTable(files, list(_by_row(files, self.insists)), self.workspace)
+                accesses = _by_row(files, self.insists, len(files) <= self._few_files)
+                self._by_row = FileTable(files, list(accesses), self.workspace)
             except OSError as error:
                 if self.insists:
                     self._warn(
@@ -119,9 +129,11 @@ class Transport:
             with mapper.lock:
                 if file.path not in known:
                     mapping = mapper.mapping
-                    if not register or (registered := self._register(file, mapping)) is None:
-                        return Access(_core.ACCESS_MAPPED, opened, mapping)
-                    pinned = PinnedFile.whole(registered, file.nbytes, self._device)
+                    if (pinned := _registered.get(mapping.ptr)) is None:
+                        if not register or (registered := self._register(file, mapping)) is None:
+                            return Access(_core.ACCESS_MAPPED, opened, mapping)
+                        pinned = PinnedFile.whole(registered, file.nbytes, self._device)
+                        _registered[mapping.ptr] = pinned
                     known.setdefault(file.path, pinned)
         pins = known[file.path]
         return Access(_core.ACCESS_MAPPED, opened, pins.mapping, pins=pins)
@@ -140,15 +152,15 @@ class Transport:
             warnings.warn(f"transport={self._name!r}: {message}", RuntimeWarning, stacklevel=2)
 
 
-def _by_row(files: Sequence[SourceFile], insists: bool) -> Iterator[Access]:
+def _by_row(files: Sequence[SourceFile], insists: bool, holds: bool) -> Iterator[Access]:
     """Map each file, and give it bits for its verified groups; see group_bit in spans.c."""
-    sectors = [file.nbytes // SECTOR_BYTES for file in files]
-    starts = [0, *itertools.accumulate(8 * (count // 1024 + 1) for count in sectors)]
-    bits = allocate_host(starts[-1] + sum(sectors) // 8 + 8)
+    sectors = (file.nbytes // SECTOR_BYTES for file in files)
+    starts = [0, *itertools.accumulate(8 * (count * 17 // 1024 + 2) for count in sectors)]
+    bits = allocate_host(starts[-1] + 8)
     kind = _core.ACCESS_MAPPED if insists else _core.ACCESS_BUFFERED
     for file, start in zip(files, starts, strict=False):
         opened = file.open()
-        held = opened if len(files) <= FEW_FILES else None
+        held = opened if holds else None
         yield Access(
             kind, held, opened.mapping, Allocation(bits.ptr + start, bits), if_cached=not insists
         )

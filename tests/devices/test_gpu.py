@@ -81,13 +81,15 @@ def test_batches_are_filled_in_order_on_each_current_stream(ds, data, transport,
     assert_same(joined(copies), data)
 
 
-@pytest.mark.parametrize("memory", ["600KiB", "9MiB"])
+@pytest.mark.parametrize(
+    ("memory", "lanes"), [("600KiB", None), ("9MiB", None), (None, 4), (None, 8)]
+)
 def test_a_window_is_not_refilled_under_a_gather_that_waits_on_a_side_stream(
-    mixed_ds, mixed, shuffle, memory, cupy, stall
+    mixed_ds, mixed, shuffle, memory, lanes, cupy, stall
 ):
     streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(3)]
     options = {"shuffle": shuffle, "shuffle_bytes": "150KiB", "memory": memory, "index": "i"}
-    loader, kept = pager.Loader(mixed_ds, 200, **options), []
+    loader, kept = pager.Loader(mixed_ds, 200, lanes=lanes, **options), []
     for _ in range(2):
         batches = iter(loader)
         for number in range(len(loader)):

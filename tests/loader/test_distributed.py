@@ -67,6 +67,24 @@ def test_two_ranks_are_killed_mid_epoch_and_three_go_on(dataset, tmp_path):
     assert after[0][-1][2] < after[0][0][2] < before[0][0][2]
 
 
+def test_a_mix_is_killed_on_two_ranks_and_four_have_the_losses_of_an_unbroken_run(
+    dataset, tmp_path
+):
+    def steps(ranks, fatal_step):
+        """The rows of each global batch, and its loss."""
+        done = torchrun(ranks, "tests/loader/mix_worker.py", dataset, tmp_path, fatal_step)
+        assert ("SIGKILL" in done.stderr) if fatal_step > 0 else not done.returncode, done.stderr
+        return [
+            ([row for _, rows, _ in step for row in rows], np.mean([loss for *_, loss in step]))
+            for step in zip(*logs(tmp_path, str(ranks)), strict=True)
+        ]
+
+    rows, losses = zip(*steps(1, -1), strict=True)
+    broken_rows, broken_losses = zip(*steps(2, 7), *steps(4, -1), strict=True)
+    assert len(rows) == 20 and broken_rows == rows
+    assert broken_losses == pytest.approx(losses, rel=1e-4) and losses[-1] < losses[0] / 10
+
+
 @pytest.mark.parametrize("devices", [1, 2])
 def test_lightning_takes_a_loader_as_it_is(dataset, tmp_path, devices):
     done = run(ROOT / "tests/loader/lightning_worker.py", dataset, tmp_path, devices)

@@ -229,12 +229,19 @@ def test_a_state_is_of_the_values_not_of_the_files(make, ds, data, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "version 2.*upgrade"),
+        ({"version": 3}, "version 3.*upgrade"),
         ({"version": "1"}, "not a state.*its version is '1'"),
         ({"version": 0}, "not a state.*its version is 0"),
         ({"epoch": -1}, "malformed"),
         ({"epoch": "1"}, "malformed"),
         ({"stages": None}, "not a state"),
+        ({"stages": "[]"}, "not a state"),
+        ({"stages": "{}"}, "malformed"),
+        ({"stages": '{"nbytes": -1, "stages": []}'}, "malformed"),
+        ({"stages": '{"nbytes": 9, "stages": [[1, 1]]}'}, "malformed"),
+        ({"stages": '{"nbytes": 9, "stages": [[0, 1, false, 1]]}'}, "malformed"),
+        ({"stages": '{"nbytes": 9, "stages": [[1, 5000, false, 2]]}'}, "counts 2"),
+        ({"stages": '{"nbytes": 9, "overlap": 5, "stages": []}'}, "malformed"),
         ({"stages": [{"steps": 1}]}, "not a state"),
         ({"stages": [[1, 1, False, 1]]}, "a stage must have just the keys"),
         (
@@ -260,9 +267,11 @@ def test_a_state_is_of_the_values_not_of_the_files(make, ds, data, tmp_path):
     ],
 )
 def test_a_malformed_state_is_refused_and_changes_nothing(make, change, message):
-    loader = make()
+    state = saved(loader := make())
+    if isinstance(change.get("stages"), list):
+        state |= {"version": 1, "data": state["data"].partition("-")[0]}
     with pytest.raises(ValueError, match=message):
-        loader.load_state_dict(saved(loader) | change)
+        loader.load_state_dict(state | change)
     assert order_of(loader) == order_of(make())
 
 
@@ -287,3 +296,37 @@ def test_ranks_are_resolved_at_first_use(make, monkeypatch):
         len(make(world_size=2))
     monkeypatch.delenv("WORLD_SIZE")
     assert len(order_of(loader)) == 5000 and loader.epoch == 0
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+def test_the_way_out_of_a_distributed_checkpoint_of_version_1(make, tmp_path):
+    torch, checkpoints = map(pytest.importorskip, ["torch", "torch.distributed.checkpoint"])
+    utilities = pytest.importorskip("torch.distributed.checkpoint.format_utils")
+    loader = make(100)
+    stage = {"world_size": 1, "batch_size": 100, "drop_last": False, "steps": 3}
+    state = loader.state_dict()
+    state |= {"version": 1, "data": state["data"].partition("-")[0], "stages": [stage]}
+    checkpoints.save({"loader": state}, checkpoint_id=tmp_path / "old")
+    with pytest.raises(checkpoints.CheckpointException, match="Missing key"):
+        checkpoints.load({"loader": loader}, checkpoint_id=tmp_path / "old")
+    utilities.dcp_to_torch_save(tmp_path / "old", tmp_path / "new")
+    loader.load_state_dict(torch.load(tmp_path / "new")["loader"])
+    assert order_of(loader) == order_of(make(100))[300:]
+
+
+@pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:os.fork")
+def test_each_worker_of_a_data_loader_has_a_whole_copy(make):
+    data = pytest.importorskip("torch.utils.data")
+
+    class Wrapped(data.IterableDataset):
+        def __iter__(self):
+            return iter(loader)
+
+    loader = make(2500, device="cpu")
+    state = loader.state_dict()
+    workers = data.DataLoader(Wrapped(), None, num_workers=2, multiprocessing_context="fork")
+    first, second = ([batch["i"].tolist() for batch in workers] for _ in range(2))
+    assert first == second and first[::2] == first[1::2] and loader.state_dict() == state
+    assert order_of(loader) == first[0] + first[2]
+    with pytest.raises(pager.PagerError, match="did not survive the fork"):
+        list(workers)

@@ -38,7 +38,7 @@ class Machine:
         target = self.put(np.full(want.nbytes, GUARD, np.uint8))
         natives = layout.in_slot(0), column.native(want.dtype)
         fence = _core.Fence(self.gpu)
-        _core.gather(*natives, position, rows, [target], lead, [items], 0, fence)
+        _core.gather([(*natives, position, rows, lead, [items])], [target], 0, (fence,))
         fence.cover_context()  # which the host-only driver takes for a synchronise
         result = self._alive[-1] if self.xp is np else self._alive[-1].get()
         return result.view(want.dtype).reshape(want.shape)

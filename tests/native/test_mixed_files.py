@@ -18,7 +18,8 @@ from pager.plan.stored import native_pack
 from pager.stats import Stats
 from pager.transfer.block import Block, Job
 from pager.transfer.files import History
-from pager.transfer.prefetch import Plan, Prefetcher
+from pager.transfer.prefetch import Prefetcher
+from pager.transfer.streams import Plan
 from pager.transfer.transport import Transport
 
 ROWS, WIDTH = 700, 100
@@ -42,7 +43,8 @@ class Mixture:
     def sectors(self):
         extents, places, nbytes = [], [], 0
         for number, table in enumerate(self.tables):
-            extent, place = table.cover(np.array([0]), table.payloads, table.payloads + table.sizes)
+            first, ranges = np.array([0]), (table.payloads, table.payloads + table.sizes)
+            extent, place, _ = table.cover(first, first, *ranges)
             extent[:, 0] = number
             extents.append(extent), places.append(nbytes + place.item())
             nbytes += align_up(extent[0, 2].item(), SECTOR_BYTES)
@@ -67,9 +69,9 @@ class Mixture:
         """Returns the rows of each kind, as they have landed on the device."""
         job, places = self.sectors() if self.way == "sectors" else self.packed()
         block = Block(None, 0, 2 * ROWS, [job], job.nbytes, None)
-        plan = Plan(lambda *_: iter([block]), job.nbytes, 1)
         transport = Transport("auto", self.device, History(), 2 * ROWS, job.nbytes)
-        prefetcher = Prefetcher(plan, self.device, transport, Stats(), memory=None, verify=verify)
+        plan = Plan(lambda *_: iter([block]), transport, job.nbytes, 1)
+        prefetcher = Prefetcher([plan], self.device, Stats(), verify=verify)
         with contextlib.closing(prefetcher):
             _, lease = prefetcher.take(None, 0)
             slot, dtype = lease.slot.memory.ptr, np.dtype(np.uint8)

@@ -315,7 +315,7 @@ def test_a_slot_is_refilled_only_after_the_gather_that_reads_it(rig):
         layout = Layout.of(View.of(*interval(0, 20)), np.array([0]), np.array([[-1, 0]]))
         (column,) = Columns({"": Field("dense", batch.dtype, batch.shape)})
         native = layout.in_slot(slot.ctypes.data), column.native()
-        _core.gather(*native, 3, 1, [batch.ctypes.data], 0, [], 0, fence)
+        _core.gather([(*native, 3, 1, 0, [])], [batch.ctypes.data], 0, (fence,))
         _, expected = rig.submit([(100, 20)], target=slot, fence=fence)
         assert rig.fault() is None
     assert batch.tobytes() == DATA[3].tobytes() and slot.tobytes() == expected

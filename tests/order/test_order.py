@@ -1,7 +1,6 @@
 """The arithmetic of order, with no file: permutations, windows, shares and stages."""
 
 import collections
-import itertools
 
 import numpy as np
 import pytest
@@ -9,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pager.native import _core
-from pager.order.schedule import Pass, Place, Settings
+from pager.order.epochs import EpochPass, Place
+from pager.order.settings import Settings
 from pager.order.shares import Stage
 from pager.order.shuffle import Shuffle
 
@@ -70,11 +70,15 @@ def test_windows_are_even_and_hold_each_row_once(rows, ranks, window_rows, block
     assert ranks > 1 or max(sizes) - min(sizes) <= 1
 
 
+def pass_of(settings, place, stage, rank):
+    return EpochPass(settings, place, stage, range(rank, rank + 1))
+
+
 def batches_of(each_pass):
-    positions = [p for pair in each_pass.share.positions for p in range(*pair)][each_pass.start :]
-    edges = [0, *itertools.accumulate(each_pass.sizes())]
-    assert edges[-1] == len(positions)
-    return [positions[low:high] for low, high in itertools.pairwise(edges)]
+    positions = [p for pair in each_pass.shares[0].positions for p in range(*pair)]
+    batches = [positions[row : row + rows] for ((_, _, row, rows),), _ in each_pass.batches()]
+    assert sum(map(len, batches)) == each_pass.rows_left
+    return batches
 
 
 @pytest.mark.filterwarnings("ignore:the last .* rows")
@@ -92,9 +96,9 @@ def test_any_series_of_changes_gives_each_row_once(rows, changes, drop_last):
         stage = Stage(world_size, batch_size, drop_last)
         if 0 < rows < world_size and not drop_last:
             with pytest.raises(ValueError, match="none empty"):
-                Pass(plain, place, stage, 0)
+                pass_of(plain, place, stage, 0)
             return
-        passes = [Pass(plain, place, stage, rank) for rank in range(world_size)]
+        passes = [pass_of(plain, place, stage, rank) for rank in range(world_size)]
         batches = list(map(batches_of, passes))
         (count,) = set(map(len, batches))
         sizes = {len(batch) for own in batches for batch in own[: None if drop_last else -2]}
@@ -117,11 +121,11 @@ def test_any_series_of_changes_gives_each_row_once(rows, changes, drop_last):
 
 def test_a_rank_plans_its_place_in_a_trillion_rows_without_listing_them():
     huge = Settings(10**12, 1000 * 10**12, 1, True, 0, 1 << 30)
-    resumed = Pass(
+    resumed = pass_of(
         huge, Place(3, (Stage(1024, 8192, False, 50_000),)), Stage(1000, 4096, False), 999
     )
-    assert resumed.share.rows == (10**12 - 1024 * 8192 * 50_000) // 1000
-    shuffle = resumed.share.shuffle
-    start, stop = shuffle.window_at(resumed.share.positions[0][0])
+    assert resumed.shares[0].rows == (10**12 - 1024 * 8192 * 50_000) // 1000
+    shuffle = resumed.shares[0].shuffle
+    start, stop = shuffle.window_at(resumed.shares[0].positions[0][0])
     starts, stops = shuffle.rows_of(start, stop)
     assert (stops - starts).sum() == stop - start and 500 < len(starts) < 520

@@ -9,8 +9,9 @@ import pytest
 from pager.formats.manifest import Total
 from pager.formats.schema import Field
 from pager.order.intervals import interval
-from pager.order.shuffle import Shuffle
+from pager.order.settings import Settings
 from pager.order.view import View
+from pager.order.weights import Weights
 from pager.plan.route import (
     Cut,
     Demand,
@@ -70,14 +71,13 @@ def compression_of(source):
     return Compression(0.5, 0.5) if source == "compressed" else Compression()
 
 
-def route_of(source, view="all", shuffle=False, memory=None, ranks=1, **means):
+def route_of(source, view="all", shuffle=False, memory=None, ranks=1, weights=None, **means):
     selection, order = selection_of(source, view), None
     rows, compression = selection.view.rows, compression_of(source)
-    if shuffle == "full":
-        order = Shuffle.full(rows, 0, 0)
-    elif shuffle:
-        sizes = {"nbytes": selection.nbytes(), "vectors": 1, "shuffle_bytes": shuffle}
-        order = Shuffle.windowed(rows, 0, 0, ranks=ranks, batch_size=256, **sizes)
+    if shuffle:
+        kind, nbytes = ("full", GiB) if shuffle == "full" else (True, shuffle)
+        settings = Settings(rows, selection.nbytes(), 1, kind, 0, nbytes, weights=weights)
+        order = settings.framed(0, settings.frame(ranks, 256))
     demand = Demand(
         pass_rows=rows // ranks,
         reach_rows=rows if shuffle else rows // ranks,
@@ -228,3 +228,19 @@ def test_reading_is_far_enough_ahead_for_every_thread(source, python_threads, de
 def test_a_rank_keeps_only_what_it_can_reach():
     in_order, shuffled = (route_of("raw", shuffle=s, memory=9 * GiB, ranks=4) for s in (0, GiB))
     assert in_order.budget.kept_bytes // GiB == 2 and shuffled.budget.kept_bytes // GiB == 8
+
+
+@pytest.mark.parametrize(
+    ("source", "shuffle", "memory", "cut", "flags"),
+    [
+        ("raw", GiB, None, Cut.WINDOWS, "packed mapped picks"),
+        ("raw", GiB, 12 * GiB, Cut.WINDOWS, "packed keeps mapped"),
+        ("compressed", GiB, None, Cut.WINDOWS, "packed sorts"),
+        ("raw", "full", None, Cut.SINGLE_ROWS, "packed mapped picks"),
+        ("raw", "full", 12 * GiB, Cut.SINGLE_ROWS, "packed keeps mapped"),
+    ],
+)
+def test_the_route_of_weighted_rows(source, shuffle, memory, cut, flags):
+    weights, means = Weights(np.ones(1)), {"mappable_bytes": 64 * GiB, "pins": True}
+    route = route_of(source, shuffle=shuffle, memory=memory, weights=weights, **means)
+    assert (route.cut, flags_of(route)) == (cut, flags)

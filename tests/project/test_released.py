@@ -1,4 +1,4 @@
-"""What format version 1 has stored, all later releases must read. Never change tests/fixtures/v1.
+"""What a release has stored, all later releases must read. Never change tests/fixtures.
 
 Its values follow from arithmetic, so that they do not depend on NumPy's generators.
 """
@@ -90,13 +90,68 @@ def test_a_new_manifest_has_the_same_keys(path):
     assert new == old
 
 
-@pytest.mark.parametrize(
-    "saved", json.loads((FIXTURES / "states.json").read_text()), ids=lambda s: s["name"]
-)
-def test_saved_states_go_on_where_they_were(ds, saved):
-    loader = pager.Loader(VIEWS[saved["view"]](ds), index="i", **saved["options"])
-    loader.load_state_dict(saved["state"])
-    assert loader.state_dict() == saved["state"]
+def digest_of(rows):
+    return hashlib.sha256(json.dumps(rows).encode()).hexdigest()[:16]
+
+
+def states_in(folder):
+    states = json.loads((folder / "states.json").read_text())
+    return pytest.mark.parametrize("saved", states, ids=lambda saved: saved["name"])
+
+
+@states_in(FIXTURES)
+@pytest.mark.parametrize("way", ["as it is", "saved again", "after an append"])
+def test_saved_states_go_on_where_they_were(ds, path, saved, way):
+    if way == "after an append":
+        shutil.copytree(FIXTURES / "dataset", path)
+        longer = {"tokens": pager.Ragged(np.ones((45, 2), np.uint16), np.arange(0, 46, 9))}
+        more = rows_of(values(), slice(5)) | longer
+        ds = pager.write(path, more, mode="append").subset(slice(ROWS))
+    loader, state = pager.Loader(VIEWS[saved["view"]](ds), index="i", **saved["options"]), None
+    for _ in range(1 + (way == "saved again")):
+        loader.load_state_dict(state or saved["state"])
+        state = loader.state_dict()
+    assert (state["version"], state["epoch"]) == (2, saved["state"]["epoch"])
     rest = order_of(loader)
-    assert (len(rest), rest[:8]) == (saved["rows"], saved["next"])
-    assert hashlib.sha256(json.dumps(rest).encode()).hexdigest()[:16] == saved["digest"]
+    assert (len(rest), rest[:8], digest_of(rest)) == (saved["rows"], saved["next"], saved["digest"])
+
+
+def halves(ds):
+    return {"a": ds.subset(slice(450)), "b": ds.subset(slice(450, None))}
+
+
+VERSION_2_DATA = VIEWS | {
+    "overlapping": lambda ds: ds.select("ids").windows(8, stride=1),
+    "split": lambda ds: ds.split([0.7, 0.3], seed=3, stratify="word")[0],
+    "concat": lambda ds: pager.concat([ds.subset(slice(100, None)), ds]),
+    "zip": lambda ds: pager.zip(
+        [ds.select("ids"), ds.select("tokens").subset(slice(None, None, -1))]
+    ),
+    "mix": lambda ds: pager.mix(halves(ds), {"a": 0.3, "b": 0.7}),
+    "other mix": lambda ds: pager.mix(halves(ds) | {"c": ds}, {"a": 2, "b": 1, "c": 4}),
+}
+
+
+def loader_for(ds, data, options):
+    weights = noise(ROWS) % 9 if options.get("weights") else None
+    return pager.Loader(VERSION_2_DATA[data](ds), index="i", **options | {"weights": weights})
+
+
+@states_in(FIXTURES.parent / "v2")
+def test_version_2_states_go_on_where_they_were(ds, saved):
+    loader = loader_for(ds, saved["data"], saved["options"])
+    loader.load_state_dict(saved["state"])
+    rest = order_of(loader) + order_of(loader)
+    assert (len(rest), rest[:8], digest_of(rest)) == (saved["rows"], saved["next"], saved["digest"])
+
+
+def test_splits_are_pinned(ds):
+    options = [
+        {},
+        {"stratify": "word"},
+        {"groups": "noise"},
+        {"stratify": "word", "groups": "noise"},
+    ]
+    parts = [part for each in options for part in ds.split([0.5, 0.3, 0.1], seed=7, **each)]
+    rows = [part[:]["pairs"].real.astype(int).tolist() for part in parts]
+    assert digest_of(rows) == "3dfa97da80df08f9"

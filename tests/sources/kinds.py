@@ -4,6 +4,8 @@ Each is made by a function of an empty folder. That returns a dataset of `ROWS` 
 values that it must give.
 """
 
+import itertools
+
 import fsspec
 import numpy as np
 import zarr
@@ -17,13 +19,17 @@ X, Y = random_array((ROWS, 5, 7), np.float32), np.arange(ROWS) * 3
 FLAT = X.reshape(ROWS, 35)
 
 
+def every_kind():
+    tokens = ragged_sample(ROWS, longest=9000)
+    tokens = pager.Ragged(tokens.values % 50, tokens.offsets)
+    return {"x": X, "y": Y, "tokens": tokens, "sparse": sparse_sample(ROWS)}
+
+
 def dataset(compression=None):
     """Every kind of field, in three files with pages of different sizes."""
 
     def make(folder):
-        tokens = ragged_sample(ROWS, longest=9000)
-        tokens = pager.Ragged(tokens.values % 50, tokens.offsets)
-        data = {"x": X, "y": Y, "tokens": tokens, "sparse": sparse_sample(ROWS)}
+        data = every_kind()
         for rows, size in (
             (slice(1200), "64KiB"),
             (slice(1200, 1201), 1),
@@ -107,6 +113,55 @@ def stacked(folder):
     return ds, {"x": np.int16([Y + 2, Y]).T, "y": np.int16(Y + 1)}
 
 
+def piece(folder, name, data, how):
+    """These values as a dataset, stored in one way, or as some view of other rows."""
+    if how == "npy":
+        return pager.open(saved(folder, *data.values(), name), fields={next(iter(data)): "data"})
+    if how == "zarr":
+        group = zarr.create_group(folder / f"{name}.zarr")
+        for field, values in data.items():
+            group.create_array(field, data=values, chunks=(21, *values.shape[1:]))
+        return pager.open(folder / f"{name}.zarr")
+    count = len(next(iter(data.values())))
+    rows, back = np.arange(count), slice(None)
+    if how.endswith("slice"):
+        rows, back = np.r_[:77, :count, :9], slice(77, -9)
+    if how.endswith("scattered"):
+        rows = np.random.default_rng(count).permutation(count)
+        back = rows.argsort()
+    options = {"compression": "auto" if "compressed" in how else None}
+    size = 30_000 + 7000 * len(how)
+    return pager.write(folder / name, rows_of(data, rows), page_bytes=size, **options).subset(back)
+
+
+def concatenated(*ways, names=("x", "y", "tokens", "sparse")):
+    def make(folder):
+        data = {name: every_kind()[name] for name in names}
+        edges = np.linspace(0, ROWS, len(ways) + 1).astype(int)
+        parts = (rows_of(data, slice(*pair)) for pair in itertools.pairwise(edges))
+        made = map(piece, [folder] * len(ways), map(str, edges), parts, ways)
+        return pager.concat(made), data
+
+    return make
+
+
+def zipped(**ways):
+    def make(folder):
+        data = {name: every_kind()[name] for name in ways}
+        return pager.zip(piece(folder, n, {n: data[n]}, how) for n, how in ways.items()), data
+
+    return make
+
+
+def nested(folder):
+    """Half of the rows are a zip of a concat and an array, and the others one dataset."""
+    data, half = {name: every_kind()[name] for name in ("tokens", "x")}, ROWS // 2
+    tokens = [rows_of({"tokens": data["tokens"]}, s) for s in (slice(700), slice(700, half))]
+    first = pager.concat(map(piece, [folder] * 2, "ab", tokens, ["compressed slice", "raw"]))
+    first = pager.zip([first, piece(folder, "c", {"x": X[:half]}, "npy")])
+    return pager.concat([first, piece(folder, "d", rows_of(data, slice(half, None)), "raw")]), data
+
+
 KINDS = {
     "dataset": dataset(),
     "compressed dataset": dataset("auto"),
@@ -131,4 +186,12 @@ KINDS = {
     "zarr in memory": in_zarr(zarr.storage.MemoryStore, chunks=(25, 3, 7)),
     "zarr shards": zarr_shards,
     "stacked": stacked,
+    "concat": concatenated("raw", "slice", "raw"),
+    "concat, partly compressed": concatenated("compressed slice", "raw", "compressed"),
+    "concat of formats": concatenated("npy", "compressed", "zarr", "slice", names=["x"]),
+    "zip": zipped(x="raw", y="npy", tokens="slice", sparse="raw"),
+    "zip, partly compressed": zipped(y="compressed", x="npy", tokens="compressed slice"),
+    "zip with zarr": zipped(y="slice", x="zarr"),
+    "zip of unlike views": zipped(x="scattered", y="raw", tokens="scattered", sparse="scattered"),
+    "concat of zips": nested,
 }

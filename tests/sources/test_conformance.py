@@ -47,11 +47,13 @@ def dense_part(made):
 def test_the_traits_are_true_of_the_pages(made):
     source, names = made[0]._source, list(made[1])
     traits, table = source.traits(names), source.table(*interval(0, ROWS), names)
-    assert [*table.starts, ROWS] == [0, *table.stops] and len(table.starts) == traits.pages
+    assert [*table.starts, ROWS] == [0, *table.stops]
+    assert len(table.starts) <= traits.pages <= 2 * len(table.starts) + 2
     assert set(traits.file_edges) <= {*table.starts, ROWS} and traits.file_edges[-1] == ROWS
     assert (table.stops - table.starts).max() <= traits.max_page_rows
-    for page in np.arange(traits.pages)[:, None]:
-        extents, _ = table.cover(page, table.payloads[page], (table.payloads + table.sizes)[page])
+    vectors, ends = np.arange(table.sizes.shape[1]), table.payloads + table.sizes
+    for page in np.arange(len(table.starts))[:, None]:
+        extents = table.cover(page, vectors, table.payloads[page], ends[page]).extents
         assert landed_bytes(extents).sum() <= traits.max_page_bytes
     assert traits.mappable == all(file.mappable for file in table.files)
     assert traits.encoded == (table.stored.sizes != table.sizes).any()
@@ -69,7 +71,9 @@ def test_a_table_leads_to_the_bytes_of_any_rows(made):
     starts, stops, pages = cut(*wanted, table.starts)
     widths = np.array([data[name][:1].nbytes for name in names])
     lows = table.payloads[pages] + (starts - table.starts[pages])[:, None] * widths
-    extents, places = table.cover(pages, lows, lows + (stops - starts)[:, None] * widths)
+    highs = lows + (stops - starts)[:, None] * widths
+    extents, places, owners = table.cover(pages, np.arange(len(names)), lows, highs)
+    assert (np.diff(owners) >= 0).all()
     landed = np.zeros(landed_bytes(extents).sum(), np.uint8)
     files = buffered(table.files)
     files.read(landed.ctypes.data, landed.nbytes, extents=extents, verify=True, threads=1)

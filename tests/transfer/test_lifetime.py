@@ -81,7 +81,7 @@ def test_ctrl_c_at_any_line_of_the_prefetcher_never_skips_or_spoils_a_page(ds, d
         next(pages)
 
         def trace(frame, event, argument, lines=lines):
-            if not frame.f_code.co_filename.endswith(("prefetch.py", "arena.py")):
+            if not frame.f_code.co_filename.endswith(("prefetch.py", "streams.py", "arena.py")):
                 return None
             if event == "line" and next(lines, None) is None:
                 raise KeyboardInterrupt
@@ -105,7 +105,7 @@ def test_ctrl_c_at_any_line_of_a_loader_leaves_it_able_to_go_on(mixed_ds, mixed)
     options = {"shuffle": True, "shuffle_bytes": "300KiB", "memory": "1200KiB", "device": "cpu"}
     ds, data = mixed_ds.select(["y", "tokens", "x"]), {n: mixed[n] for n in ("y", "tokens", "x")}
     expected = order_of(pager.Loader(ds, 1200, index="i", **options))
-    watched = ("prefetch.py", "kept.py", "assemble.py", "batcher.py")
+    watched = ("prefetch.py", "streams.py", "kept.py", "assemble.py", "batcher.py")
     for nth in range(1, 10_000, 2):
         loader, lines = pager.Loader(ds, 1200, index="i", **options), iter(range(nth))
 

@@ -135,4 +135,5 @@ def test_a_mapping_is_registered_once_for_all_passes(ds, data, monkeypatch):
     monkeypatch.setattr(GpuDevice, "register", lambda *a: results.append(real(*a)) or results[-1])
     for _ in range(2):
         read_all(ds.select("x"), {"x": data["x"]}, "cuda", "mmap")
+    read_all(pager.concat([ds.select("x")]), {"x": data["x"]}, "cuda", "mmap")
     assert len(results) == 1 and results[0].ptr

@@ -1,0 +1,1 @@
+"""Datasets that are made of other datasets, and copy nothing."""

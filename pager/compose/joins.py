@@ -1,0 +1,103 @@
+"""`concat` and `zip`.
+
+Views that are alike become one view of a source that is made of their sources, and are read as fast
+as those. Any other view joins as a source of its own, whose rows the host gathers.
+"""
+
+import builtins
+import dataclasses
+from collections.abc import Iterable
+
+import numpy as np
+
+from ..dataset import Dataset, dataset_of
+from ..errors import SchemaError
+from ..order.intervals import edges_of
+from ..order.view import View
+from ..plan.selection import Selection
+from ..sources.joined import Concatenated, Zipped
+from ..sources.member import Member
+from .agreement import check_datasets, common_fields
+from .viewed import Viewed
+
+
+def _member(selection: Selection) -> Member:
+    return Member(selection.source, list(selection.fields), *selection.view.source_bounds)
+
+
+def _unnested(member: Member) -> list[Member]:
+    """Replace a whole concat by its members, so that one made in a loop does not nest deeply."""
+    if not isinstance(source := member.source, Concatenated) or member.rows < source.rows:
+        return [member]
+    return [Member(own.source, member.names, own.low, own.high) for own in source.members]
+
+
+def _as_source(selection: Selection) -> Selection:
+    return dataset_of(Viewed(selection))._selection
+
+
+def _has_source_rows(selection: Selection) -> bool:
+    return not (selection.view.axes or selection.view.along)
+
+
+def concat(datasets: Iterable[Dataset]) -> Dataset:
+    """The rows of these datasets, one after another and numbered anew.
+
+    Their fields must agree, and of two lists of categories one must extend the other.
+    """
+    listed = check_datasets(datasets, "concat")
+    given, fields = [ds._selection for ds in listed], common_fields(dict(enumerate(listed)))
+    parts = [each for each in given if each.view.rows] or given[:1]
+    if len({each.view.form for each in parts}) > 1 or parts[0].view.along:
+        parts = [each if _has_source_rows(each) else _as_source(each) for each in parts]
+    stored = {
+        name: dataclasses.replace(field, shape=parts[0].fields[name].shape)
+        for name, field in fields.items()
+    }
+    members = list(map(_member, parts))
+    firsts = edges_of(np.array([member.rows for member in members])).tolist()
+    shifts = [first - member.low for member, first in builtins.zip(members, firsts, strict=False)]
+    view = View.end_to_end([each.view for each in parts], shifts)
+    flat = [inner for member in members for inner in _unnested(member)]
+    return Dataset(Selection(Concatenated(flat, stored), stored, view))
+
+
+def zip(datasets: Iterable[Dataset]) -> Dataset:
+    """The fields of these datasets side by side, with their rows numbered anew."""
+    parts = [ds._selection for ds in check_datasets(datasets, "zip")]
+    if len(set(lengths := [each.view.rows for each in parts])) > 1:
+        raise SchemaError(f"zip needs datasets of one length, and these have {lengths} rows")
+    owners: dict[str, int] = {}
+    for at, each in enumerate(parts):
+        for name in each.fields:
+            if owners.setdefault(name, at) != at:
+                raise SchemaError(
+                    f"datasets {owners[name]} and {at} both have a field {name!r}; leave one out "
+                    "with select, or rename it with pager.open(..., fields=)"
+                )
+    if parts[0].view.along or not all(_is_shifted(each.view, parts[0].view) for each in parts):
+        parts = [
+            each if _has_source_rows(each) and _is_one_run(each.view) else _as_source(each)
+            for each in parts
+        ]
+    fields = {name: field for each in parts for name, field in each.fields.items()}
+    members = list(map(_member, parts))
+    view = View.end_to_end([parts[0].view], [-members[0].low])
+    return Dataset(Selection(Zipped(members, fields), fields, view))
+
+
+def _is_one_run(view: View) -> bool:
+    return len(_bare(view).firsts) <= 1
+
+
+def _bare(view: View) -> View:
+    """Make its source rows count from 0, and join the runs that only their numbers kept apart."""
+    return View.end_to_end([view], [-view.source_bounds[0]])
+
+
+def _is_shifted(view: View, other: View) -> bool:
+    """Whether two views take the same rows, apart from the first source row of each."""
+    if view.form != other.form:
+        return False
+    first, second = _bare(view), _bare(other)
+    return np.array_equal(first.edges, second.edges) and np.array_equal(first.firsts, second.firsts)

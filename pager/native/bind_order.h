@@ -1,0 +1,7 @@
+/* Bindings for the arithmetic that saved states depend on. */
+#pragma once
+
+#include "bindings.h"
+
+PyObject *py_permute(PyObject *module, PyObject *args);
+PyObject *py_draw(PyObject *module, PyObject *args);
