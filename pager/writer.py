@@ -173,6 +173,8 @@ class Writer:
         with self._all_or_nothing(_UNCERTAIN):
             self._transaction.commit(self._fields, files, totals, attrs)
         self._attrs = {}
+        if advice := self._transaction.advice():
+            warnings.warn(advice, RuntimeWarning, stacklevel=3)
 
     def close(self) -> None:
         """Commit and finish. Closing again does nothing."""

@@ -6,6 +6,7 @@ writer is dead, and neither the manifest lists it nor a retired one that may sti
 
 import abc
 import contextlib
+import operator
 import re
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
@@ -15,6 +16,7 @@ from ..formats.manifest import MANIFEST_NAME, FileEntry, Manifest, decode_manife
 
 GRACE_SECONDS = 24 * 3600.0  # docs/format.md states it, since all writers must agree
 
+_NAME = operator.attrgetter("name")
 _WRITERS_FILE = re.compile(r"([0-9a-f]{32})(\.(writing|unlocked|manifest|retired)|-[0-9]+\.pages)")
 
 
@@ -105,7 +107,7 @@ class Home(abc.ABC):
 
         `has_readers` gets the name of a retired manifest, and its first file.
         """
-        listed = {MANIFEST_NAME, *(entry.name for entry in manifest.files)} if manifest else set()
+        listed = {MANIFEST_NAME, *map(_NAME, manifest.files)} if manifest else set()
         others = set(names) - listed
         for name in [name for name in others if writer_of(name) and name.endswith(".retired")]:
             with contextlib.suppress(FormatError):  # its writer died before the commit

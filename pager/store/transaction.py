@@ -16,12 +16,26 @@ MODES = ("create", "append", "overwrite")
 
 Change = Callable[[Manifest | None], Manifest | None]  # to None, if there is nothing to commit
 
+_MANY_FILES, _SMALL_FILE_BYTES = 2000, 16 << 20
+_MANY_FILES_ADVICE = (
+    "it has thousands of small files, one for each commit. Every commit rewrites their list, and "
+    "they are slow to read. Commit less often, or merge them with pager.convert(path, new_path)"
+)
+
+
+def _has_many_small_files(files: tuple[FileEntry, ...], added: int) -> bool:
+    """Whether the files that were just added take their count past a multiple of `_MANY_FILES`."""
+    if len(files) // _MANY_FILES == (len(files) - added) // _MANY_FILES:
+        return False
+    return sum(entry.nbytes for entry in files) < len(files) * _SMALL_FILE_BYTES
+
 
 class Transaction(abc.ABC):
     _base: Manifest | None  # as of the start
 
     def __init__(self, home: Home, mode: str) -> None:
         self.home, self.writer_id, self._mode = home, secrets.token_hex(16), mode
+        self._has_many_files = False
 
     @abc.abstractmethod
     def _publish(self, change: Change, files: list[FileEntry]) -> None: ...
@@ -52,6 +66,11 @@ class Transaction(abc.ABC):
         self._publish(functools.partial(self._changed, own), files)
         self._mode = "append"
 
+    def advice(self) -> str | None:
+        """Returns a warning for the user if the last commit has called for one."""
+        is_due, self._has_many_files = self._has_many_files, False
+        return f"{self.home.path}: {_MANY_FILES_ADVICE}" if is_due else None
+
     def _changed(self, own: Manifest, current: Manifest | None) -> Manifest | None:
         path, fields = self.home.path, own.fields
         if self._mode != "append" and current != self._base:
@@ -74,6 +93,7 @@ class Transaction(abc.ABC):
             current.attrs | own.attrs,
             join_totals(current.totals, own.totals),
         )
+        self._has_many_files |= _has_many_small_files(manifest.files, len(own.files))
         return None if manifest == current and not own.attrs else manifest
 
     def _check_base(self) -> None:
