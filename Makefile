@@ -16,7 +16,7 @@ OLD_GPUS := $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/
 CUDA := $(if $(filter-out 9 10 11,$(CUDA_MAJOR)),$(if $(OLD_GPUS)$(filter 12,$(CUDA_MAJOR)),cuda12,cuda13))
 NATIVE := $(wildcard formats/*.[ch] pager/native/*.[ch])
 
-.PHONY: demo test test-all test-long lint compilers sanitize test-gpu bench constraints clean
+.PHONY: demo test test-all test-long lint compilers sanitize test-gpu bench minio constraints clean
 
 demo: .venv/installed
 	$(BIN)/pager demo
@@ -24,7 +24,7 @@ demo: .venv/installed
 test: .venv/installed-test
 	$(PYTEST) --tier=quick -rfE $(TESTS)
 
-test-all: .venv/installed-dev
+test-all: .venv/installed-dev minio
 	$(PYTEST) --tier=all -m "not gpu" $(TESTS)
 
 test-long: .venv/installed-dev
@@ -46,8 +46,14 @@ sanitize: .venv/installed-dev
 test-gpu: .venv/installed-dev
 	.ci/gpu --tier=all
 
-bench: .venv/installed-dev
+bench: .venv/installed-dev minio
 	$(BIN)/python -m pytest bench -q -rf --benchmark-quiet --benchmark-columns=median $(BENCH)
+
+# A real S3 server. Without one, the tests that need it are skipped.
+minio: | $(BIN)/python
+	@test -x .venv/minio/bin/minio || command -v minio >/dev/null \
+		|| micromamba create -q -y -p $(CURDIR)/.venv/minio --override-channels -c conda-forge minio-server \
+		|| echo "MinIO could not be installed with micromamba, so the tests against it are skipped."
 
 # It starts from an empty environment, so that each package gets its latest version.
 constraints:

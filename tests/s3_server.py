@@ -16,6 +16,13 @@ import threading
 import time
 
 KEYS = {"key": "dummy", "secret": "dummy"}
+CONDITIONS = {"HTTP_IF_MATCH", "HTTP_IF_NONE_MATCH"}
+ANSWERS = {
+    "busy": (503, "SlowDown"),
+    "dropped": (503, "SlowDown"),
+    "denied": (403, "AccessDenied"),
+    "unconditional": (501, "NotImplemented"),
+}
 
 
 class Faults:
@@ -29,6 +36,7 @@ class Faults:
     denied       answers 403
     delay        seconds that are added to every request
     careless     if true, conditions on writes are ignored
+    unconditional  if true, a write with a condition is answered with 501, as by Backblaze B2
     most         how many faults there are to be, at most
     """
 
@@ -39,7 +47,7 @@ class Faults:
 
     def _reset(self, settings):
         self._settings, self._random = settings, random.Random(0)
-        self._counts = {"requests": 0, "bytes": 0, "faults": 0, "together": 0}
+        self._counts = {"requests": 0, "bytes": 0, "faults": 0, "together": 0, "native": 0}
         self._running = 0
 
     def __call__(self, environ, start_response):
@@ -54,6 +62,7 @@ class Faults:
             return []
         counts, self._running = self._counts, self._running + 1
         counts["requests"] += 1
+        counts["native"] += "object_store" in environ.get("HTTP_USER_AGENT", "")
         counts["together"] = max(counts["together"], self._running)
         time.sleep(self._settings.get("delay", 0))
         self._running = max(self._running - 1, 0)
@@ -74,6 +83,8 @@ class Faults:
         settings, request = self._settings, f"{environ['REQUEST_METHOD']} {environ['PATH_INFO']}"
         if not all(part in request for part in settings.get("only", "").split()):
             return None
+        if settings.get("unconditional") and environ.keys() & CONDITIONS:
+            return "unconditional"
         kinds = ["busy", "dropped", "lost", "denied"]
         kinds += ["cut", "short"] * ("HTTP_RANGE" in environ)
         if self._counts["faults"] < settings.get("most", 1 << 60):
@@ -82,9 +93,9 @@ class Faults:
     def _answer(self, environ, fault):
         from werkzeug.wrappers import Request, Response
 
-        if fault in ("busy", "dropped", "denied"):
+        if fault in ANSWERS:
             Request(environ).get_data()
-            status, code = (403, "AccessDenied") if fault == "denied" else (503, "SlowDown")
+            status, code = ANSWERS[fault]
             answer = Response(f"<Error><Code>{code}</Code><Message>No</Message></Error>", status)
         else:
             if self._settings.get("careless"):
@@ -95,20 +106,20 @@ class Faults:
 
 
 class Server:
+    keys, region = KEYS, "us-east-1"
+
     def __init__(self, port):
         self.port, self._numbers = port, itertools.count()
         self.endpoint = f"http://127.0.0.1:{port}"
-        # botocore's own pauses would take seconds.
-        once = {"retries": {"total_max_attempts": 1}}
-        self.options = KEYS | {"endpoint_url": self.endpoint, "config_kwargs": once}
+        self.options = self.keys | {"endpoint_url": self.endpoint}
 
     def environment(self):
         """With this, a client that is given no options goes to this server too."""
         return {
             "AWS_ENDPOINT_URL": self.endpoint,
-            "AWS_ACCESS_KEY_ID": KEYS["key"],
-            "AWS_SECRET_ACCESS_KEY": KEYS["secret"],
-            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_ACCESS_KEY_ID": self.keys["key"],
+            "AWS_SECRET_ACCESS_KEY": self.keys["secret"],
+            "AWS_DEFAULT_REGION": self.region,
             "AWS_EC2_METADATA_DISABLED": "true",
             "AWS_CONFIG_FILE": os.devnull,
             "AWS_SHARED_CREDENTIALS_FILE": os.devnull,

@@ -14,7 +14,7 @@ import pytest
 LARGE_LIBRARIES = {
     *("accelerate", "cuda", "jax", "lightning", "sklearn", "torch", "xgboost"),
     *("anndata", "deltalake", "matplotlib", "netCDF4", "polars", "tensorstore", "xarray"),
-    *("aiohttp", "dask", "distributed", "moto", "s3fs"),
+    *("aiohttp", "dask", "distributed", "gcsfs", "huggingface_hub", "moto", "obstore", "s3fs"),
     *("datasets", "pyiceberg"),
 }
 

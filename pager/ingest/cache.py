@@ -13,6 +13,7 @@ import os
 import re
 import secrets
 import shutil
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -21,7 +22,8 @@ import numpy as np
 from ..errors import CorruptionError, FormatError, PagerError
 from ..file_systems import share_like_its_folder, warn_of_lacks
 from ..formats.manifest import MANIFEST_NAME, VERSION
-from ..formats.outside.zarr import is_zarr_object, local_path
+from ..formats.outside.zarr import METADATA, is_zarr_object, local_path
+from ..remote.objects import doubt_of_a_cache
 from ..remote.urls import Url
 from ..sources.snapshot import Snapshot
 from ..store import locks
@@ -57,12 +59,29 @@ def _path(item: Any) -> str:
     return path
 
 
-def _states(items: list[Any]) -> Iterator[Any]:
+def _remote_state(url: Url) -> tuple[object, str | None]:
+    """Returns what changes with a file or a folder, and a warning if some changes would not."""
+    if info := url.known_info or (url / MANIFEST_NAME).known_info:
+        return info, doubt_of_a_cache(url, [info])
+    documents = {name: info for name in METADATA if (info := (url / name).known_info)}
+    if documents and not url.can_list(*METADATA):
+        return documents, (
+            f"{url}: its store does not list it, so cache= cannot tell when its chunks change. If "
+            "they do, delete the cache or use another folder"
+        )
+    files = url.all_files()
+    return sorted(files.items()), doubt_of_a_cache(url, files.values())
+
+
+def _states(items: list[Any], may_warn: bool = False) -> Iterator[Any]:
     yield CONVERTER_VERSION
     for item in expand(items):
         if isinstance(item, Url):
-            info = item.known_info or (item / MANIFEST_NAME).info()
-            yield item.in_full, info or sorted(item.all_files().items())
+            state, doubt = _remote_state(item)
+            if doubt and may_warn:
+                may_warn = False
+                warnings.warn(doubt, RuntimeWarning, stacklevel=2)
+            yield item.in_full, state
             continue
         top = _path(item)
         if os.path.exists(manifest := os.path.join(top, MANIFEST_NAME)):
@@ -141,18 +160,18 @@ def find_cached(cache: str, items: list[Any], options: Options) -> Snapshot | No
         home = _home(cache, items, options)
     except FormatError:
         return None
-    return _find(home, _digest(_states(items))) if os.path.isdir(home) else None
+    return _find(home, _digest(_states(items, may_warn=True))) if os.path.isdir(home) else None
 
 
 def cached(
     cache: str, items: list[Any], options: Options, convert: Callable[[str], object]
 ) -> Snapshot:
     """Returns a current copy. Of several processes, one converts and the others wait for it."""
-    if make_folders(home := os.path.realpath(_home(cache, items, options))):
+    if is_new := make_folders(home := os.path.realpath(_home(cache, items, options))):
         share_like_its_folder(home)
     with locks.exclusive(os.path.join(home, "lock")) as has_locks:
         warn_of_lacks(cache, None if has_locks else _WITHOUT_LOCKS, sync_folder(home))
-        state = _digest(_states(items))
+        state = _digest(_states(items, may_warn=is_new))  # or else `find_cached` has
         if snapshot := _find(home, state):
             return snapshot
         # Without locks another process may be converting too, so each has a folder of its own.

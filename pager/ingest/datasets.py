@@ -30,12 +30,13 @@ from .options import Options
 def _remote_kind(url: Url) -> str:
     if url.is_surely_a_file:
         return "file"
-    if (url / MANIFEST_NAME).info():
-        return "dataset"
-    if any((url / name).info() for name in METADATA):
-        return "zarr"
-    if url.known_info:
-        return "file"
+    kinds = {MANIFEST_NAME: "dataset"} | dict.fromkeys(METADATA, "zarr")
+    marks = {url / name: kind for name, kind in kinds.items()} | {url: "file"}
+    for mark, kind in marks.items():
+        if mark.known_info:
+            return kind
+    for mark in (url, *marks):  # a refusal may have meant "absent", but nothing else is there
+        mark.check_allowed()
     if Bucket(url).may_be_a_dataset():
         return "dataset"
     return "folder"
@@ -70,7 +71,9 @@ def _open_remote(url: Url, options: Options) -> Contents:
     if not must_be_downloaded(url):
         from ..remote.zarr_store import UrlStore
 
-        return open_outside(UrlStore(url), options.format or "zarr", options.own)
+        contents = open_outside(store := UrlStore(url), options.format or "zarr", options.own)
+        store.warn_of_a_blind_cache()
+        return contents
     with contextlib.ExitStack() as resources:
         path = resources.enter_context(downloaded(url))
         partition = partition_of(str(url), options.partition_keys)

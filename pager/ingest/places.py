@@ -40,8 +40,9 @@ def names_in(folder: Place) -> list[str]:
 def start_of(file: Place, nbytes: int) -> bytes:
     """At most so many of the file's first bytes."""
     if isinstance(file, Url):
-        count = min(nbytes, file.known_info.nbytes if file.known_info else 0)
-        return file.read(0, count) if count else b""
+        file.check_allowed()
+        size = file.known_info.nbytes if file.known_info else 0
+        return bytes(file.read(0, nbytes if size is None else min(nbytes, size)))
     with open(file, "rb") as opened:
         return opened.read(nbytes)
 

@@ -26,7 +26,7 @@ Observed = tuple[str, dict[str, list[Cells]], float]  # the path, the cells, and
 def size_of(item: Any) -> int:
     """The weight of an item in a progress bar."""
     if isinstance(item, Url):
-        return item.known_info.nbytes if item.known_info else 1
+        return (item.known_info and item.known_info.nbytes) or 1
     return max(os.path.getsize(item), 1) if isinstance(item, str) else 1
 
 

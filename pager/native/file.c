@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -244,6 +245,30 @@ Fault file_read_crcs(const File *file, const Extent *extent, uint32_t *crcs) {
                       ? file_call(file, &sums, (uint8_t *)crcs)
                       : read_fully(file->fd, (uint8_t *)crcs, sums.nbytes, sums.offset);
     if (!fault.kind) untag(extent, crcs);
+    return fault;
+}
+
+Fault file_request_many(const File *file, const Extent *extents, size_t count, uint8_t *buffer,
+                        uint32_t *crcs) {
+    const Extent *last = &extents[count - 1];
+    const int64_t start = extents->offset, stop = last->offset + last->nbytes;
+    uint8_t *reply = malloc((size_t)(stop - start) + 1);
+    if (!reply) return (Fault){.kind = FAULT_OS, .code = ENOMEM, .offset = start};
+    Fault fault = file_call(file, &(Extent){.offset = start, .nbytes = stop - start}, reply);
+    for (const Extent *extent = extents; extent <= last && !fault.kind; extent++) {
+        const int64_t sectors = extent->nbytes / SECTOR_BYTES;
+        memcpy(buffer, reply + (extent->offset - start), (size_t)extent->nbytes);
+        buffer += extent->nbytes;
+        if (!crcs) continue;
+        if (extent->sums_offset >= start && extent->sums_offset <= stop - 4 * sectors) {
+            memcpy(crcs, reply + (extent->sums_offset - start), (size_t)(4 * sectors));
+            untag(extent, crcs);
+        } else {
+            fault = file_read_crcs(file, extent, crcs);
+        }
+        crcs += sectors;
+    }
+    free(reply);
     return fault;
 }
 

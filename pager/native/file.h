@@ -104,6 +104,11 @@ Fault file_read_crcs(const File *file, const Extent *extent, uint32_t *crcs);
 bool file_copy_many(const File *file, const Extent *extents, size_t count, uint8_t *buffer,
                     bool streaming, uint32_t *crcs);
 
+/* Do the same for ascending extents of a data file that is read by requests, with one request for
+ * them, for their gaps and for any of their CRCs that lie in a gap. */
+Fault file_request_many(const File *file, const Extent *extents, size_t count, uint8_t *buffer,
+                        uint32_t *crcs);
+
 /* Copy a data file's extent from its mapping, and find each sector's CRC while that is in the CPU's
  * cache. It returns false, and the extent is to be read, unless the mapping is safe and cached. */
 bool file_copy_summed(const File *file, const Extent *extent, uint8_t *buffer, uint32_t *found);

@@ -12,6 +12,7 @@
 #define TASK_BYTES (1 << 19)
 #define SHORT_BYTES (1 << 16) /* the link moves this in the time that a driver call takes */
 #define MANY_EXTENTS 32
+#define JOINED_BYTES (1 << 21) /* at most, in one request for several extents */
 
 static bool is_valid(const Job *job, const Extent *extent) {
     if (extent->file < 0 || (size_t)extent->file >= job->file_count) return false;
@@ -172,9 +173,31 @@ static size_t even_share(const Job *job, size_t most) {
     return (size_t)least(whole_sectors((i64)job->nbytes / shares + 1), (i64)most);
 }
 
+/* How many whole extents from `from` on are so close to each other in a remote data file that one
+ * request is to bring them all. A gap may be a page's trailer, or a sixteenth of what is wanted. */
+static size_t near_extents(const Job *job, size_t at, size_t from, size_t to) {
+    const Extent *first = &job->extents[at];
+    const File *file = &job->files[first->file];
+    if (file->access != ACCESS_REQUESTS || !file_has_sums(file) || job->starts[at] != from)
+        return 0;
+    i64 end = first->offset;
+    size_t stop = at;
+    for (; stop < job->extent_count && job->starts[stop + 1] <= to; stop++) {
+        const Extent *next = &job->extents[stop];
+        const i64 gap = next->offset - end, before = (i64)(job->starts[stop] - from);
+        end = next->offset + next->nbytes;
+        if (next->file != first->file || gap < 0 || end - first->offset > JOINED_BYTES) break;
+        const i64 gaps = next->offset - first->offset - before;
+        if (gap > 2 * SECTOR_BYTES && 16 * gaps > before + next->nbytes) break;
+    }
+    return stop - at;
+}
+
 size_t job_remote_slice(const Job *job, size_t from, size_t most) {
     if (job->pack) return even_share(job, (size_t)least((i64)most, 2 * TASK_BYTES));
     if (from == job->nbytes) return 0;
+    const size_t at = extent_at(job, from), near = near_extents(job, at, from, from + most);
+    if (near > 1) return job->starts[at + near] - from;
     const size_t rest = (size_t)whole_sectors(job_part(job, from, job->nbytes).nbytes);
     return rest < most + most / 2 ? rest : most;
 }
@@ -201,7 +224,8 @@ Outcome job_fill(Job *job, size_t from, size_t to, uint8_t *buffer, bool on_host
     size_t untried = 0; /* the first extent that file_copy_many has not been offered */
     while (from < to && !outcome.fault.kind) {
         const size_t at = extent_at(job, from);
-        const size_t many = at < untried ? 0 : short_extents(job, at, from, to);
+        const size_t near = near_extents(job, at, from, to);
+        const size_t many = near > 1 ? near : at < untried ? 0 : short_extents(job, at, from, to);
         if (many) untried = at + many;
         const Extent *extent = &job->extents[at];
         const File *file = &job->files[extent->file];
@@ -209,7 +233,11 @@ Outcome job_fill(Job *job, size_t from, size_t to, uint8_t *buffer, bool on_host
             is_verified(job, extent) ? job->expected + job->starts[at] / SECTOR_BYTES : NULL;
         size_t nbytes = job->starts[at + many] - job->starts[at];
         uint32_t *found = crcs && on_host ? job->found + from / SECTOR_BYTES : NULL;
-        if (many > 1 && buffer && file_copy_many(file, extent, many, buffer, streaming, crcs)) {
+        if (near > 1) {
+            outcome.fault = file_request_many(file, extent, near, buffer, crcs);
+            outcome.fault.file = extent->file;
+            outcome.read_bytes += nbytes;
+        } else if (many > 1 && buffer && file_copy_many(file, extent, many, buffer, streaming, crcs)) {
             outcome.read_bytes += nbytes;
         } else {
             const Extent part = job_part(job, from, to);

@@ -1,6 +1,7 @@
 """The plan of one dataset of a loader: blocks for each lane's share of one epoch after another."""
 
 import dataclasses
+import math
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
@@ -25,6 +26,8 @@ from .packer import Packer
 from .route import Cut, Route
 from .selection import Selection
 from .shuffled import SingleRows, SmallWindows, Windows
+
+_REMOTE_AHEAD = 0.26  # of an epoch, so that one pass costs little more than its own requests
 
 
 class Cutter(Protocol):
@@ -120,6 +123,7 @@ class BatchPlanner:
             check_ram(selection)
         transport.insists = route.cut is Cut.SINGLE_ROWS
         selection = in_ram(selection) if route.via_ram else selection
+        self._traits = selection.traits
         ways = {"mapped": route.mapped, "picks": route.picks, "sorts": route.sorts}
         packer = Packer(selection, index, transport, verify, **ways)
         fetcher: Fetcher = packer
@@ -143,20 +147,24 @@ class BatchPlanner:
             KeptRows(self._device, kept_bytes, self._vectors) if kept_bytes else None,
             self._route.python_threads,
             self._demand.streams,
+            most_ahead=_REMOTE_AHEAD if self._traits.remote else math.inf,
         )
 
     def _blocks_from(self, share: Share, row: int, kept: KeptRows | None) -> Iterator[Block]:
+        ahead, is_next_epoch = 0.0, False
         while share.positions:
-            before = 0
+            before, share_rows = 0, share.rows
             for start, stop in share.positions:
                 position, before = start + row - before, before + stop - start
                 if position >= stop:
                     continue
                 for made in self._cutter.blocks(share, position, stop, kept):
                     first_row = None if share.shuffle else position
-                    yield Block(share, row, made.rows, made.jobs, made.nbytes, made, first_row)
+                    ahead += is_next_epoch * made.rows / share_rows
+                    contents = made.jobs, made.nbytes, made
+                    yield Block(share, row, made.rows, *contents, first_row, ahead)
                     row, position = row + made.rows, position + made.rows
-            if self._route.python_threads and share.turn is None:
+            if (is_next_epoch := share.turn is None) and self._traits.computed:
                 return  # too costly to spend on an epoch that may not come
             share, row = share.following(), 0
 

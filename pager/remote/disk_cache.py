@@ -36,7 +36,7 @@ _MOST_REQUESTS = 4  # for the gaps in one read
 _WITHOUT_LOCKS = "processes that fill this cache together may take it beyond cache_bytes"
 
 Bytes = NDArray[np.uint8]
-Fetch = Callable[[int, int], bytes]
+Fetch = Callable[[int, int], bytes | memoryview]
 
 
 def _digest(*parts: object) -> str:

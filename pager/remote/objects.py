@@ -2,9 +2,10 @@
 
 import contextlib
 import dataclasses
+import errno
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,7 @@ from ..formats.errors import not_found_error
 from ..formats.outside.ahead import map_ahead
 from ..formats.outside.arrays import changed_error
 from ..sizes import MiB
+from .info import Info
 from .urls import Url
 
 _RANGE_BYTES, _RANGES = 8 * MiB, 8
@@ -32,13 +34,13 @@ class RemoteObject:
         else:
             out[:] = np.frombuffer(self._fetch(start, start + len(out)), np.uint8)
 
-    def read(self, start: int, nbytes: int) -> bytes:
+    def read(self, start: int, nbytes: int) -> NDArray[np.uint8]:
         if not self.url.cache:
-            return self._fetch(start, start + nbytes)
+            return np.frombuffer(self._fetch(start, start + nbytes), np.uint8)
         self.read_into(start, out := np.empty(nbytes, np.uint8))
-        return out.tobytes()
+        return out
 
-    def _fetch(self, start: int, stop: int) -> bytes:
+    def _fetch(self, start: int, stop: int) -> bytes | memoryview:
         """Reads a range, and checks the version, so that no two versions are ever mixed."""
         data = self.url.read(start, stop)
         if self.may_change and (self.url.cache or len(data) < self.nbytes):
@@ -57,21 +59,58 @@ class RemoteObject:
         return str(self.url), self.version
 
 
+def doubt_of_a_cache(url: Url, infos: Iterable[Info]) -> str | None:
+    """Return a warning if a cache has no way to tell that one of these objects has changed."""
+    for info in (info for info in infos if info.version is None):
+        change = "that it has changed" if info.nbytes is None else "a change that keeps its size"
+        return (
+            f"{url}: its store gives no version, such as an ETag or a time, so cache= cannot tell "
+            f"{change}. If it changes, delete the cache or use another folder"
+        )
+    return None
+
+
+def _copy(url: Url, nbytes: int | None, path: str) -> None:
+    """Fetch several ranges at a time, or all in one request from a server that has no ranges."""
+    if nbytes is not None:
+        starts = range(0, nbytes, _RANGE_BYTES)
+        try:
+            with open(path, "wb") as file:
+                ranges = ((start, min(start + _RANGE_BYTES, nbytes)) for start in starts)
+                return file.writelines(map_ahead(lambda pair: url.read(*pair), ranges, _RANGES))
+        except OSError as error:
+            if error.errno != errno.ENOTSUP:
+                raise
+    url.download(path)
+    if nbytes not in (None, found := os.path.getsize(path)):
+        raise PagerError(f"{url}: it came with {found} of its {nbytes} bytes; try again")
+
+
+def _copy_one_version(url: Url, path: str) -> None:
+    """What is known of it may be from a listing or from long ago, so it gets a second chance."""
+    info = url.known_info or url.info()
+    for is_last in (False, True):
+        if info is None:
+            raise not_found_error(str(url))
+        try:
+            _copy(url, info.nbytes, path)
+        except PagerError:
+            if (latest := url.info()) == info or is_last:
+                raise
+        else:
+            if (latest := url.info()) and latest[:2] == info[:2]:
+                return
+        info = latest
+    raise PagerError(f"{url}: it changed while it was read; try again")
+
+
 @contextlib.contextmanager
 def downloaded(url: Url) -> Iterator[str]:
     """Yields the path of a local copy with the same name. Errors name the URL."""
-    if (info := url.info()) is None:
-        raise not_found_error(str(url))
-
-    def fetch(start: int) -> bytes:
-        return url.read(start, min(start + _RANGE_BYTES, info.nbytes))
-
     with tempfile.TemporaryDirectory(prefix="pager-") as folder:
         path = os.path.join(folder, str(url).rpartition("/")[2])
-        with naming(path), open(path, "xb") as file:
-            file.writelines(map_ahead(fetch, range(0, info.nbytes, _RANGE_BYTES), _RANGES))
-        if url.info() != info:
-            raise PagerError(f"{url}: it changed while it was read; try again")
+        with naming(path):
+            _copy_one_version(url, path)
         try:
             yield path
         except (PagerError, ValueError) as error:

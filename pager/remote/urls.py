@@ -2,106 +2,48 @@
 
 import contextlib
 import dataclasses
-import datetime
 import errno
-import math
+import functools
+import itertools
 import os
 import re
 import urllib.parse
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from ..errors import FormatError
 from ..formats.errors import cut_short_error
 from ..formats.lazy import lazy
-from . import REQUESTS
-from .retries import retried
+from .clients import S3, Client, Store
+from .info import Info
+from .retries import final_errno, retried, shown
 
 if TYPE_CHECKING:
     from .disk_cache import DiskCache
 
 _T = TypeVar("_T")
 _URL = re.compile(r"(?:[a-z0-9+]+::)*([a-z][a-z0-9+]+)://")
-_S3 = ("s3", "s3a")
-_TIMES = ("LastModified", "mtime", "last_modified", "updated", "created")
-_VERSIONS = ("ETag", "etag", "generation", "Last-Modified")
-
-
-class Info(NamedTuple):
-    nbytes: int
-    version: str  # changes with its contents
-    modified: float  # by the store's clock; infinite if it does not say
-
-    @classmethod
-    def of(cls, details: Mapping[str, Any]) -> Self:
-        time = next((details[key] for key in _TIMES if details.get(key)), None)
-        with contextlib.suppress(ValueError):
-            time = datetime.datetime.fromisoformat(time) if isinstance(time, str) else time
-        time = time.timestamp() if isinstance(time, datetime.datetime) else time
-        version = next((details[key] for key in _VERSIONS if details.get(key)), time)
-        modified = float(time) if isinstance(time, int | float) else math.inf
-        return cls(details.get("size") or 0, str(version), modified)
-
-
-class _Store:
-    """What all URLs under one that was given share."""
-
-    def __init__(self, text: str, options: Mapping[str, Any]) -> None:
-        self.text, self.options = text, options
-        self.is_web = text.startswith(("http://", "https://"))
-        self.is_s3 = text.partition("://")[0] in _S3 and "::" not in text
-        self._opened: dict[int, tuple[Any, str]] = {}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Store, (self.text, self.options)
-
-    def open(self) -> tuple[Any, str]:
-        """Returns the file system, which cannot cross a fork, and the path in it."""
-        if (opened := self._opened.get(os.getpid())) is None:
-            opened = self._opened[os.getpid()] = self._connect()
-        return opened
-
-    def _connect(self) -> tuple[Any, str]:
-        import fsspec
-
-        options = dict(self.options)
-        if "::" not in self.text and options.keys() <= set(fsspec.available_protocols()):
-            protocols = _S3 if self.is_s3 else (self.text.partition("://")[0],)
-            options = dict(next((options[name] for name in protocols if name in options), {}))
-        if self.is_s3:
-            pool = {"max_pool_connections": 2 * REQUESTS}
-            options["config_kwargs"] = pool | (options.get("config_kwargs") or {})
-            options["use_listings_cache"] = False
-        try:
-            system, path = fsspec.core.url_to_fs(self.text, **options)
-        except (ImportError, ValueError, TypeError) as error:
-            lacks_s3fs = self.is_s3 and isinstance(error, ImportError)
-            remedy = "; install it with: pip install 'gpu-pager[s3]'" * lacks_s3fs
-            raise FormatError(f"{_shown(self.text)} cannot be reached: {error}{remedy}") from None
-        return system, path.rstrip("/")
-
-
-def _shown(text: str) -> str:
-    """Returns a URL without its password or signature, for messages."""
-    text = re.sub(r"(://[^/:@]*):[^/@]*@", r"\1@", text)
-    return (text.partition("?")[0] if text.startswith("http") else text).rstrip("/")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Url:
     """Every request is tried again until it fails for good, with an `OSError`."""
 
-    _store: _Store
+    _store: Store
     _own_path: str | None = None  # in the file system, unless it is the one that was given
     cache: "DiskCache | None" = None  # for its readers, and those of all under it
+    _learnt: list[Info | str | None] = dataclasses.field(default_factory=list, init=False)
 
     def __str__(self) -> str:
+        return self._shown
+
+    @lazy
+    def _shown(self) -> str:
         if self._own_path is None:
-            return _shown(self._store.text)
-        system, root = self._store.open()
+            return shown(self._store.text)
+        system, root = self._client.system, self._client.root
         if self._own_path.startswith(f"{root}/"):
-            return _shown(self._store.text) + self._own_path[len(root) :]
-        return _shown(system.unstrip_protocol(self._own_path))
+            return shown(self._store.text) + self._own_path[len(root) :]
+        return shown(system.unstrip_protocol(self._own_path))
 
     __repr__ = __str__
 
@@ -125,36 +67,74 @@ class Url:
         return dataclasses.replace(self)
 
     def with_cache(self, cache: "DiskCache | None") -> Self:
-        return dataclasses.replace(self, cache=cache)
+        twin = dataclasses.replace(self, cache=cache)
+        vars(twin)["_learnt"] = self._learnt  # what either learns spares the other a request
+        return twin
+
+    @property
+    def _client(self) -> Client:
+        return self._store.client
 
     @property
     def _path(self) -> str:
-        return self._store.open()[1] if self._own_path is None else self._own_path
+        return self._client.root if self._own_path is None else self._own_path
 
     def _request(self, request: Callable[[Any, str], _T]) -> _T:
-        system, path = self._store.open()[0], self._path
-        return retried(lambda: request(system, path), str(self))
+        client, path = self._client, self._path
+        return retried(lambda: request(client.system, path), str(self), client.has_repeated)
 
     def _ask(self, method: str, **options: Any) -> Any:
         """Asks the store itself, not fsspec's memory. Returns None if the object is absent."""
-        self._store.open()[0].invalidate_cache()
+
+        def request(system: Any, path: str) -> Any:
+            self._client.forget_listings(path)
+            return getattr(system, method)(path, **options)
+
         with contextlib.suppress(FileNotFoundError):
-            return self._request(lambda system, path: getattr(system, method)(path, **options))
+            return self._request(request)
 
     def info(self) -> Info | None:
         """Asks for the object's size, version and time. Returns None unless it is a file."""
         details = self._ask("info")
         return Info.of(details) if details and details.get("type") == "file" else None
 
-    @lazy
+    @property
+    def _first_answer(self) -> Info | str | None:
+        """The object's `Info` as it was when this was first asked for, or why it was refused."""
+        if not self._learnt:
+            try:
+                self._learnt.append(self.info())
+            except PermissionError as error:
+                self._learnt.append(str(error.strerror))
+        return self._learnt[0]
+
+    @property
     def known_info(self) -> Info | None:
-        """The object's `Info`, as it was when this was first asked for."""
-        return self.info()
+        """It is also None after a refusal, which is what a store that may not be listed answers
+        for an absent key. Whoever needs the object calls `check_allowed`."""
+        return answer if isinstance(answer := self._first_answer, Info) else None
+
+    @property
+    def is_refused(self) -> bool:
+        return isinstance(self._first_answer, str)
+
+    def check_allowed(self) -> None:
+        if self.is_refused:
+            raise PermissionError(errno.EACCES, self._first_answer, str(self))
 
     def children(self) -> dict[str, Info]:
         listed = ((each["name"].rstrip("/"), each) for each in self._ask("ls", detail=True) or ())
         plain = urllib.parse.unquote if self._store.is_web else str
         return {plain(n.rpartition("/")[2]): Info.of(d) for n, d in listed if n != self._path}
+
+    def can_list(self, *marks: str) -> bool:
+        """Whether its store lists it, with one of these names. A web server may send any page."""
+        try:
+            return not self.children().keys().isdisjoint(marks)
+        except OSError as error:
+            if error.errno not in (errno.EACCES, errno.EINVAL, errno.ENOTSUP):
+                raise
+            return False
 
     def all_files(self) -> dict[str, Info]:
         return {n: Info.of(each) for n, each in (self._ask("find", detail=True) or {}).items()}
@@ -168,22 +148,20 @@ class Url:
         for path, details in (self._ask("glob", detail=True) or {}).items():
             matches.append(url := dataclasses.replace(self, _own_path=path.rstrip("/")))
             if details.get("type") == "file" and details.get("size"):  # it spares a request
-                vars(url)["known_info"] = Info.of(details)
+                url._learnt.append(Info.of(details))
         return matches
 
-    def read(self, start: int, stop: int) -> bytes:
+    def read(self, start: int, stop: int) -> bytes | memoryview:
         """Reads exactly these bytes. Raises `CorruptionError` if the object ends before them."""
+        client, path, tries = self._client, self._path, itertools.count()
 
-        def request(system: Any, path: str) -> bytes:
+        def request() -> bytes | memoryview:
             try:
-                data: bytes = system.cat_file(path, start=start, end=stop)
+                native = client.native.read(path, start, stop) if next(tries) == 0 else None
+                data = client.read_by_fsspec(path, start, stop) if native is None else native
             except Exception as error:
-                if (
-                    getattr(error, "errno", 0) != errno.EINVAL
-                    and getattr(error, "status", 0) != 416
-                ):
-                    raise
-                self._check_reaches(stop)
+                if final_errno(error) == errno.EINVAL:  # perhaps the range lies beyond its end
+                    self._check_reaches(stop)
                 raise
             if len(data) != stop - start:
                 self._check_reaches(stop)
@@ -192,17 +170,31 @@ class Url:
                 raise ConnectionError(f"a reply has {len(data)} of {stop - start} bytes")
             return data
 
-        return self._request(request) if start < stop else b""
+        if start >= stop:
+            return b""
+        return retried(request, str(self), client.has_repeated)
+
+    def read_whole(self) -> bytes:
+        return self._request(lambda system, path: bytes(system.cat_file(path)))
+
+    def download(self, local_path: str) -> None:
+        """Copies the object in one request, which needs neither ranges nor a length."""
+        request = functools.partial(self._client.download, self._path, local_path)
+        retried(request, str(self), self._client.has_repeated, is_long=True)
 
     def _check_reaches(self, stop: int) -> None:
-        if (info := self.info()) and info.nbytes < stop:
+        if (info := self.info()) and info.nbytes is not None and info.nbytes < stop:
             raise cut_short_error(str(self), stop)
 
     def write(self, data: bytes) -> None:
         self._request(lambda system, path: self._with_parent(system).pipe_file(path, data))
 
     def upload(self, local_path: str) -> None:
-        self._request(lambda system, path: self._with_parent(system).put_file(local_path, path))
+        def request() -> None:
+            self._with_parent(client.system).put_file(local_path, self._path)
+
+        client = self._client.for_uploading(os.path.getsize(local_path))
+        retried(request, str(self), client.has_repeated, is_long=True)
 
     def _with_parent(self, system: Any) -> Any:
         """Makes the parent folder, except in object stores, which would make a bucket."""
@@ -230,9 +222,9 @@ class Url:
         """Tests whether `replace` works in this store, on an empty object that stays empty."""
         try:
             stale = (None, Info(0, f'"{"0" * 32}"', 0))
-            return self._store.is_s3 and not any(self.replace(b"", old) for old in stale)
+            return self._store.kind is S3 and not any(self.replace(b"", old) for old in stale)
         except OSError as error:
-            if error.errno not in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP):
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP):
                 raise
             return False
 
@@ -249,4 +241,4 @@ def parse_place(text: str, storage_options: Mapping[str, Any] | None) -> str | U
         return os.path.expanduser(text)
     if text.startswith(("file://", "local://")):
         return text.partition("://")[2]
-    return Url(_Store(text, dict(storage_options or {})))
+    return Url(Store(text, dict(storage_options or {})))

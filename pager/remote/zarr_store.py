@@ -4,19 +4,27 @@ import asyncio
 import contextvars
 import functools
 import os
+import warnings
 from collections.abc import AsyncIterator, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NoReturn
 
 from zarr.abc.store import Store
 
+from ..errors import FormatError
+from ..formats.lazy import lazy
 from ..formats.outside.arrays import changed_error
 from ..formats.outside.zarr import METADATA
 from . import REQUESTS
-from .objects import RemoteObject
-from .urls import Info, Url
+from .info import Info
+from .objects import RemoteObject, doubt_of_a_cache
+from .urls import Url
 
 _KNOWN_OBJECTS = 1 << 18
+_NOT_LISTED = (
+    "the store does not list this group's members. Put them in its metadata with "
+    "zarr.consolidate_metadata, or open one array by its own URL"
+)
 
 
 @functools.cache
@@ -39,7 +47,6 @@ class UrlStore(Store):  # type: ignore[misc]
     """This store asks once for the size and the version of each object."""
 
     supports_writes = supports_deletes = supports_partial_writes = False
-    supports_listing = True
 
     def __init__(self, url: Url) -> None:
         super().__init__(read_only=True)
@@ -56,8 +63,22 @@ class UrlStore(Store):  # type: ignore[misc]
     def __str__(self) -> str:
         return str(self._url)
 
+    @lazy
+    def supports_listing(self) -> bool:
+        """A static web server has no listings, and a bucket may refuse them."""
+        return self._url.can_list(*METADATA)
+
+    @lazy
+    def _refuses_absent_keys(self) -> bool:
+        return (self._url / ".absent").is_refused
+
     def _ask(self, key: str) -> Info | None:
-        info, (folder, _, name) = (self._url / key).info(), key.rpartition("/")
+        url, (folder, _, name) = self._url / key, key.rpartition("/")
+        info = url.known_info
+        # Where an absent key is refused, metadata may be absent. A chunk must not be taken for it,
+        # since its rows would become fill values.
+        if url.is_refused and not (_is_metadata(key) and self._refuses_absent_keys):
+            url.check_allowed()
         if info and name in METADATA:
             self._documents.setdefault(folder, (key, info))
         elif info is None and not _is_metadata(key):
@@ -72,20 +93,28 @@ class UrlStore(Store):  # type: ignore[misc]
             raise changed_error(str(self._url / key))
 
     def _object(self, key: str) -> RemoteObject | None:
-        if (info := self._info(key)) is None:
+        if (info := self._info(key)) is None or info.nbytes is None:
             return None
         if _is_metadata(key):
             return RemoteObject((self._url / key).with_cache(None), info.nbytes, info.version)
         return RemoteObject(self._url / key, info.nbytes, info.version, may_change=True)
 
     def _get(self, key: str, request: Any) -> bytes | None:
-        if (remote := self._object(key)) is None:
+        if self._info(key) is None:
             return None
-        start, stop = _bounds(request, remote.nbytes)
         try:
-            return remote.read(start, max(stop - start, 0))
+            if remote := self._object(key):
+                start, stop = _bounds(request, remote.nbytes)
+                return remote.read(start, max(stop - start, 0)).tobytes()
+            whole = (self._url / key).read_whole()  # its server sends no length
         except FileNotFoundError:
-            raise changed_error(str(remote.url)) from None
+            raise changed_error(str(self._url / key)) from None
+        return whole[slice(*_bounds(request, len(whole)))]
+
+    def warn_of_a_blind_cache(self) -> None:
+        infos = [info for _, info in list(self._documents.values())]
+        if self._url.cache and (doubt := doubt_of_a_cache(self._url, infos)):
+            warnings.warn(doubt, RuntimeWarning, stacklevel=2)
 
     def forget(self, key: str) -> None:
         """Drops from the cache a chunk that does not decode, as it may have come spoilt."""
@@ -108,7 +137,14 @@ class UrlStore(Store):  # type: ignore[misc]
         return await self._call(self._info, key) is not None
 
     async def list_dir(self, prefix: str) -> AsyncIterator[str]:
-        for name in await self._call((self._url / prefix).children):
+        url = self._url / prefix
+        try:
+            names = await self._call(url.children)
+        except PermissionError as error:
+            raise PermissionError(error.errno, _NOT_LISTED, str(url)) from error
+        if not names:
+            raise FormatError(f"{url}: {_NOT_LISTED}")
+        for name in names:
             yield name
 
     def _unused(self, *arguments: Any) -> NoReturn:

@@ -2,6 +2,7 @@
 
 import _thread
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -23,10 +24,13 @@ from ..store.bucket import Bucket
 from ..store.home import Home
 from ..transfer.files import History
 from .encoded import EncodedTable
+from .remote_files import remote_files
 from .source import Source, Traits
-from .stored_files import DataFile, data_files, moved_error
+from .stored_files import DataFile, local_files, moved_error
 from .table import PageTable
 from .verify import verify_files
+
+INDEXES = 2048  # that are kept; a shuffle's window draws on up to 512 files
 
 
 def _open_quietly(file: Callable[[int], DataFile], number: int) -> None:
@@ -54,7 +58,9 @@ class Snapshot(Source):
         self._vectors = {name: vectors[stored] for name, stored in self._names.items()}
         self.totals = {n: [manifest.totals[at] for at in own] for n, own in self._vectors.items()}
         self._encoded = {n for n in self.fields if any(total.kinds for total in self.totals[n])}
-        self.file, self._is_remote = data_files(home, manifest), isinstance(home, Bucket)
+        self._is_remote = isinstance(home, Bucket)
+        opener = remote_files(home, manifest) if isinstance(home, Bucket) else None
+        self.file = functools.lru_cache(INDEXES)(opener or local_files(home, manifest))
         self._latest: tuple[object, PageTable] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -5,6 +5,7 @@ is dead, and a retired manifest has no readers, after the grace period.
 """
 
 import contextlib
+import errno
 import itertools
 import math
 import random
@@ -24,12 +25,20 @@ from ..formats.manifest import (
     decode_manifest,
     encode_manifest,
 )
-from ..remote.urls import Info, Url
+from ..remote.info import Info
+from ..remote.urls import Url
 from ..sizes import GiB
 from .home import GRACE_SECONDS, Home, marker_name, retired_name, writer_of
 from .transaction import Change, Transaction
 
 _unconditional = fork_safe(threading.Lock())  # at least this process takes turns
+
+
+def _length(url: Url, info: Info) -> int:
+    if info.nbytes is None:
+        reason = "the server sends no length, and a dataset is read by requests for ranges"
+        raise OSError(errno.ENOTSUP, reason, str(url))
+    return info.nbytes
 
 
 class _Upload:
@@ -63,7 +72,8 @@ class Bucket(Home):
         return sorted(self.url.children())
 
     def size_of(self, name: str) -> int | None:
-        return info.nbytes if (info := (self.url / name).info()) else None
+        url = self.url / name
+        return _length(url, info) if (info := url.info()) else None
 
     def read_small(self, name: str) -> bytes | None:
         return self.read_versioned(name)[0]
@@ -73,7 +83,7 @@ class Bucket(Home):
         url, info = self.url / name, (self.url / name).info()
         while info:
             try:
-                raw = url.read(0, min(info.nbytes, MAX_BYTES + 1))
+                raw = bytes(url.read(0, min(_length(url, info), MAX_BYTES + 1)))
                 if raw.endswith(b"\n") and raw.count(b"\n") == 2:  # whole, though perhaps newer
                     return raw, info
                 problem = None

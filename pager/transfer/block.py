@@ -35,3 +35,4 @@ class Block:
     nbytes: int  # of the slot
     contents: Any  # says where the rows will lie
     first_row: int | None = None  # for messages, if the rows are consecutive ones of a dataset
+    ahead: float = 0  # how far it reaches into epochs that may never be asked for, in epochs

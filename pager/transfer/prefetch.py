@@ -7,6 +7,7 @@ threads do the rest, so nothing here competes with the training loop for the GIL
 import collections
 import contextlib
 import gc
+import math
 import os
 import threading
 import weakref
@@ -101,6 +102,8 @@ class Prefetcher:
                     stream.plan_from(share, row)
                 if not stream.queue:
                     self._submit_first(stream, share, row)
+                if stream.queue[0].block.ahead:  # the loop has come back for another epoch
+                    stream.plan.most_ahead = math.inf
                 self._submit_ahead(stream)
                 if not stream.queue:
                     raise MemoryError("there is no memory to queue a read")
@@ -264,9 +267,8 @@ class Prefetcher:
 
     def _submit_ahead(self, stream: Stream) -> None:
         with contextlib.suppress(*_MAY_PASS):
-            while len(stream.queue) < stream.plan.depth and self._submit(stream):
+            while stream.may_read_ahead() and self._submit(stream):
                 pass
-            stream.plan_next()  # so that a slot need not wait for that once it is free
 
     def _submit(self, stream: Stream) -> bool:
         self._stream(0)

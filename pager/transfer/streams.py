@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
@@ -32,6 +33,7 @@ class Plan:
     kept: KeptRows | None = None
     python_threads: int = 0  # the fewest readers that the pump needs if they call Python
     streams: int = 1
+    most_ahead: float = math.inf  # see `Block.ahead`; the limit ends once such a block is taken
     # The jobs that bring rows which have been entered as kept. The blocks of all streams may count
     # on those rows, so the jobs go to the pump with whichever block is next.
     to_keep: list[Job] = dataclasses.field(default_factory=list, init=False)
@@ -84,6 +86,12 @@ class Stream:
     def plan_next(self) -> None:
         if not self.planned and (block := next(self._blocks, None)):
             self._add(block)
+
+    def may_read_ahead(self) -> bool:
+        """It plans the next block in any case, so that a slot need not wait for that later."""
+        self.plan_next()
+        is_near = bool(self.planned) and self.planned[0].ahead <= self.plan.most_ahead
+        return is_near and len(self.queue) < self.plan.depth
 
     def _add(self, block: Block) -> None:
         self.plan.to_keep += [job for job in block.jobs if job.kept]

@@ -1,4 +1,4 @@
-"""Reading from URLs: a real S3 server on loopback, with faults."""
+"""Reading from URLs: moto's S3 server on loopback, with faults."""
 
 import _thread
 import functools
@@ -308,7 +308,7 @@ def test_what_is_not_there(s3, tmp_path):
         pager.open("s3://my bucket/a")
     assert "tried" not in str(caught.value)
     aliased = pager.remote.urls.parse_place(f"s3a://{s3.bucket}", {"s3": s3.options})
-    assert aliased._store.open()[0].endpoint_url == s3.endpoint
+    assert aliased._client.system.endpoint_url == s3.endpoint
     with pytest.raises(pager.FormatError, match="this is a folder"):
         pager.open(f"{s3.url}/notes")
     with pytest.raises(pager.FormatError, match=r"^nosuch://me@host/a cannot be reached"):
@@ -362,6 +362,7 @@ def test_the_command_line_and_an_exit_in_mid_epoch(s3, ds, path, tmp_path, capsy
     assert run_python(code, url).stderr == ""
 
 
+@pytest.mark.filterwarnings("ignore:.*gives no version")
 def test_urls_that_differ_only_in_their_query_are_different_sources(tmp_path, monkeypatch):
     class Tables(Ranges):
         def do_GET(self):

@@ -138,8 +138,9 @@ def test_of_two_writers_that_would_replace_each_other_one_wins(s3, url, mode):
     assert_tidy(s3)
 
 
-def test_a_store_that_ignores_conditions_is_found_out(s3, url):
-    s3.faults(careless=True)
+@pytest.mark.parametrize("habit", ["careless", "unconditional"])
+def test_a_store_that_ignores_or_refuses_conditions_serves_one_writer(s3, url, habit):
+    s3.faults(**{habit: True})
     pager.write(url, np.arange(2))
     with pager.Writer(url, mode="append"), pytest.warns(RuntimeWarning, match="no conditional"):
         assert len(pager.write(url, np.arange(2), mode="append")) == 4
@@ -215,3 +216,15 @@ def test_shards_are_converted_from_a_url_to_a_url(s3, url):
         ds = pager.convert(f"{s3.url}/in/*.csv", url, executor=pool, storage_options=s3.options)
     assert (ds[:]["a"].tolist(), ds[:]["b"].tolist()) == (list(range(6)), [0, 1, 2, 3, 0, 1])
     assert_tidy(s3)
+
+
+def test_one_part_of_a_large_upload_is_repeated_without_the_others(s3, url, monkeypatch):
+    monkeypatch.setattr(pager.remote.clients, "_IN_PARTS_BYTES", 10 << 20)
+    monkeypatch.setattr(pager.remote.retries, "TRIES", 1)
+    kind = type(s3.system)
+    monkeypatch.setattr(
+        kind, "_put_file", functools.partialmethod(kind._put_file, chunksize=5 << 20)
+    )
+    s3.faults(busy=1, only="PUT .pages", most=2)
+    assert len(pager.write(url, np.zeros((11, 1 << 20), np.uint8))) == 11
+    assert s3.faults()["faults"] == 2

@@ -200,7 +200,7 @@ def _node(path: str, item: Any, depth: int) -> Node:
     if depth > MAX_DEPTH:
         return Node(path, problem="it lies too deep")
     node = Node(path, plain_attrs(item.attrs.asdict()))
-    if not item.store.supports_listing:  # consolidated metadata may still name them
+    if item.metadata.consolidated_metadata is not None and not item.store.supports_listing:
         node.children = {n: _node(f"{path}/{n}", m, depth + 1) for n, m in sorted(item.members())}
         return node
     for name in sync(names()):
