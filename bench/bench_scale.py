@@ -1,18 +1,15 @@
-"""A petabyte's index, and an S3 server on loopback that takes 20 ms longer for each request."""
+"""A petabyte's index, and thousands of small commits."""
 
 import dataclasses
 import json
 import os
-import pathlib
 import shutil
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from measure import timed, verdict
-from readers import consume
 
 import pager
 from pager.formats._crc32c import crc32c, crc32c_sectors
@@ -108,53 +105,28 @@ def test_petabyte(results, petabyte):
     rank("resumed on 1000 ranks", state, 1000)
 
 
-@pytest.fixture(scope="module")
-def bucket(corpus):
-    """Up to 1 GiB, in files of 128 MiB."""
-    pytest.importorskip("moto"), pytest.importorskip("s3fs")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(pathlib.Path(__file__).parents[1] / "tests")
-        with __import__("s3_server").running() as server:
-            for name, value in server.environment().items():
-                patch.setenv(name, value)
-            patch.setattr(pager.store.bucket.Bucket, "file_bytes", 120 * MiB)
-            rows = min(corpus.rows, 1 << 21)
-            pager.write(
-                f"{server.afresh().url}/ds", corpus.batch(0, rows), storage_options=server.options
-            )
-            yield server
+def commit_often(path, count):
+    with pager.Writer(path) as writer:
+        for _ in range(count):
+            writer.write(np.arange(10))
+            writer.commit()
 
 
-@pytest.mark.parametrize("shuffle", [False, True])
-def test_s3(benchmark, results, corpus, on_gpu, bucket, shuffle):
-    """The ceiling is the same client fetching all objects, at the best of several settings."""
-    import s3fs
+def append_often(path, count):
+    for _ in range(count):
+        pager.write(path, np.arange(10), mode="append")
 
-    pool = {"config_kwargs": {"max_pool_connections": 64}}
-    system = s3fs.S3FileSystem(**bucket.options | pool)
-    files = {name: each["size"] for name, each in system.find(bucket.url, detail=True).items()}
 
-    def download(threads, nbytes):
-        ranges = [
-            (n, at, min(at + nbytes, size))
-            for n, size in files.items()
-            for at in range(0, size, nbytes)
-        ]
-        with ThreadPoolExecutor(threads) as fetchers:
-            sizes = fetchers.map(lambda r: len(system.cat_file(r[0], start=r[1], end=r[2])), ranges)
-            assert sum(sizes) == sum(files.values())
-
-    def read():
-        ds = pager.open(f"{bucket.url}/ds", storage_options=bucket.options)
-        with pager.Loader(ds, 8192, shuffle=shuffle) as loader:
-            consume(loader.__iter__, on_gpu)
-        return ds
-
-    bucket.faults(delay=0.02)
-    settings = [(threads, size * MiB) for threads in (8, 32) for size in (8, 32)]
-    best = min(settings, key=lambda setting: timed(download, *setting))
-    results.note(f"S3: downloads do best with {best[0]} threads and {format_size(best[1])}")
-    ceiling = "parallel downloads", lambda: sum(files.values()) / timed(download, *best)
-    ds, name = read(), f"S3, shuffle={shuffle}"
-    results.run(benchmark, name, ds.nbytes, read, rounds=3, ceiling=ceiling, target=0.8, warm=False)
-    assert np.array_equal(ds.select("y")[:]["y"], corpus.arrays["y"][: len(ds)])
+@pytest.mark.filterwarnings("ignore:.*thousands of small files")
+@pytest.mark.parametrize("write", [commit_often, append_often])
+def test_small_commits(results, corpus, write):
+    """The few are timed before and after the many, since the disk drifts."""
+    paths = [corpus.folder / f"{write.__name__}-{at}" for at in range(3)]
+    before, many, after = map(timed, [write] * 3, paths, (300, 3000, 300))
+    ratio = 2 * many / (before + after)
+    results.note(
+        f"{write.__name__}: 3,000 take {many:.1f} s, {ratio:.1f} times as long as 300"
+        f"{verdict(ratio <= 15, '15')}"
+    )
+    assert [len(pager.open(path)) for path in paths] == [3000, 30_000, 3000]
+    list(map(shutil.rmtree, paths))

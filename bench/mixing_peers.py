@@ -1,5 +1,6 @@
 """Other libraries' shuffled mixes. Both work a row at a time, so a few rows show their speed."""
 
+import functools
 import itertools
 import os
 
@@ -15,10 +16,14 @@ ROWS = 1 << 14  # of each dataset
 class Mixer(Peer):
     def __init__(self, table):
         self.table, self.on_gpu, self._torch = table, table.on_gpu, pytest.importorskip("torch")
-        self.folders = [table.folder / f"{self.name}-{at}" for at in range(len(WEIGHTS))]
-        for at, folder in enumerate(self.folders):
+
+    @functools.cached_property
+    def folders(self):
+        folders = [self.table.folder / f"{self.name}-{at}" for at in range(len(WEIGHTS))]
+        for at, folder in enumerate(folders):
             folder.mkdir()
-            self.write(folder, table.batch(at * ROWS, ROWS))
+            self.write(folder, self.table.batch(at * ROWS, ROWS))
+        return folders
 
     def stream(self, **setting):
         batches, where = iter(self.batches(**setting)), "cuda" if self.on_gpu else "cpu"
