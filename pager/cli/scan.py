@@ -63,19 +63,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--memory", metavar="SIZE", help="the most the arena may hold")
     add("--transport", choices=TRANSPORTS, default="auto", help="default: auto")
     add("--no-verify", action="store_true", help="skip the checksums")
+    add("--weights", metavar="FIELD", help="draw rows by the values of this field")
+    add("--steps", type=int, metavar="N", help="batches in a pass; default: an epoch")
+    add("--lanes", type=int, metavar="N", help="keep the order of so many ranks")
+    add("--no-even-steps", action="store_true", help="let ranks differ in their count of batches")
     add_path_arguments(parser)
 
 
 def _loader(dataset: Dataset, arguments: argparse.Namespace) -> Loader:
     same = "seed shuffle_bytes drop_last device framework index rank world_size memory transport"
+    same += " steps lanes"
+    weights, lanes = arguments.weights, max(arguments.lanes or 1, 1)
     usual = max(_BATCH_BYTES * len(dataset) // max(dataset.nbytes, len(dataset), _BATCH_BYTES), 1)
     return Loader(
         dataset,
-        usual if arguments.batch_size is None else arguments.batch_size,
+        usual + -usual % lanes if arguments.batch_size is None else arguments.batch_size,
         shuffle=_SHUFFLES[arguments.shuffle],
         dtypes=dict(arguments.dtypes or ()),
         verify=not arguments.no_verify,
         progress=None,
+        weights=None if weights is None else dataset.select(weights)[:][weights],
+        even_steps=not arguments.no_even_steps,
         **{name: getattr(arguments, name) for name in same.split()},
     )
 

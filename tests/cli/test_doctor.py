@@ -122,10 +122,13 @@ def test_scan_takes_the_loaders_options(run, ds, path, monkeypatch):
     flags = (
         "--batch-size 300 --shuffle full --seed 4 --shuffle-bytes 1MiB --drop-last --device cpu "
         "--framework torch --dtypes x=bfloat16 --index i --rank 1 --world-size 2 --memory 9MiB "
-        "--transport staged --no-verify --epochs 3 --json"
+        "--transport staged --no-verify --weights y --steps 8 --lanes 4 --no-even-steps "
+        "--epochs 3 --json"
     )
     report = json.loads(run("scan", path, *flags.split()))
     assert (report["rows"], report["batch_size"], len(report["epochs"])) == (3 * 2400, 300, 3)
+    assert given[0].keys() == pager.Loader.__init__.__kwdefaults__.keys()
+    assert given[0].pop("weights").tolist() == ds[:]["y"].tolist()
     assert given[0] == {
         "shuffle": "full",
         "seed": 4,
@@ -141,8 +144,10 @@ def test_scan_takes_the_loaders_options(run, ds, path, monkeypatch):
         "transport": "staged",
         "verify": False,
         "progress": None,
+        "steps": 8,
+        "lanes": 4,
+        "even_steps": False,
     }
-    assert given[0].keys() == pager.Loader.__init__.__kwdefaults__.keys()
 
 
 def test_scan_compares_with_what_the_bytes_came_through(run, path, monkeypatch, speeds):
