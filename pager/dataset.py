@@ -11,20 +11,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .errors import PagerError
 from .export.zarr_group import to_zarr
 from .formats.index import Int64s
 from .formats.lazy import lazy
 from .formats.limits import MAX_COUNT, MAX_DIMENSIONS
 from .formats.schema import Field
 from .order.axes import spanned_axes
-from .order.intervals import interval
 from .order.split import classes_of, parse_fractions, split_rows
 from .order.view import View
 from .pages import Pages
+from .plan.documents import pack
 from .plan.listed import Indexer
 from .plan.on_host import exact_nbytes, read_batch
 from .plan.selection import Selection
+from .plan.viewed import as_source
 from .row_numbers import in_range, on_host
 from .sizes import format_size, parse_count
 from .sources.source import Source
@@ -71,13 +71,13 @@ class Dataset:
         which for a ragged field is its values and for a sparse one a `Csr` of that row.
         """
         if type(key) is int and 0 <= key < len(self) and (indexer := self._indexer):
-            return self._listed(indexer, np.array([key]), ())
+            return indexer.batch(np.array([key]), ())
         if not isinstance(key, slice):
             key = self._row_numbers(key)
             if key.dtype != bool and _is_scattered(key) and (indexer := self._indexer):
-                return self._listed(indexer, np.ascontiguousarray(key), key.shape)
+                return indexer.batch(np.ascontiguousarray(key), key.shape)
         view, shape = self._choose(key)
-        if len(shape) > 1 and not self._selection.is_dense:
+        if len(shape) > 1 and not self._selection.has_dense_rows:
             raise ValueError(f"ragged and sparse rows cannot be arranged in the shape {shape}")
         batch = read_batch(self._selection.with_view(view))
         for name, value in batch.items():
@@ -101,21 +101,7 @@ class Dataset:
 
     @lazy
     def _indexer(self) -> Indexer | None:
-        """It opens all files. If one is damaged, the others' rows are read in the general way."""
-        try:
-            return Indexer(self._selection) if Indexer.serves(self._selection) else None
-        except (PagerError, OSError):
-            return None
-
-    def _listed(self, indexer: Indexer, rows: Int64s, shape: tuple[int, ...]) -> dict[str, Any]:
-        fields = self._selection.viewed_fields
-        batch = {name: np.empty(shape + field.shape, field.dtype) for name, field in fields.items()}
-        try:
-            indexer.read(rows, [array.ctypes.data for array in batch.values()])
-        except (PagerError, OSError):  # the fault may be that of a file which has none of the rows
-            general = read_batch(self._selection.with_view(self._selection.view.pick(rows.ravel())))
-            return {name: general[name].reshape(array.shape) for name, array in batch.items()}
-        return batch
+        return Indexer.of(self._selection)
 
     def __contains__(self, key: object) -> bool:
         """Python would read every row to compare it with `key`, and answer no."""
@@ -239,7 +225,8 @@ class Dataset:
             nbytes = length * math.prod(filter(None, field.shape)) * field.dtype.itemsize
             if len(field.shape) == MAX_DIMENSIONS or nbytes > MAX_COUNT:
                 raise ValueError(f"windows of {length} rows of field {name!r} are too large")
-        view, stride = self._selection.view, min(stride, MAX_COUNT)
+        selection = self._without_line()
+        view, stride = selection.view, min(stride, MAX_COUNT)
         if 2 * (dropped := view.dropped_by_windows(length, stride)) > len(self):
             warnings.warn(
                 f"windows of length={length} drop {dropped:,} of {len(self):,} rows: none spans a "
@@ -248,7 +235,7 @@ class Dataset:
                 RuntimeWarning,
                 stacklevel=2,
             )
-        return Dataset(self._selection.with_view(view.windows(length, stride)))
+        return Dataset(selection.with_view(view.windows(length, stride)))
 
     def along(self, field: str, dims: int | Iterable[int]) -> "Dataset":
         """Each row is one sub-tensor of a field that spans `dims`, in the order of `pager.tad`.
@@ -257,7 +244,7 @@ class Dataset:
         """
         if not isinstance(field, str):
             raise TypeError(f"field must be the name of one field, not {field!r}")
-        chosen, selection = self.select(field).fields[field], self._selection
+        chosen, selection = self.select(field).fields[field], self._without_line()
         if chosen.kind != "dense":
             raise ValueError(f"along needs a dense field, and {field!r} is {chosen.kind}")
         if 0 in (axes := spanned_axes((len(self), *chosen.shape), dims)):
@@ -268,6 +255,28 @@ class Dataset:
             )
         view = selection.view.sub_tensors(selection.fields, field, [axis - 1 for axis in axes])
         return Dataset(selection.with_view(view))
+
+    def pack(
+        self,
+        length: int,
+        *,
+        mode: str = "concat",
+        overlap: int = 0,
+        fill: Any = 0,
+        seed: int | None = None,
+    ) -> "Dataset":
+        """Rows of `length` items, made of the rows of ragged fields that have equal lengths.
+
+        `"concat"` lays rows end to end and cuts them, repeating `overlap` items. `"best_fit"` cuts
+        only rows that are too long. What is left holds `fill`, a number or a dict by field. A
+        `seed` changes which rows become neighbours. The fields `segment_ids`, `position_ids` and
+        `seq_lengths` are added.
+        """
+        return Dataset(pack(self._selection, length, mode, overlap, fill, seed))
+
+    def _without_line(self) -> Selection:
+        """Packed rows become a source of their own before a view takes them apart."""
+        return as_source(self._selection) if self._selection.view.line else self._selection
 
     def pages(
         self,
@@ -313,4 +322,4 @@ def check_dataset(ds: object) -> None:
 
 
 def dataset_of(source: Source) -> Dataset:
-    return Dataset(Selection(source, source.fields, View.of(*interval(0, source.rows))))
+    return Dataset(Selection.of(source))

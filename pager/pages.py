@@ -57,7 +57,7 @@ class Pages(Iterator[Page]):
         verify: bool,
     ) -> None:
         limit = None if memory is None else parse_size(memory, "memory")
-        self._fields, self._row, self._stop = selection.fields, 0, selection.view.rows
+        self._fields, self._row, self._stop = selection.viewed_fields, 0, selection.view.rows
         self._device, self._stats = open_device(device), Stats()
         check_band_fits(selection)
         history, nbytes = selection.source.history, selection.nbytes()

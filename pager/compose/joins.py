@@ -10,15 +10,15 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ..dataset import Dataset, dataset_of
+from ..dataset import Dataset
 from ..errors import SchemaError
 from ..order.intervals import edges_of
 from ..order.view import View
 from ..plan.selection import Selection
+from ..plan.viewed import as_source
 from ..sources.joined import Concatenated, Zipped
 from ..sources.member import Member
 from .agreement import check_datasets, common_fields
-from .viewed import Viewed
 
 
 def _member(selection: Selection) -> Member:
@@ -32,12 +32,8 @@ def _unnested(member: Member) -> list[Member]:
     return [Member(own.source, member.names, own.low, own.high) for own in source.members]
 
 
-def _as_source(selection: Selection) -> Selection:
-    return dataset_of(Viewed(selection))._selection
-
-
 def _has_source_rows(selection: Selection) -> bool:
-    return not (selection.view.axes or selection.view.along)
+    return selection.view.counts_source_rows and not selection.view.axes
 
 
 def concat(datasets: Iterable[Dataset]) -> Dataset:
@@ -48,8 +44,8 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
     listed = check_datasets(datasets, "concat")
     given, fields = [ds._selection for ds in listed], common_fields(dict(enumerate(listed)))
     parts = [each for each in given if each.view.rows] or given[:1]
-    if len({each.view.form for each in parts}) > 1 or parts[0].view.along:
-        parts = [each if _has_source_rows(each) else _as_source(each) for each in parts]
+    if len({each.view.form for each in parts}) > 1 or not parts[0].view.counts_source_rows:
+        parts = [each if _has_source_rows(each) else as_source(each) for each in parts]
     stored = {
         name: dataclasses.replace(field, shape=parts[0].fields[name].shape)
         for name, field in fields.items()
@@ -75,9 +71,10 @@ def zip(datasets: Iterable[Dataset]) -> Dataset:
                     f"datasets {owners[name]} and {at} both have a field {name!r}; leave one out "
                     "with select, or rename it with pager.open(..., fields=)"
                 )
-    if parts[0].view.along or not all(_is_shifted(each.view, parts[0].view) for each in parts):
+    first = parts[0].view
+    if not (first.counts_source_rows and all(_is_shifted(each.view, first) for each in parts)):
         parts = [
-            each if _has_source_rows(each) and _is_one_run(each.view) else _as_source(each)
+            each if _has_source_rows(each) and _is_one_run(each.view) else as_source(each)
             for each in parts
         ]
     fields = {name: field for each in parts for name, field in each.fields.items()}

@@ -149,6 +149,26 @@ SHARED void move_items(const Tile *tile, i64 *bounds) {
     }
 }
 
+SHARED void move_snippets(const Tile *tile) {
+    const Layout *layout = tile->layout;
+    const Column *column = tile->column;
+    const u32 size = source_bytes(tile);
+    const i64 item_units = column->width / size;
+    const i64 first = tile->excerpt->position * layout->span * item_units + tile->first;
+    EACH(at, tile->units) {
+        const i64 unit = first + at, item = item_units == 1 ? unit : unit / item_units;
+        const i64 byte = (unit - item * item_units) * size;
+        const Snippet *snippet = snippet_at(layout, item);
+        i64 from = fill_of(layout, column) + byte % FILL_BYTES;
+        if (snippet->first != FILL) {
+            const i64 row = snippet->first + (item - snippet->start);
+            const i64 segment = find(segment_rows(layout), layout->segments, row);
+            from = address_of(layout, column, segment, row) + byte;
+        }
+        move_unit(tile, from, at);
+    }
+}
+
 SHARED void write_integers(const Tile *tile) {
     const Column *column = tile->column;
     EACH(at, tile->units) {
@@ -158,6 +178,12 @@ SHARED void write_integers(const Tile *tile) {
             value = run_numbers(tile->layout)[run] + value * tile->layout->number_step;
         } else if (column->kind == KIND_CONSTANT) {
             value = column->vector;
+        } else if (is_ids(column)) {
+            const i64 item = tile->excerpt->position * tile->layout->span + tile->first + at;
+            value = id_of(tile->layout, column, snippet_at(tile->layout, item), item);
+        } else if (column->kind == KIND_SEQ_LENGTHS) {
+            const i64 before = items_before(tile->layout, 0)[tile->excerpt->position];
+            value = snippet_length(tile->layout, before + tile->first + at);
         } else {
             const i64 *before = items_before(tile->layout, column->field) + tile->excerpt->position;
             value = before[tile->first + at] - before[0] + column->items;
@@ -201,6 +227,7 @@ KERNEL gather(const __grid_constant__ Launch launch) {
 
     if (is_integers(&column)) write_integers(&tile);
     else if (column.kind == KIND_DENSE && layout.repeats) move_parts(&tile, addresses);
+    else if (column.kind == KIND_SNIPPETS) move_snippets(&tile);
     else if (cast) move(tile, 0, addresses, straddling);
     else if (size == 16) move(tile, 16, addresses, straddling);
     else if (size == 8) move(tile, 8, addresses, straddling);

@@ -83,10 +83,10 @@ def order_for(
     for name, selection in selections.items():
         option = f"the weights of dataset {name!r}" if is_mix else "weights"
         settings = _settings(selection, shuffling, name, by_name[name], option)
-        if settings.chunking and shares[name]:
+        if settings.chunking and shares[name] and not selection.view.line:
             part = shares[name] / total / (lanes or 1)
             check_mixing(selection, settings, part, batch_size)
-        subjects[name] = Subject(settings, Identity(selection))
+        subjects[name] = Subject(settings, Identity(selection), bool(selection.view.line))
     if not is_mix and steps is None:
         return Epochs(subjects[0], drop_last, even_steps)
     if not len(data):
@@ -128,6 +128,7 @@ def _settings(
             view,
             selection.source.rows,
             traits.bands,
+            row_bytes=selection.nbytes(1),
             source_row_bytes=selection.source_bytes(1),
             hard_to_pick=selection.is_strided or traits.computed,
             shuffle_bytes=shuffle_bytes,
@@ -145,7 +146,7 @@ def _settings(
 
 def _surplus_bytes(selection: Selection, weights: NDArray[Any]) -> int:
     """Work out what an epoch gains in size if the weights favour long ragged rows."""
-    ragged = [field for field in selection.fields.values() if field.kind != "dense"]
+    ragged = [field for field in selection.viewed_fields.values() if field.kind != "dense"]
     if not (ragged and len(weights)):
         return 0
     shares, surplus = weights / np.float64(weights.max()), 0.0

@@ -54,6 +54,10 @@ KIND_ROWS: int
 KIND_OFFSETS: int
 KIND_ITEMS: int
 KIND_BYTES: int
+KIND_SNIPPETS: int
+KIND_SEGMENT_IDS: int
+KIND_POSITION_IDS: int
+KIND_SEQ_LENGTHS: int
 FAMILY_BOOL: int
 FAMILY_INT: int
 FAMILY_UINT: int
@@ -69,6 +73,9 @@ PIECE_PINNED: int
 POSITION_BITS: int
 PICK_BUCKETS: int
 CHANCE_BITS: int
+MARK_ENTRIES: int
+FILL: int
+FILL_BYTES: int
 INLINE_ROWS: int
 INLINE_WORDS: int
 PLACE_BITS: int
@@ -200,3 +207,9 @@ def permute(numbers: Any, count: int, key: int, /) -> None:
 
 def draw(chances: Any, key: int, drawn: Any, /) -> None:
     """Fill all but the last of `drawn` with rows, as draw.h does. Both arrays are uint32."""
+
+def cut_line(firsts: Any, lengths: Any, marks: Any, starts: Any, stops: Any, index: Any, /) -> None:
+    """Fill `index` with the counts of line.h's `cut_line`, and then as many snippets as fit."""
+
+def best_fit(sizes: Any, bin_size: int, bins: Any, /) -> None:
+    """Fill `bins` as line.h does. Both arrays are int64, and no size exceeds `bin_size`."""

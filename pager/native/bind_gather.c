@@ -32,10 +32,10 @@ static i64 integer_at(PyObject *list, i64 at) {
 static void aim(Column *column, const Layout *layout, i64 target, i64 rows_before,
                 PyObject *items) {
     i64 before = 8 * rows_before;
-    if (column->kind == KIND_OFFSETS || column->kind == KIND_ITEMS)
+    if (column->kind == KIND_OFFSETS || is_items(column))
         column->items = integer_at(items, column->field);
-    if (column->kind == KIND_ITEMS) before = column->items * column->width;
-    if (column->kind == KIND_DENSE) before = column_bytes(layout, column, 0, rows_before);
+    if (is_items(column)) before = column->items * column->width;
+    if (is_dense(column)) before = column_bytes(layout, column, 0, rows_before);
     column->target = target + before / column->from_type.size * column->to_type.size;
 }
 

@@ -1,6 +1,7 @@
 #include "bind_order.h"
 
 #include "draw.h"
+#include "line.h"
 #include "walk.h"
 
 PyObject *py_permute(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -29,4 +30,31 @@ PyObject *py_draw(PyObject *Py_UNUSED(module), PyObject *args) {
     PyBuffer_Release(&chances);
     PyBuffer_Release(&drawn);
     Py_RETURN_NONE;
+}
+
+PyObject *py_cut_line(PyObject *Py_UNUSED(module), PyObject *args) {
+    Py_buffer firsts, lengths, marks, starts, stops, index;
+    if (!PyArg_ParseTuple(args, "y*y*y*y*y*w*", &firsts, &lengths, &marks, &starts, &stops, &index))
+        return NULL;
+    const Line line = {firsts.buf, lengths.buf, marks.buf, marks.len / 8};
+    const i64 count = starts.len / 8, spare_words = index.len / 8 - (count + 1);
+    i64 *before = index.buf;
+    if (spare_words >= 0)
+        cut_line(&line, starts.buf, stops.buf, count, before, (Snippet *)(before + count + 1),
+                 spare_words / 2);
+    Py_buffer *buffers[] = {&firsts, &lengths, &marks, &starts, &stops, &index};
+    for (size_t at = 0; at < sizeof buffers / sizeof *buffers; at++) PyBuffer_Release(buffers[at]);
+    if (spare_words >= 0) Py_RETURN_NONE;
+    return PyErr_Format(PyExc_ValueError, "the index has no room for %lld stretches", count);
+}
+
+PyObject *py_best_fit(PyObject *Py_UNUSED(module), PyObject *args) {
+    Py_buffer sizes, bins;
+    i64 bin_size;
+    if (!PyArg_ParseTuple(args, "y*Lw*", &sizes, &bin_size, &bins)) return NULL;
+    const bool is_done = best_fit(sizes.buf, least(sizes.len, bins.len) / 8, bin_size, bins.buf);
+    PyBuffer_Release(&sizes);
+    PyBuffer_Release(&bins);
+    if (is_done) Py_RETURN_NONE;
+    return PyErr_NoMemory();
 }

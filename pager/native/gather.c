@@ -1,6 +1,7 @@
 #include "gather.h"
 
 #include "parallel.h"
+#include "snippets.h"
 #include "strands.h"
 #include "walk.h"
 
@@ -147,20 +148,23 @@ static void put_integers(const Layout *l, const Column *column, i64 position, i6
             find_runs(&walker, position + start, runs, values, count);
             for (int at = 0; at < count; at++)
                 values[at] = run_rows(l)[runs[at]] + values[at] * l->step;
+        } else if (column->kind == KIND_SEQ_LENGTHS) {
+            for (int at = 0; at < count; at++)
+                values[at] = snippet_length(l, items_before(l, 0)[position] + start + at);
         } else {
             const i64 *before = items_before(l, column->field) + position;
             for (int at = 0; at < count; at++)
                 values[at] = before[start + at] - before[0] + column->items;
         }
-        cast_elements(column->from_type, (const uint8_t *)values, column->to_type, target, count);
+        cast_elements(INT64, (const uint8_t *)values, column->to_type, target, count);
     }
 }
 
 i64 column_bytes(const Layout *l, const Column *column, i64 position, i64 rows) {
-    if (column->kind == KIND_DENSE)
+    if (is_dense(column))
         return rows * (l->repeats ? parts_of(l, column)->parts : l->pieces) *
                piece_bytes(l, column);
-    if (column->kind != KIND_ITEMS) return 8 * (rows + (column->kind == KIND_OFFSETS));
+    if (!is_items(column)) return 8 * (rows + (column->kind == KIND_OFFSETS));
     const i64 *before = items_before(l, column->field) + position;
     return (before[rows] - before[0]) * column->width;
 }
@@ -172,10 +176,12 @@ Outcome gather_on_host(const Layout *layout, const Stored *stored, const Column 
         memcpy(target, (const uint8_t *)column->vector + from, (size_t)(to - from));
         return (Outcome){0};
     }
-    if (is_integers(column)) {
-        put_integers(layout, column, position, from / 8, to / 8, target);
-        return (Outcome){0};
-    }
+    const i64 width = column->width, items = position * layout->span; /* before it, after `pack` */
+    if (is_ids(column))
+        put_ids(layout, column, items + from / width, items + to / width, target);
+    else if (is_integers(column))
+        put_integers(layout, column, position, from / width, to / width, target);
+    if (is_integers(column)) return (Outcome){0};
     Output out;
     out.layout = layout, out.column = column, out.left = to - from, out.target = target;
     mover_start(&out.mover, stored, is_cast(column) ? column : NULL);
@@ -183,6 +189,8 @@ Outcome gather_on_host(const Layout *layout, const Stored *stored, const Column 
         put_parts(&out, position, from, to);
     else if (column->kind == KIND_DENSE)
         put_dense(&out, position, from, to);
+    else if (column->kind == KIND_SNIPPETS)
+        put_snippets(layout, column, items * width + from, items * width + to, target, &out.mover);
     else
         put_items(&out, position, from);
     return mover_finish(&out.mover);

@@ -9,6 +9,7 @@
 static u32 unit_bytes(const Layout *layout, const Column *column) {
     if (is_integers(column) || is_cast(column)) return column->from_type.size;
     i64 sizes = column->width | column->target | 16;
+    if (column->kind == KIND_SNIPPETS) sizes |= 8; /* its fill lies in a table of words */
     if (column->kind == KIND_DENSE && layout->repeats)
         sizes |= parts_of(layout, column)->strand_bytes; /* which divides all its strides */
     return (u32)(sizes & -sizes);
@@ -20,7 +21,8 @@ static Work plan_work(const Layout *layout, const Column *column, u32 first_tile
     if (column->kind == KIND_DENSE)
         units = least(units, TILE_PIECES * least(piece_bytes(layout, column) / size, units));
     else
-        units = column->kind == KIND_ITEMS ? 4 * KERNEL_THREADS : KERNEL_THREADS;
+        units =
+            column->kind == KIND_ITEMS || is_dense(column) ? 4 * KERNEL_THREADS : KERNEL_THREADS;
     return (Work){*column, first_tile, (u32)units, size, excerpt};
 }
 

@@ -7,7 +7,10 @@
  * source rows whose every vector is contiguous.
  *
  * After `along`, runs count the numbers of sub-tensors, which lead to source rows by the terms of
- * each dense column's parts. pager/order/along.py explains those. */
+ * each dense column's parts. pager/order/along.py explains those.
+ *
+ * After `pack`, the source's rows are items, and a position has `span` of them. The item index
+ * alone leads to them: position -> snippets -> source rows -> segment -> address. */
 #ifndef PAGER_LAYOUT_H
 #define PAGER_LAYOUT_H
 
@@ -21,7 +24,11 @@
     X(KIND_ROWS)    /* each row's first source row, likewise; only for packing */                  \
     X(KIND_OFFSETS) /* of a ragged field, from int64; one more than there are rows */              \
     X(KIND_ITEMS)   /* the values of a ragged field, or one of the two vectors of a sparse one */  \
-    X(KIND_BYTES)   /* host memory at the address `vector`; only for packing */
+    X(KIND_BYTES)   /* host memory at the address `vector`; only for packing */                    \
+    X(KIND_SNIPPETS) /* after `pack`, the items of a row's snippets, and its fill */               \
+    X(KIND_SEGMENT_IDS)                                                                            \
+    X(KIND_POSITION_IDS)                                                                           \
+    X(KIND_SEQ_LENGTHS) /* one for each snippet, as the items of a ragged field */
 
 #define ENUMERATE_KIND(name) name,
 enum { KINDS(ENUMERATE_KIND) };
@@ -44,9 +51,11 @@ typedef struct {
     /* End to end: each run's first position, and the end; each run's first source row; each run's
      * first row number; each piece's distance from the first source row; each segment's first row,
      * ascending, and INT64_MAX; each segment's addresses, of source row 0 or of item 0; after
-     * `along`, where each vector's `Parts` are from here on, and those. */
+     * `along`, where each vector's `Parts` are from here on, and those; after `pack`, each vector's
+     * fill, repeated over FILL_BYTES. */
     const i64 *tables;
-    /* For each ragged field: the count of items before each position, then each one's place. */
+    /* For each ragged field: the count of items before each position, then each one's place. After
+     * `pack`: the count of snippets before each position, then the snippets and one for the end. */
     i64 *item_index;
     /* The rest is for the host alone. If `edges` is not NULL, these three have the runs, and
      * `tables` starts with the pieces. */
@@ -81,6 +90,15 @@ typedef struct {
 typedef struct {
     i64 row, byte;
 } Origin;
+
+#define FILL (-1)
+#define FILL_BYTES 16
+
+/* Items of a packed row that follow each other in one document, or else its fill. */
+typedef struct {
+    i64 start; /* among the items of all positions */
+    i64 first; /* source row, or FILL */
+} Snippet;
 
 #ifdef __CUDACC__
 #define APART(l) false
@@ -161,9 +179,49 @@ SHARED i64 find(const i64 *edges, i64 count, i64 value) {
     return at;
 }
 
+SHARED const Snippet *snippets(const Layout *l) { return (const Snippet *)places(l, 0); }
+
+SHARED const Snippet *snippet_at(const Layout *l, i64 item) {
+    const i64 *before = items_before(l, 0) + item / l->span;
+    const Snippet *at = snippets(l) + before[0];
+    for (i64 count = before[1] - before[0]; count > 1; count -= count / 2)
+        at += at[count / 2].start <= item ? count / 2 : 0;
+    return at;
+}
+
+SHARED i64 snippet_length(const Layout *l, i64 number) {
+    return snippets(l)[number + 1].start - snippets(l)[number].start;
+}
+
+/* The segment id or the position id of one of the snippet's items. */
+SHARED i64 id_of(const Layout *l, const Column *column, const Snippet *snippet, i64 item) {
+    if (column->kind == KIND_POSITION_IDS) return item - snippet->start;
+    if (snippet->first == FILL) return 0;
+    return snippet - snippets(l) - items_before(l, 0)[item / l->span] + 1;
+}
+
+SHARED i64 fill_of(const Layout *l, const Column *column) {
+    return (i64)segment_vectors(l, l->segments) + column->vector * FILL_BYTES;
+}
+
+SHARED bool is_ids(const Column *column) {
+    return column->kind == KIND_SEGMENT_IDS || column->kind == KIND_POSITION_IDS;
+}
+
+/* Whether it has the same count of entries for every position, and that may be more than one. */
+SHARED bool is_dense(const Column *column) {
+    return column->kind == KIND_DENSE || column->kind == KIND_SNIPPETS || is_ids(column);
+}
+
+/* Whether the item index counts its entries. */
+SHARED bool is_items(const Column *column) {
+    return column->kind == KIND_ITEMS || column->kind == KIND_SEQ_LENGTHS;
+}
+
 /* Whether its values are worked out, rather than copied. */
 SHARED bool is_integers(const Column *column) {
-    return column->kind != KIND_DENSE && column->kind != KIND_ITEMS && column->kind != KIND_BYTES;
+    return column->kind != KIND_DENSE && column->kind != KIND_ITEMS && column->kind != KIND_BYTES &&
+           column->kind != KIND_SNIPPETS;
 }
 
 SHARED bool is_cast(const Column *column) { return !same_type(column->from_type, column->to_type); }

@@ -9,6 +9,7 @@
 #include "draw.h"
 #include "filler.h"
 #include "launch.h"
+#include "line.h"
 #include "picking.h"
 
 static PyMethodDef functions[] = {
@@ -24,6 +25,8 @@ static PyMethodDef functions[] = {
     {"load", py_load, METH_VARARGS, NULL},
     {"permute", py_permute, METH_VARARGS, NULL},
     {"draw", py_draw, METH_VARARGS, NULL},
+    {"cut_line", py_cut_line, METH_VARARGS, NULL},
+    {"best_fit", py_best_fit, METH_VARARGS, NULL},
     {0},
 };
 
@@ -47,7 +50,8 @@ PyMODINIT_FUNC PyInit__core(void) {
             ADAPTERS(CONSTANT) CONSTANT(INLINE_WORDS) CONSTANT(PLACE_BITS) CONSTANT(REGISTERS)
                 CONSTANT(REGISTER_BYTE) CONSTANT(REGISTER_PART) CONSTANT(REGISTER_ROW)
                     PIECE_STATES(CONSTANT) CONSTANT(POSITION_BITS) CONSTANT(PICK_BUCKETS)
-                        CONSTANT(INLINE_ROWS) CONSTANT(CHANCE_BITS) &&
+                        CONSTANT(INLINE_ROWS) CONSTANT(CHANCE_BITS) CONSTANT(MARK_ENTRIES)
+                            CONSTANT(FILL) CONSTANT(FILL_BYTES) &&
         PyModule_AddIntConstant(module, "FRAME_ENTRY_BYTES", sizeof(Frame)) == 0 &&
         add(module, "DRIVER_FUNCTIONS",
             Py_BuildValue("(" DRIVER_FUNCTIONS(FORMAT) ")" DRIVER_FUNCTIONS(VALUES))) &&

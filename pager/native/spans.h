@@ -31,7 +31,7 @@ Stored stored_in(const File *files, size_t file_count, const Extent *bodies, i64
 /* The same, with the bodies of one column. */
 static inline Stored stored_column(const Stored *stored, const Column *column) {
     Stored own = *stored;
-    if (column->kind == KIND_DENSE || column->kind == KIND_OFFSETS || column->kind == KIND_ITEMS)
+    if (column->kind == KIND_OFFSETS || (!is_integers(column) && column->kind != KIND_BYTES))
         own.bodies += (column->vector - 1) * own.bodies_stride;
     return own;
 }
@@ -75,5 +75,7 @@ static inline Span *mover_reserve(Mover *mover, size_t count) {
 static inline void mover_add(Mover *mover, i64 segment, i64 address, i64 nbytes, uint8_t *target) {
     *mover_reserve(mover, 1) = (Span){segment, address, nbytes, target};
 }
+
+#define INT64 ((Type){FAMILY_INT, 8, 0, 0})
 
 void cast_elements(Type from_type, const uint8_t *from, Type type, uint8_t *to, i64 count);

@@ -19,7 +19,7 @@ _MOST_RUNS = 1 << 23  # that laying out makes of fewer; each takes 24 bytes
 
 def overlap_of(view: View, beneath: int = 1) -> int:
     """Count about how many of a view's rows share each value, if `beneath` source rows do."""
-    reach = view.reach + beneath - 1
+    reach = view.line.shape.length // view.line.stride if view.line else view.reach + beneath - 1
     if (view.along and not view.axes) or reach < 2 * view.step or not view.rows:
         return 1
     lasts = view.firsts + (np.diff(view.edges) - 1) * view.step

@@ -1,9 +1,10 @@
 """Building the runs of a view a portion at a time, so that temporary arrays stay small."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..formats.index import Int64s
 from .intervals import edges_of
@@ -24,11 +25,12 @@ def portions(count: int, size: int | None = None) -> Iterator[slice]:
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
-class _Growing:
+class Growing:
     """An array that is appended to. It grows in place, so there is never a second copy of it."""
 
-    def __init__(self) -> None:
-        self._array, self._count = np.empty(0, np.int64), 0
+    def __init__(self, dtype: type[np.integer[Any]] = np.int64) -> None:
+        self._array: NDArray[Any] = np.empty(0, dtype)
+        self._count = 0
 
     def add(self, values: Int64s) -> None:
         start, self._count = self._count, self._count + len(values)
@@ -36,7 +38,7 @@ class _Growing:
             self._array.resize(self._count + start // 8, refcheck=False)
         self._array[start : self._count] = values
 
-    def finish(self) -> Int64s:
+    def finish(self) -> NDArray[Any]:
         self._array.resize(self._count, refcheck=False)
         return self._array
 
@@ -49,7 +51,7 @@ def join_runs(
     Returns the edges, firsts and numbers of a view. If the last two are `shared`, they are equal in
     all parts, and one array in the result.
     """
-    edges, firsts, numbers = _Growing(), _Growing(), _Growing()
+    edges, firsts, numbers = Growing(), Growing(), Growing()
     rows, follower = 0, (-1, -1)  # the first and the number of a run that would be merged
     for counts, own_firsts, own_numbers in parts:
         if not len(counts):

@@ -21,6 +21,7 @@ from .weights import Rows, Weights
 
 BLOCKS = 512  # per window: sorted data needs that many, and disks want them large
 _FEWEST_BLOCKS = 32
+_FEWEST_GROUPS = 16
 # A block costs each vector about one sector more than its rows. So it has at least this much for
 # each, unless that would leave a window fewer than the fewest blocks.
 _VECTOR_BYTES = 16 * KiB
@@ -32,6 +33,7 @@ def choose_chunking(
     source_rows: int,
     bands: Bands | None,
     *,
+    row_bytes: int,
     source_row_bytes: int,
     hard_to_pick: bool,
     shuffle_bytes: int,
@@ -41,7 +43,15 @@ def choose_chunking(
     Beside much larger blocks, the ends of source rows do not matter. Where a source row is larger
     than a block, the host picks sub-tensors out of it, so that they mix as well as any rows. It
     does not if they are `hard_to_pick`, being strided or computed.
+
+    After `pack`, blocks are whole groups if those are reordered and a window holds enough of them.
     """
+    if (line := view.line) and view.rows:
+        group_rows, edges = line.shape.group_rows, line.group_row_edges
+        if not line.is_reordered or shuffle_bytes < _FEWEST_GROUPS * group_rows * row_bytes:
+            return None
+        heights = np.diff(edges).clip(None, group_rows + 1)  # more are those of one long document
+        return Chunking(view.in_storage_order(), edges, heights)
     if not view.rows or not (bands or view.along):
         return None
     if bands:

@@ -34,6 +34,7 @@ class Subject(NamedTuple):
 
     settings: Settings
     data: Data
+    is_packed: bool = False
 
     def described(self) -> dict[str, Any]:
         """Return what a state must remember of it, beside its label."""
@@ -68,6 +69,10 @@ class Subject(NamedTuple):
             f". If rows have been appended since, the state fits ds.subset(slice({rows})), or a "
             "concat whose members are each cut to their old length"
         )
+        if self.is_packed:
+            remedy = (
+                ". If rows have been appended since, use ds.subset(slice(old_length)).pack(...)"
+            )
         raise ValueError(
             f"the state is of other data{name}: it has rows={rows!r}, and this loader has "
             f"rows={own}{remedy * has_grown}"

@@ -1,5 +1,6 @@
 """Views: which source rows make each row of a dataset."""
 
+import bisect
 import dataclasses
 import itertools
 import math
@@ -12,10 +13,13 @@ from numpy.typing import NDArray
 from ..formats.index import Int64s
 from ..formats.lazy import lazy
 from ..formats.limits import MAX_COUNT
-from ..formats.schema import Schema
+from ..formats.schema import Field, Schema
 from .along import MAX_LEVELS, Along, Level, Parts, parts_of
 from .intervals import Intervals, cut, edges_of, interval, union
+from .line import Line
 from .runs import PORTION, Runs, join_runs, portions, stable_order
+
+_SAMPLES = 4
 
 
 class Footprint(NamedTuple):
@@ -32,7 +36,8 @@ class View:
     """Rows come in runs. Within one, their numbers count up and they start `step` apart.
 
     A row is `span` consecutive source rows at each distance in `pieces` from its start. After
-    `along`, that counts the numbers of sub-tensors in place of source rows.
+    `along`, that counts the numbers of sub-tensors in place of source rows, and after `pack` it
+    counts the packed rows of a `line`.
     """
 
     edges: Int64s  # the first row of each run, and the count of all rows
@@ -44,6 +49,7 @@ class View:
     axes: tuple[tuple[int, int], ...] = ()  # the length and the stride of each `windows`
     along: Along | None = None
     number_step: int = 1  # it is more only in the view that overlap.py makes for a shuffle
+    line: Line | None = None
 
     @classmethod
     def of(cls, starts: Int64s, stops: Int64s) -> Self:
@@ -67,7 +73,7 @@ class View:
     @property
     def form(self) -> object:
         """All that says how a row is made of source rows, apart from where it starts."""
-        return self.step, self.span, self.pieces.tobytes(), self.axes, self.along
+        return self.step, self.span, self.pieces.tobytes(), self.axes, self.along, self.line
 
     @lazy
     def rows(self) -> int:
@@ -81,7 +87,17 @@ class View:
     @property
     def is_plain(self) -> bool:
         """Whether a run is a stretch of source rows, one to a row."""
-        return self.step == self.reach == 1 and not self.along
+        return self.step == self.reach == 1 and self.counts_source_rows
+
+    @property
+    def counts_source_rows(self) -> bool:
+        return not (self.along or self.line)
+
+    def field(self, name: str, stored: Field) -> Field:
+        """Describe a field as its rows have it."""
+        if self.line:
+            return self.line.field(name, stored)
+        return dataclasses.replace(stored, shape=self.row_shape(name, stored.shape))
 
     def row_shape(self, name: str, stored: tuple[Any, ...]) -> tuple[Any, ...]:
         if self.along and name in self.along.tensors:
@@ -170,7 +186,7 @@ class View:
         starts, stops, runs = cut(edges[:-1], edges[1:], self.edges)
         _, firsts, numbers = self._cut_runs(starts, stops, runs)
         own_edges, bounds = np.append(starts, edges[-1]), starts.searchsorted(edges).tolist()
-        form = self.step, self.span, self.pieces, self.axes, self.along, self.number_step
+        form = self.step, self.span, self.pieces, self.axes, self.along, self.number_step, self.line
         return [
             type(self)(own_edges[a : b + 1] - starts[a], firsts[a:b], numbers[a:b], *form)
             for a, b in itertools.pairwise(bounds)
@@ -234,6 +250,8 @@ class View:
     @lazy
     def source_bounds(self) -> tuple[int, int]:
         """The first source row under any run, and the one past the last."""
+        if self.line:
+            return 0, self.line.source_rows
         lows = (int(each._in_source(each.firsts).min()) for each in self.portions())
         highs = (int(each._source_stops.max()) for each in self.portions())
         return min(lows, default=0), max(highs, default=0)
@@ -261,7 +279,9 @@ class View:
 
     @property
     def source_spans(self) -> Intervals:
-        """The source rows under each run."""
+        """The source rows under each run. After `pack`, a run may have any count of intervals."""
+        if self.line:
+            return self.line.source_spans(self.firsts, self._source_stops)
         return self._in_source(self.firsts), self._source_stops
 
     def source_rows(self, gap: int = 0) -> Intervals:
@@ -278,7 +298,7 @@ class View:
         return starts, stops - gap
 
     def source_starts(self, rows: Any) -> Any:
-        """The source row at which each of these rows starts."""
+        """The source row at which each of these rows starts. After `pack`, it is the line's row."""
         runs = self.edges.searchsorted(rows, "right") - 1
         return self._in_source(self.firsts[runs] + (rows - self.edges[runs]) * self.step)
 
@@ -291,6 +311,36 @@ class View:
             early = self._in_source(firsts + middle * self.step) < source_rows
             low, high = np.where(early, middle + 1, low), np.where(early, high, middle)
         return np.asarray(self.edges[runs] + low)
+
+    def clean_stop(self, start: int, stop: int) -> int:
+        """Move `stop` back to where a source row begins, or after `pack` a group, so that none has
+        to travel twice. If none begins after `start`, it stays."""
+
+        def unit(row: int) -> int:
+            first = self.source_starts(row)
+            return int(
+                self.line.group_row_edges.searchsorted(first, "right") if self.line else first
+            )
+
+        if stop == self.rows:
+            return stop
+        last = unit(stop)
+        before = bisect.bisect(range(start, stop), False, key=lambda row: unit(row) == last)
+        return start + before if before else stop
+
+    def sampled_footprint(self, rows: int, gap: int, in_groups: bool) -> Footprint:
+        """Estimate a packed view's footprint, if about so many rows are read at a time, across gaps
+        of so many source rows. `in_groups`, those stretches begin and end with groups."""
+        covered = sampled = jumps = 0
+        for start in range(0, self.rows, max(-(-self.rows // _SAMPLES), rows)):
+            stop = min(start + rows, self.rows)
+            if in_groups:
+                start = self.clean_stop(max(start - rows, 0), start)
+                stop = self.clean_stop(start, stop)
+            starts, stops = self.between(start, stop).source_rows(gap)
+            covered, sampled = covered + int((stops - starts).sum()), sampled + stop - start
+            jumps += len(starts) - 1
+        return Footprint(max(covered, 1), max(sampled, 1), jumps, 0)
 
     @lazy
     def footprint(self) -> Footprint:

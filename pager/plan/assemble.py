@@ -57,7 +57,7 @@ class Assembler:
         self._fetcher, self._uploads, self._stats = fetcher, uploads, stats
         self.columns, self._recycler = fetcher.columns, Recycler()
         travelling = (_core.KIND_DENSE, _core.KIND_ITEMS)
-        self._on_device = [c.vector for c in fetcher.columns if c.kind in travelling]
+        self._on_device = [c.vector for c in fetcher.columns.stored if c.kind in travelling]
 
     def with_fetcher(self, fetcher: Fetcher) -> "Assembler":
         return Assembler(fetcher, self._stats, uploads=self._uploads)

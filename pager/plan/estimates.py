@@ -4,7 +4,9 @@ from ..formats.frames import FRAME_BYTES
 from ..formats.page import SECTOR_BYTES, VECTOR_ALIGNMENT
 from ..formats.streams import align_up
 from ..native import _core
+from ..order.line import SNIPPET_BYTES, Line
 from ..order.shuffle import Shuffle
+from ..order.view import Footprint
 from ..sizes import KiB, MiB
 from ..sources.encoded import decoding_bytes
 from .columns import Columns
@@ -43,19 +45,36 @@ class Estimates:
         view, self._traits, self._compression = selection.view, selection.traits, compression
         self._selection, self._index_bytes, self._shuffle = selection, 8 * index, shuffle
         self._columns = Columns(selection.fields)
+        self._travelling = len(self._columns)  # the vectors that have bytes
+        if view.line:
+            self._travelling = max(sum(column.width > 0 for column in self._columns), 1)
         self._page_bytes = self._traits.max_page_bytes
-        self._padding = (len(self._columns) + 1) * VECTOR_ALIGNMENT + SECTOR_BYTES
+        self._padding = (len(selection.columns()) + 1) * VECTOR_ALIGNMENT + SECTOR_BYTES
         self.cuts_pages = 0 < most_bytes < self._page_bytes
         in_pages = view.is_plain and len(view.firsts) == 1
         in_pages &= not (shuffle or packed or self.cuts_pages)
         self._footprint = view.bridged_footprint(gap_rows) if gap_rows else view.footprint
         self._gap_rows, self._sorts = gap_rows, sorts
+        self.gap_rows = gap_rows  # across which sectors are to be read on
+        if view.line and not packed:
+            self.gap_rows = 2 * SECTOR_BYTES // max(selection.source_bytes(1), 1)
+            self._footprint = self._sampled_footprint(view.line, most_bytes)
         rows = shuffle.largest_window if shuffle else self._page_rows(in_pages, packed)
         rows = max(rows, least_bytes // max(selection.nbytes(1), 1))
         if most_bytes and not (shuffle or in_pages):
             rows = min(rows, most_bytes // max(selection.nbytes(1), 1))
         self.block_rows = rows = max(min(rows, view.rows), 1)
         self.packed = packed or not (in_pages or self._sectors_pay(rows))
+
+    def _sampled_footprint(self, line: Line, most_bytes: int) -> Footprint:
+        selection, shuffle = self._selection, self._shuffle
+        rows, in_groups = 2 * line.shape.group_rows, True
+        if shuffle and shuffle.largest_window < shuffle.rows and not shuffle.chunking:
+            rows, in_groups = min(shuffle.block_rows, rows), False
+        elif shuffle or most_bytes:
+            most = shuffle.largest_window if shuffle else most_bytes // max(selection.nbytes(1), 1)
+            rows, in_groups = max(min(most, rows), 1), most >= rows
+        return selection.view.sampled_footprint(rows, self.gap_rows, in_groups)
 
     def _sectors_pay(self, rows: int) -> bool:
         """Whether the sectors under so many rows bring along little enough."""
@@ -76,6 +95,8 @@ class Estimates:
             # Such a block may draw on all files, and each of those costs it time.
             nbytes = max(self._page_bytes, min(files * SECTOR_BYTES, 32 * MiB))
             return nbytes // max(selection.nbytes(1), 1)
+        if view.line:
+            return fitting if packed else max(fitting, view.line.shape.group_rows + 1)
         if self._gap_rows:
             return min(rows, fitting) * footprint.rows // footprint.source_rows
         if not view.along:
@@ -139,7 +160,7 @@ class Estimates:
 
     def _stored_bytes(self, rows: int, share: float) -> int:
         """Estimate what travels for so many rows. Each stretch adds about a frame and a sector."""
-        plain, stretches = self._data_bytes(rows), len(self._columns) * self._runs(rows)
+        plain, stretches = self._data_bytes(rows), self._travelling * self._runs(rows)
         ends = stretches * (min(2 * share, 1) * FRAME_BYTES + 2 * SECTOR_BYTES)
         return int(plain * share + ends) + self._pages(rows) * len(self._columns) * SECTOR_BYTES
 
@@ -160,7 +181,10 @@ class Estimates:
             words += self._columns.vectors * 7 + 5 * terms + 4 * runs
         if self._selection.is_dense and words <= _core.INLINE_WORDS:
             return 0
-        item_index = 16 * (rows + 1) * len(self._columns.offsets)
+        item_index = 16 * (rows + 1) * self._selection.columns().ragged_count
+        if view.line and not self.packed:
+            words += 2 * self._columns.vectors + 3 * (self._view_runs(rows) + self._blocks(rows))
+            item_index = 8 * (rows + 1) + SNIPPET_BYTES * rows * view.line.row_snippets * 9 // 8
         return align_up(align_up(8 * words, VECTOR_ALIGNMENT) + item_index, SECTOR_BYTES)
 
     def reach_bytes(self, rows: int, compression: Compression) -> int:
@@ -191,6 +215,8 @@ class Estimates:
         advance = -(-rows * footprint.source_rows // footprint.rows)
         if shuffle and self._selection.view.along:  # windows end within source rows; blocks may too
             advance += 2 if shuffle.chunking else self._blocks(rows)
+        if (line := self._selection.view.line) and shuffle and shuffle.chunking:  # or within groups
+            advance += 2 * line.shape.group_rows * line.shape.length
         return advance
 
     def _covered(self, rows: int) -> int:
@@ -199,7 +225,7 @@ class Estimates:
 
     def _run_waste(self, per_vector: int) -> int:
         overhang = self._selection.source_bytes(self._footprint.overhang)
-        return len(self._columns) * per_vector + overhang
+        return self._travelling * per_vector + overhang
 
     def _blocks(self, rows: int) -> int:
         """Count the stretches of the view that so many rows of a shuffle lie in."""

@@ -70,14 +70,15 @@ class SectorFetcher:
         """It reads on across gaps of up to `gap_rows`, whose rows the gather then passes over."""
         self._gap_rows = gap_rows
         self._selection, self._transport, self._verify = selection, transport, verify
-        self.columns = Columns(selection.fields, index)
+        self.columns = selection.columns(index)
         self._recycler, self._warmer = Recycler(), warmer
         stored = self.columns.stored
         self._widths = np.array([column.width for column in stored])
         self._vectors = np.array([column.vector for column in stored])
         kinds = np.array([column.kind for column in stored])
         self._offsets = np.flatnonzero(kinds == _core.KIND_OFFSETS)
-        self._travelling = np.flatnonzero(kinds != _core.KIND_OFFSETS)
+        has_bytes = (self._widths > 0) | (not self._widths.any())
+        self._travelling = np.flatnonzero((kinds != _core.KIND_OFFSETS) & has_bytes)
 
     def locate(self, rows: Intervals) -> tuple[View, Intervals]:
         view = self._selection.view.take(*rows)

@@ -43,7 +43,7 @@ class Identity:
             return selection.nbytes()
         edges = selection.traits.file_edges
         rows = int(edges[edges.searchsorted(view.source_bounds[1])])
-        if rows == selection.source.rows or not selection.traits.checksummed:
+        if rows == selection.source.rows or view.line or not selection.traits.checksummed:
             return None
         totals = {name: _earlier_totals(selection, name, rows) for name in selection.fields}
         if label != fingerprint(selection.fields, lambda name: [t[:3] for t in totals[name]], view):

@@ -1,6 +1,5 @@
 """Blocks of a view's rows in their own order."""
 
-import bisect
 import functools
 from collections.abc import Iterator
 
@@ -52,8 +51,8 @@ class InRuns:
         view = self._selection.view
         if view.is_plain and not (self._route.packed or self._route.gap_rows):
             stop = min(stop, self._end_of_page(start))
-        elif view.along and not self._route.packed and stop < view.rows:
-            stop = self._end_of_source_row(start, stop)
+        elif not (view.counts_source_rows or self._route.packed):
+            stop = view.clean_stop(start, stop)
         return self._assembler.assemble(interval(start, stop), kept, limit=limit)
 
     def _end_of_page(self, start: int) -> int:
@@ -64,12 +63,3 @@ class InRuns:
         stops = self._selection.table(*interval(row, row + 1)).stops
         page_stop = int(stops[stops.searchsorted(row, "right")])
         return min(int(view.edges[run + 1]), start + page_stop - row)
-
-    def _end_of_source_row(self, start: int, stop: int) -> int:
-        """Move `stop` back to where a source row begins, so that no source row travels twice."""
-        view = self._selection.view
-        row = view.source_starts(stop)
-        before = bisect.bisect(
-            range(start, stop), False, key=lambda n: view.source_starts(n) == row
-        )
-        return start + before if before else stop

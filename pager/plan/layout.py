@@ -14,6 +14,8 @@ from ..formats.index import Int64s
 from ..memory.views import address
 from ..native import _core
 from ..native.abi import LayoutStruct, PartsStruct, TermStruct, words_of
+from ..order.keys import permuted
+from ..order.line import Line
 from ..order.view import View
 from ..transfer.faults import fault_error
 from ..transfer.files import SourceFile
@@ -43,6 +45,14 @@ def _parts_table(view: View, columns: Sequence[Column], vectors: int) -> Int64s:
     return np.array(words, np.int64)
 
 
+def _fills_table(line: Line, columns: Sequence[Column], vectors: int) -> Int64s:
+    fills = [bytes(_core.FILL_BYTES)] * vectors
+    for column in columns:
+        if column.kind == _core.KIND_SNIPPETS:
+            fills[column.vector] = (line.fills[column.name] * _core.FILL_BYTES)[: _core.FILL_BYTES]
+    return np.frombuffer(b"".join(fills), np.int64)
+
+
 class Counts(NamedTuple):
     """The members of a native layout that say how its tables are to be read."""
 
@@ -66,6 +76,8 @@ class Layout:
     shuffled: int = 0
     key: int = 0
     item_index: Int64s | None = None  # by ragged field: the items before each row, and its place
+    before: Int64s | tuple[()] = ()  # the first of those, which is all there is after `pack`
+    packed: View | None = None  # the view, if it has a line
     copies: tuple[int, int] | None = None  # where a slot has the tables and the item index
     apart: tuple[Int64s, ...] = ()  # many runs stay in their view's arrays, and not in `tables`
 
@@ -73,8 +85,12 @@ class Layout:
     def of(
         cls, view: View, segment_rows: Int64s, vectors: Int64s, columns: Sequence[Column] = ()
     ) -> Self:
-        """Lay a view over segments, given by their first rows. `columns` matter after `along`."""
+        """Lay a view over segments, given by their first rows.
+
+        `columns` matter after `along` and `pack`.
+        """
         parts = _parts_table(view, columns, vectors.shape[1]) if view.along else _NO_PARTS
+        parts = _fills_table(view.line, columns, vectors.shape[1]) if view.line else parts
         runs = view.edges, view.firsts, view.numbers
         apart = tuple(map(np.ascontiguousarray, runs)) if len(view.firsts) > _FEW_RUNS else ()
         inside = () if apart else runs
@@ -83,7 +99,7 @@ class Layout:
         )
         counts = Counts(
             step=view.step,
-            span=view.span,
+            span=view.line.shape.length if view.line else view.span,
             runs=len(view.firsts),
             pieces=len(view.pieces),
             segments=len(vectors),
@@ -92,7 +108,7 @@ class Layout:
             repeats=view.along.repeats if view.along else 0,
             part_words=len(parts),
         )
-        return cls(view.rows, tables, counts, apart=apart)
+        return cls(view.rows, tables, counts, apart=apart, packed=view if view.line else None)
 
     @classmethod
     def of_each(cls, starts: Int64s, stops: Int64s, shift: int, origins: Int64s) -> Iterator[Self]:
@@ -155,9 +171,7 @@ class Layout:
 
     def items(self, start: int, stop: int) -> list[int]:
         """Count the items that each ragged field has in these positions."""
-        if self.item_index is None:
-            return []
-        return [index.item(0, stop) - index.item(0, start) for index in self.item_index]
+        return [before.item(stop) - before.item(start) for before in self.before]
 
     def measure(
         self,
@@ -171,6 +185,8 @@ class Layout:
         Unless the offsets are in memory, `stored` has the native files, the address and the stride
         of the pages' bodies, and whether to verify.
         """
+        if self.packed:
+            self._index_snippets(self.packed, columns, empty)
         if not columns.offsets:
             return 0
         if self.counts.segments > _MAX_SEGMENTS:
@@ -179,6 +195,7 @@ class Layout:
                 f"{_MAX_SEGMENTS}. Write the dataset with a larger page_bytes"
             )
         self.item_index = empty((len(columns.offsets), 2, self.rows + 1))
+        self.before = self.item_index[:, 0]
         native, nbytes = bytes(self.native()), 0
         for column in columns.offsets:
             outcome = _core.measure(*stored, native, column.native(), linux.helper_threads())
@@ -188,6 +205,19 @@ class Layout:
                 raise fault_error(outcome.fault, files)
             nbytes += outcome.read_bytes
         return nbytes
+
+    def _index_snippets(
+        self, view: View, columns: Columns, empty: Callable[[tuple[int, ...]], Int64s]
+    ) -> None:
+        assert view.line
+        start, stop = self.first, self.first + self.rows
+        rows = (
+            permuted(start, stop, self.shuffled, self.key)
+            if self.shuffled
+            else np.arange(start, stop)
+        )
+        self.item_index = view.line.item_index(view.source_starts(rows), empty)
+        self.before = self.item_index[None, : self.rows + 1][: columns.ragged_count]
 
 
 def offsets_error(files: Sequence[SourceFile], name: str, row: int) -> CorruptionError:

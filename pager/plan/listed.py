@@ -1,8 +1,12 @@
 """Reads any listed rows of a dense selection on the host, in one native call."""
 
 import weakref
+from typing import Any, Self
+
+import numpy as np
 
 from .. import linux
+from ..errors import PagerError
 from ..formats.index import Int64s
 from ..memory.views import address
 from ..native import _core
@@ -11,6 +15,7 @@ from ..transfer.faults import fault_error
 from ..transfer.file_table import FEW_FILES, by_path, mapped_if_cached
 from ..transfer.open_files import OpenFile
 from .columns import Columns
+from .on_host import read_batch
 from .selection import Selection
 from .stored import StoredRows, bodies_stride
 
@@ -58,18 +63,34 @@ class Indexer:
     """
 
     def __init__(self, selection: Selection) -> None:
-        self._listed = ListedRows(selection)
+        self._selection, self._listed = selection, ListedRows(selection)
         is_narrow = selection.nbytes(1) <= _WIDEST_MAPPED_BYTES
         self._maps = selection.traits.mappable and is_narrow and not selection.view.along
         self._by_path, self._reads_by_path = by_path(self._listed.files), 0
         self._latest: tuple[list[weakref.ref[OpenFile]], bytes] = [], b""
 
-    @staticmethod
-    def serves(selection: Selection) -> bool:
-        shards = len(selection.traits.file_edges) - 1
-        return can_list(selection) and shards <= FEW_FILES
+    @classmethod
+    def of(cls, selection: Selection) -> Self | None:
+        """It opens all files. If one is damaged, the others' rows are read in the general way."""
+        try:
+            shards = len(selection.traits.file_edges) - 1
+            return cls(selection) if can_list(selection) and shards <= FEW_FILES else None
+        except (PagerError, OSError):
+            return None
 
-    def read(self, rows: Int64s, targets: list[int]) -> None:
+    def batch(self, rows: Int64s, shape: tuple[int, ...]) -> dict[str, Any]:
+        """Read these rows, which must be contiguous and in range, and arrange them in `shape`."""
+        selection = self._selection
+        fields = selection.viewed_fields
+        batch = {name: np.empty(shape + field.shape, field.dtype) for name, field in fields.items()}
+        try:
+            self._read(rows, [array.ctypes.data for array in batch.values()])
+        except (PagerError, OSError):  # the fault may be that of a file which has none of the rows
+            general = read_batch(selection.with_view(selection.view.pick(rows.ravel())))
+            return {name: general[name].reshape(array.shape) for name, array in batch.items()}
+        return batch
+
+    def _read(self, rows: Int64s, targets: list[int]) -> None:
         files, (references, native) = self._listed.files, self._latest
         if self._reads_by_path < _READS_BY_PATH and not all(each() for each in references):
             self._reads_by_path += 1

@@ -1,7 +1,7 @@
 """What the host reads for itself: the rows of a selection, and their size."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from .. import linux
 from ..formats.index import Int64s
 from ..formats.outside.members import check_indices
-from ..formats.schema import field_vectors
+from ..formats.schema import field_vectors, schema_row_bytes
 from ..memory.views import address
 from ..native import _core
 from ..order.row_size import RowSize, rows_to_measure
@@ -25,8 +25,9 @@ from .stored import StoredRows
 _MEASURED_ROWS = 1 << 20  # at a time
 
 
-def _measured(selection: Selection, columns: Columns, view: View) -> tuple[StoredRows, FileTable]:
-    stored = StoredRows(selection, columns, view)
+def measured(selection: Selection, view: View) -> tuple[StoredRows, FileTable]:
+    """Find some rows of the selection's source, and make their item index."""
+    stored = StoredRows(selection, selection.columns(), view)
     files = buffered(stored.files)
     stored.measure(files, verify=True)
     return stored, files
@@ -34,8 +35,8 @@ def _measured(selection: Selection, columns: Columns, view: View) -> tuple[Store
 
 def read_vectors(selection: Selection, empty: Callable[..., NDArray[Any]]) -> list[NDArray[Any]]:
     """Read and verify each vector of the rows, into what `empty` makes of a shape and a dtype."""
-    view, columns, arrays = selection.view, Columns(selection.fields), []
-    stored, files = _measured(selection, columns, view) if view.rows else (None, buffered(()))
+    view, columns, arrays = selection.view, selection.columns(), []
+    stored, files = measured(selection, view) if view.rows else (None, buffered(()))
     for column, viewed in zip(columns, Columns(selection.viewed_fields), strict=True):
         entries = stored.entries(column) if stored else int(column.kind == _core.KIND_OFFSETS)
         arrays.append(empty((entries, *viewed.shape), column.dtype))
@@ -51,7 +52,7 @@ def read_vectors(selection: Selection, empty: Callable[..., NDArray[Any]]) -> li
 def read_batch(selection: Selection) -> dict[str, Any]:
     """Read all rows of a selection, as verified NumPy arrays."""
     arrays, batch = iter(read_vectors(selection, np.zeros)), {}
-    for name, field in selection.fields.items():
+    for name, field in selection.viewed_fields.items():
         vectors = [next(arrays) for _ in field_vectors(field)]
         if field.kind == "sparse":
             check_indices(vectors[1], field.shape[0], f"{selection.source.path}: field {name!r}")
@@ -63,27 +64,28 @@ def exact_nbytes(selection: Selection) -> int:
     """Add up the size of all rows. For a subset with ragged fields, this reads their offsets."""
     if selection.has_known_size:
         return selection.nbytes()
-    view, columns = selection.view.in_storage_order(), Columns(selection.fields)
-    fixed = sum(c.width for c in columns if c.kind != _core.KIND_ITEMS)
-    nbytes = view.rows * (fixed + selection.row_size.added_bytes)
-    for start in range(0, view.rows, _MEASURED_ROWS):
-        stored, _ = _measured(
-            selection, columns, view.between(start, min(start + _MEASURED_ROWS, view.rows))
-        )
-        nbytes += sum(stored.nbytes(c) for c in columns if c.kind == _core.KIND_ITEMS)
+    view, columns = selection.view.in_storage_order(), selection.columns()
+    nbytes = view.rows * schema_row_bytes(selection.viewed_fields)
+    for part in _portions(view):
+        stored, _ = measured(selection, view.between(part.start, part.stop))
+        nbytes += sum(stored.nbytes(column) for column in columns if column.is_items)
     return nbytes
 
 
 def ragged_offsets(selection: Selection) -> Int64s:
     """Read how many items come before each row and after the last, for each ragged field."""
-    view, columns = selection.view, Columns(selection.fields)
-    offsets = np.zeros((len(columns.offsets), view.rows + 1), np.int64)
-    for part in portions(view.rows * bool(columns.offsets), _MEASURED_ROWS):
-        stored, _ = _measured(selection, columns, view.between(part.start, part.stop))
-        assert stored.layout.item_index is not None
+    view = selection.view
+    offsets = np.zeros((selection.columns().ragged_count, view.rows + 1), np.int64)
+    for part in _portions(view) if len(offsets) else ():
+        stored, _ = measured(selection, view.between(part.start, part.stop))
         before = offsets[:, part.start, None].copy()
-        offsets[:, part.start : part.stop + 1] = before + stored.layout.item_index[:, 0]
+        offsets[:, part.start : part.stop + 1] = before + stored.layout.before
     return offsets
+
+
+def _portions(view: View) -> Iterator[slice]:
+    entries = view.line.row_snippets if view.line else 1  # in the item index, for each row
+    return portions(view.rows, max(_MEASURED_ROWS // entries, 1))
 
 
 def rows_within(selection: Selection, start: int, nbytes: int) -> int:
@@ -96,7 +98,7 @@ def rows_within(selection: Selection, start: int, nbytes: int) -> int:
 
 def sized(selection: Selection) -> Selection:
     """Give a subset of ragged rows the size of its own rows, in place of the source's average."""
-    if selection.has_known_size:
+    if selection.has_known_size or selection.view.line:
         return selection
     sample, added_bytes = rows_to_measure(selection.view), selection.row_size.added_bytes
     nbytes = exact_nbytes(selection.with_view(sample)) - sample.rows * added_bytes

@@ -37,7 +37,7 @@ class Packer:
         """`Route` explains `mapped`, `picks` and `sorts`."""
         self._selection, self._transport, self._verify = selection, transport, verify
         self._mapped, self._picks, self._sorts = mapped, picks, sorts
-        self._stored_columns = Columns(selection.fields, index)
+        self._stored_columns = selection.columns(index)
         numbers = {} if index is None else {index: INDEX_FIELD}
         self.columns = Columns(selection.viewed_fields | numbers)
         self._number_bytes = 8 * len(numbers)
@@ -107,14 +107,13 @@ class Packer:
             width = column.width if column.kind == _core.KIND_DENSE else 0
             vectors[:, column.vector] = target + shifts * width
         item_index = stored.layout.item_index
-        indexes = () if item_index is None else item_index
-        for column, (before, _) in zip(self.columns.offsets, indexes, strict=True):
+        for column, before in zip(self.columns.offsets, stored.layout.before, strict=True):
             vectors[:, column.vector] = address(before) + 8 * shifts
             vectors[:, column.vector + 2] = before[-1]
         return Fetched(job, nbytes, Segments(starts, stops, vectors), item_index, bytes_read)
 
     def _measure(self, stored: StoredRows) -> int:
-        if not self.columns.offsets:
+        if not self._stored_columns.needs_item_index:
             return 0
         transport, files = self._transport, stored.files
         table = transport.by_row(files) if self._mapped else transport.table(files, register=False)

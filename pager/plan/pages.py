@@ -8,7 +8,6 @@ from ..native import _core
 from ..transfer.block import Block
 from ..transfer.streams import Plan
 from ..transfer.transport import Transport
-from .columns import Columns
 from .cutting import cut_to_fit
 from .route import Cut, Route
 from .selection import Selection
@@ -27,7 +26,7 @@ class PagePlanner:
     ) -> None:
         self._selection, self._route = selection, route
         self._transport, self._verify = transport, verify
-        self._columns = Columns(selection.fields)
+        self._columns = selection.columns()
 
     def plan(self, memory: int | None) -> Plan:
         slot_bytes, depth, _ = self._route.budget
@@ -63,7 +62,7 @@ class PagePlanner:
     def _packed_block(self, start: int, stop: int, limit: int | None) -> Block | None:
         view = self._selection.view.between(start, stop)
         stored = StoredRows(self._selection, self._columns, view)
-        if self._columns.offsets:
+        if self._columns.needs_item_index:
             stored.measure(self._transport.table(stored.files, register=False), self._verify)
         job, places = stored.pack(self._columns)
         if limit is not None and job.nbytes > limit:

@@ -114,7 +114,7 @@ def choose_route(selection: Selection, demand: Demand, means: Means) -> Route:
         budget,
         python_threads(traits, means),
         warms=revisits and sectors and traits.checksummed and not traits.needs_python,
-        gap_rows=gap_rows,
+        gap_rows=estimates.gap_rows,
     )
     is_simple = selection.is_dense and not (view.along or traits.needs_python or budget.kept_bytes)
     if shuffle and sectors and is_simple and not gap_rows:
@@ -201,10 +201,11 @@ def _with_picking(route: Route, selection: Selection, demand: Demand, means: Mea
 def choose_lookup_route(selection: Selection, hot_rows: int, means: Means) -> Route:
     """Choose the route of a `Lookup`, whose `memory` is all for keeping `hot_rows`."""
     estimates = Estimates(selection, Compression(), packed=True, least_bytes=8 * MiB)
-    rows, columns = estimates.block_rows, len(Columns(selection.fields))
+    rows, columns = estimates.block_rows, len(selection.columns())
     nbytes = estimates.block_bytes + align_up(rows * RUN_BYTES, SECTOR_BYTES) + SECTOR_BYTES
     hot_bytes = selection.nbytes(hot_rows) + (columns + 1) * SECTOR_BYTES
-    is_exact = selection.is_dense or hot_rows == selection.view.rows == selection.source.rows
+    is_whole = hot_rows == selection.view.rows == selection.source.rows and not selection.view.line
+    is_exact = selection.has_dense_rows or is_whole
     memory = (means.memory or 0) if hot_rows else 0
     most = hot_bytes if is_exact else hot_rows * selection.longest_row_bytes + hot_bytes
     mapped = _can_map(selection, means)
@@ -223,7 +224,7 @@ def choose_lookup_route(selection: Selection, hot_rows: int, means: Means) -> Ro
 def choose_page_route(selection: Selection, compression: Compression, means: Means) -> Route:
     """Choose the route of `pages()`, which packs all rows that do not make a whole page."""
     view, traits = selection.view, selection.traits
-    estimates = Estimates(selection, compression, packed=bool(view.along))
+    estimates = Estimates(selection, compression, packed=not view.counts_source_rows)
     in_pages = view.is_plain and not estimates.packed
     slot_bytes = traits.max_page_bytes
     if in_pages and traits.encoded:

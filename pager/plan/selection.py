@@ -9,14 +9,16 @@ import numpy as np
 from ..formats.index import Int64s
 from ..formats.lazy import lazy
 from ..formats.manifest import Total
-from ..formats.schema import Field, field_vectors, row_bytes
+from ..formats.schema import Field, field_vectors, row_bytes, schema_row_bytes
 from ..order.fingerprint import fingerprint
-from ..order.intervals import cut
+from ..order.intervals import cut, interval
+from ..order.line import SEQ_LENGTHS, SNIPPET_BYTES
 from ..order.row_size import RowSize
 from ..order.runs import PORTION
 from ..order.view import View
 from ..sources.source import Source, Traits
 from ..sources.table import PageTable
+from .columns import Columns
 
 _GAP_BYTES = 1 << 16
 _MOST_WEIGHED_FILES = 256  # whose indexes are read to learn how well a subset is compressed
@@ -35,6 +37,10 @@ class Selection:
     fields: dict[str, Field]  # as they are stored
     view: View
     measured: RowSize | None = None  # of its own rows, if they differ from the source's
+
+    @classmethod
+    def of(cls, source: Source) -> "Selection":
+        return cls(source, source.fields, View.of(*interval(0, source.rows)))
 
     def with_view(self, view: View) -> "Selection":
         return Selection(self.source, self.fields, view)
@@ -58,14 +64,20 @@ class Selection:
 
     @lazy
     def viewed_fields(self) -> dict[str, Field]:
-        return {
-            name: dataclasses.replace(field, shape=self.view.row_shape(name, field.shape))
-            for name, field in self.fields.items()
-        }
+        return {name: self.view.field(name, field) for name, field in self.fields.items()}
+
+    def columns(self, index: str | None = None) -> Columns:
+        """Make the columns that gather its rows out of the stored vectors."""
+        return Columns(self.fields, index, self.view.line)
 
     @lazy
     def is_dense(self) -> bool:
-        return all(field.kind == "dense" for field in self.fields.values())
+        """Whether its rows can be found without an item index."""
+        return not self.view.line and all(f.kind == "dense" for f in self.fields.values())
+
+    @lazy
+    def has_dense_rows(self) -> bool:
+        return all(field.kind == "dense" for field in self.viewed_fields.values())
 
     @lazy
     def is_strided(self) -> bool:
@@ -93,6 +105,8 @@ class Selection:
 
     def _weighed_sizes(self) -> tuple[Any, Any] | None:
         """Weigh the pages' sizes by the rows under the view, if that has part of a few files."""
+        if self.view.line:
+            return None
         starts, stops = self.view.source_rows(
             self.gap_rows if len(self.view.firsts) > PORTION else 0
         )
@@ -110,6 +124,8 @@ class Selection:
     def has_known_size(self) -> bool:
         """Whether `nbytes` is exact without a look at ragged offsets."""
         view = self.view
+        if view.line:
+            return self.has_dense_rows or not view.rows
         whole = 1, self.source.rows * (view.along.repeats if view.along else 1)
         is_whole = (len(view.firsts), view.rows) == whole and self.source.has_exact_totals
         return self.is_dense or not view.rows or is_whole
@@ -120,6 +136,9 @@ class Selection:
             return self.measured
         pairs = zip(self.viewed_fields.values(), self.fields.values(), strict=True)
         added = sum(row_bytes(new) - row_bytes(old) for new, old in pairs if new.kind == "dense")
+        if self.view.line and SEQ_LENGTHS in self.fields:
+            offsets, lengths = field_vectors(self.viewed_fields[SEQ_LENGTHS])
+            added += offsets.width + lengths.width * self.view.line.row_snippets
         nbytes = sum(total.nbytes for total in self._totals)
         return RowSize(nbytes, max(self.source.rows, 1), added)
 
@@ -136,7 +155,9 @@ class Selection:
 
     @lazy
     def longest_row_bytes(self) -> int:
-        """The most that any source row takes."""
+        """The most that any source row takes, or after `pack` any packed row."""
+        if line := self.view.line:
+            return schema_row_bytes(self.viewed_fields) + line.shape.length * SNIPPET_BYTES
         nbytes = 0
         for name, field in self.fields.items():
             first, *items = field_vectors(field)

@@ -45,7 +45,7 @@ class StoredRows:
             steps = np.diff([*(column.vector for column in columns.stored), columns.vectors])
             self._bodies = table.bodies.repeat(steps, axis=0)
         self._table, self._rows = table, rows
-        self._segments = table.starts, vectors
+        self.page_starts, self._segments = table.starts, (table.starts, vectors)
         self.is_ascending = view.is_ascending  # in the source
         self._fields = selection.viewed_fields
         self.layout = Layout.of(view, *self._segments, columns)
@@ -72,15 +72,13 @@ class StoredRows:
 
     def entries(self, column: Column) -> int:
         rows = self.layout.rows
-        if column.kind == _core.KIND_ITEMS:
+        if column.is_items:
             return self.layout.items(0, rows)[column.ragged]
         return rows + (column.kind == _core.KIND_OFFSETS)
 
     def nbytes(self, column: Column) -> int:
-        dense = column.kind == _core.KIND_DENSE
-        return self.entries(column) * (
-            row_bytes(self._fields[column.name]) if dense else column.width
-        )
+        width = row_bytes(self._fields[column.name]) if column.is_dense else column.width
+        return self.entries(column) * width
 
     def pack(self, columns: list[Column]) -> tuple[Job, Int64s]:
         """Make a job that lays these columns one after another. Also returns their offsets."""

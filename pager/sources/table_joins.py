@@ -13,6 +13,8 @@ from ..order.intervals import Intervals, edges_of
 from .encoded import EncodedTable
 from .table import PageTable
 
+_ALL = slice(None)
+
 
 def as_encoded(table: PageTable, vectors: Sequence[Vector]) -> EncodedTable:
     """Describe raw pages as an encoded table does, so that they can join one."""
@@ -42,34 +44,49 @@ def cut_pages(
     widths = np.array([vector.width * (vector.role != "items") for vector in vectors])
     skipped = starts - table.starts[pages]
     lost = skipped + table.stops[pages] - stops
-    skips = skipped[:, None] * widths
-    made = dataclasses.replace(
-        _pages_of(table, pages, starts + shift, stops + shift),
-        payloads=table.payloads[pages] + skips,
-        sizes=table.sizes[pages] - lost[:, None] * widths,
-        is_cut=table.cut_ones[pages] | (lost > 0),
-    )
+    sizes = table.sizes[pages] - lost[:, None] * widths
+    made = narrowed(table, pages, (starts + shift, stops + shift), skipped[:, None] * widths, sizes)
+    return dataclasses.replace(made, is_cut=table.cut_ones[pages] | (lost > 0))
+
+
+def narrowed(
+    table: PageTable,
+    pages: Int64s,
+    rows: Intervals,
+    skips: Int64s,
+    sizes: Int64s,
+    vectors: Int64s | slice = _ALL,
+) -> PageTable:
+    """Make pages with these `rows` out of parts of some pages' `vectors`.
+
+    By page and then by vector, a part starts after `skips` bytes and has `sizes` of them.
+    """
+    whole = _pages_of(table, pages, rows, vectors)
+    made = dataclasses.replace(whole, payloads=whole.payloads + skips, sizes=sizes)
     if not isinstance(table, EncodedTable):
         return made
     assert isinstance(made, EncodedTable)
-    beneath = _pages_of(table.beneath, pages, made.starts, made.stops)
-    shares = made.sizes / table.sizes[pages].clip(1)  # the stored sizes serve estimates alone
+    beneath = _pages_of(table.beneath, pages, rows, vectors)
+    shares = sizes / whole.sizes.clip(1)  # the stored sizes serve estimates alone
     return dataclasses.replace(
         made,
         beneath=dataclasses.replace(beneath, sizes=(beneath.sizes * shares).astype(np.int64)),
-        stretches=table.stretches[pages],
-        skips=table.skips[pages] + skips,
+        stretches=table.stretches[pages][:, vectors],
+        skips=table.skips[pages][:, vectors] + skips,
     )
 
 
-def _pages_of(table: PageTable, pages: Int64s, starts: Int64s, stops: Int64s) -> PageTable:
+def _pages_of(
+    table: PageTable, pages: Int64s, rows: Intervals, vectors: Int64s | slice
+) -> PageTable:
+    bodies = table.bodies[vectors] if table.bodies.ndim == 3 else table.bodies
     return dataclasses.replace(
         table,
-        starts=starts,
-        stops=stops,
-        bodies=table.bodies.take(pages, axis=-2),
-        payloads=table.payloads[pages],
-        sizes=table.sizes[pages],
+        starts=rows[0],
+        stops=rows[1],
+        bodies=bodies.take(pages, axis=-2),
+        payloads=table.payloads[pages][:, vectors],
+        sizes=table.sizes[pages][:, vectors],
         is_cut=None,
     )
 

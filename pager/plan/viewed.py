@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..dataset import Dataset
 from ..formats.dtypes import as_bytes
 from ..formats.index import Int64s
+from ..formats.lazy import lazy
 from ..formats.manifest import Total
 from ..formats.page import SECTOR_BYTES
 from ..formats.schema import field_vectors, schema_row_bytes
@@ -21,14 +21,15 @@ from ..formats.streams import align_up
 from ..memory.views import host_view
 from ..native.abi import EXTENT
 from ..order.overlap import overlap_of
-from ..plan.on_host import ragged_offsets, read_vectors
-from ..plan.selection import Selection
 from ..sources import in_place
 from ..sources.computed import FilledFile
 from ..sources.source import Source, Traits
 from ..sources.table import PageTable
 from ..transfer.files import History
 from ..transfer.workspace import Workspace
+from .listed import Indexer
+from .on_host import ragged_offsets, read_vectors
+from .selection import Selection
 
 _FEW_ROWS = 64  # are read sooner by their numbers than as a slice
 
@@ -51,10 +52,20 @@ def _fill(width: int, read: Read, offset: int, nbytes: int, address: int) -> Non
     out[:] = as_bytes(values)[offset - first * width :][:nbytes]
 
 
-def _read_rows(field: Dataset, start: int, stop: int) -> tuple[NDArray[Any], int]:
-    rows = np.arange(start, stop) if stop - start < _FEW_ROWS else slice(start, stop)
-    (values,) = field[rows].values()
-    return values, start
+class _DenseRows:
+    def __init__(self, field: Selection) -> None:
+        self._field = field
+
+    @lazy
+    def _indexer(self) -> Indexer | None:
+        return Indexer.of(self._field)
+
+    def read(self, start: int, stop: int) -> tuple[NDArray[Any], int]:
+        if stop - start < _FEW_ROWS and self._indexer:
+            (values,) = self._indexer.batch(np.arange(start, stop), (stop - start,)).values()
+        else:
+            (values,) = read_vectors(self._field.between(start, stop), np.empty)
+        return values, start
 
 
 def _read_offsets(offsets: Int64s, edges: Int64s, start: int, stop: int) -> tuple[Int64s, int]:
@@ -110,7 +121,7 @@ class Viewed(Source):
 
     def _vector_files(self, name: str) -> list[_VectorFile]:
         field, vectors = self._selection.with_fields([name]), field_vectors(self.fields[name])
-        reads: list[Read] = [functools.partial(_read_rows, Dataset(field))]
+        reads: list[Read] = [_DenseRows(field).read]
         if (offsets := self._offsets.get(name)) is not None:
             reads = [functools.partial(_read_offsets, offsets, self._edges)]
             reads += [functools.partial(_read_items, field, at, offsets) for at in (1, 2)]
@@ -167,3 +178,7 @@ class Viewed(Source):
 
     def storage(self) -> dict[str, Any]:
         return self._selection.source.storage()
+
+
+def as_source(selection: Selection) -> Selection:
+    return Selection.of(Viewed(selection))
