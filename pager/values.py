@@ -65,10 +65,11 @@ def _check_fill(fill: Any, dtype: Any) -> None:
 class Ragged:
     """Rows of different lengths: row `i` is `values[offsets[i]:offsets[i + 1]]`."""
 
-    __slots__ = ("offsets", "values")
+    __slots__ = ("_longest", "offsets", "values")
 
     def __init__(self, values: Any, offsets: Any) -> None:
         self.values, self.offsets = values, offsets
+        self._longest: tuple[Any, int] | None = None  # some offsets, and their longest row
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -79,13 +80,15 @@ class Ragged:
     def padded(self, fill: Any = 0, length: int | None = None) -> Any:
         """An array of shape `(rows, length, ...)`, with `fill` after the end of each row.
 
-        Longer rows are cut to `length`. By default it is that of the longest row, and finding that
-        out waits for the GPU.
+        Longer rows are cut to `length`. By default it is that of the longest row. A batch of a
+        `Loader` or a `Lookup` knows that, and any other rows on a GPU have to wait for it.
         """
         values, offsets = _array(self.values), _array(self.offsets)
         library = _Library(values)
         lengths = offsets[1:] - offsets[:-1]
-        if length is None:
+        if length is None and self._longest and self._longest[0] is self.offsets:
+            length = self._longest[1]
+        elif length is None:
             length = int(lengths.max()) if len(self) else 0
         _check_fill(fill, values.dtype)
         steps = library.arange(parse_count(length, "length"))
@@ -163,3 +166,9 @@ def join_vectors(kind: str, shape: tuple[Any, ...], vectors: list[Any]) -> Any:
     if kind == "ragged":
         return Ragged(vectors[1], vectors[0])
     return Csr(vectors[2], vectors[1], vectors[0], (len(vectors[0]) - 1, *shape))
+
+
+def note_longest(value: Any, length: int) -> None:
+    """Spare `padded` the search for the longest row."""
+    if isinstance(value, Ragged):
+        value._longest = value.offsets, length

@@ -183,6 +183,15 @@ def convert(tmp_path, monkeypatch):
     )
 
 
+@pytest.fixture(params=["cpu", "lazy driver", pytest.param("cuda", marks=pytest.mark.gpu)])
+def any_device(request, monkeypatch):
+    """As `device`, and also the host-only driver, which runs the gather kernel's source as C."""
+    if request.param != "lazy driver":
+        return request.param
+    lazy_device.stand_in(monkeypatch, request.getfixturevalue("driver"))
+    return "cuda"
+
+
 @pytest.fixture(params=["lazy driver", pytest.param("cuda", marks=pytest.mark.gpu)])
 def pinning(request, monkeypatch, driver):
     """`device="cuda"` pins small pieces, however slow the loop is. Returns the device's class."""

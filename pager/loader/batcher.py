@@ -15,7 +15,7 @@ from ..sinks import Sink
 from ..transfer.arena import Lease
 from ..transfer.faults import driver_error
 from ..transfer.prefetch import Prefetcher
-from ..values import join_vectors
+from ..values import join_vectors, note_longest
 
 _MOST_FENCES = 4  # that a batch covers; beyond that, one fence of the whole context costs less
 
@@ -55,7 +55,8 @@ class Batcher:
         self._natives: dict[int, bytes] = {}  # by the id of a plan's columns
         self._vector_counts = [len(field_vectors(field)) for field in fields.values()]
         self._ragged = len(self._columns.offsets)
-        self._gather = gather if device.ordinal is not None else prefetcher.meter.timed(gather)
+        self._is_on_gpu = device.ordinal is not None
+        self._gather = gather if self._is_on_gpu else prefetcher.meter.timed(gather)
         self._cores = linux.usable_cores()
         self._held: list[_Held | None] = [None] * prefetcher.stream_count
         # With many streams, slots wait for the whole context, and this fence only names the device.
@@ -80,15 +81,21 @@ class Batcher:
                     del held  # so that its slot can be freed, should the arena be made anew
                     self._block_at(stream, share, row, runs[1:])
                 held = None
-                lengths = self._lengths(runs, rows) if self._ragged else [rows] * len(self._columns)
+                if self._ragged:
+                    lengths, longest = self._lengths(runs, rows)
+                else:
+                    lengths = [rows] * len(self._columns)
                 arrays, targets, cuda_stream = self._sink.empty(lengths)
                 self._fill(runs, all_held, targets, cuda_stream)
                 arrays = self._sink.finish(arrays)
             except DriverFailure as failure:
                 raise driver_error(*failure.args) from None
-        return (
-            self._joined(arrays) if self._ragged else dict(zip(self._fields, arrays, strict=True))
-        )
+        if not self._ragged:
+            return dict(zip(self._fields, arrays, strict=True))
+        batch = self._joined(arrays)
+        for column, length in zip(self._columns.offsets, longest, strict=False):
+            note_longest(batch[column.name], length)
+        return batch
 
     def _fill(
         self,
@@ -136,9 +143,13 @@ class Batcher:
         arrays = self._sink.finish(self._sink.empty(lengths)[0])
         return self._joined([array * 0 if len(array) else array for array in arrays])
 
-    def _lengths(self, runs: Sequence[StreamRun], rows: int) -> list[int]:
-        """Work out the length of each array of a batch, whose rows may lie in later blocks."""
+    def _lengths(self, runs: Sequence[StreamRun], rows: int) -> tuple[list[int], list[int]]:
+        """Work out the length of each array of a batch, whose rows may lie in later blocks.
+
+        On a GPU, also find that of each ragged field's longest row.
+        """
         items, begun = [0] * self._ragged, set()
+        longest = [0] * self._ragged * self._is_on_gpu
         for at, (stream, share, row, count) in enumerate(runs):
             stop, layout, start = row + count, None, row
             if stream not in begun:
@@ -152,11 +163,14 @@ class Batcher:
                 layout = layout or self._prefetcher.peek(share, row, stream).contents.layout
                 end = min(start + layout.rows, stop)
                 items = list(map(operator.add, items, layout.items(row - start, end - start)))
+                if longest:
+                    longest = list(map(max, longest, layout.longest(row - start, end - start)))
                 layout, row, start = None, end, end
-        return [
+        lengths = [
             items[c.ragged] if c.kind == KIND_ITEMS else rows + (c.kind == KIND_OFFSETS)
             for c in self._columns
         ]
+        return lengths, longest
 
     def _joined(self, arrays: list[Any]) -> dict[str, Any]:
         rest = iter(arrays)

@@ -199,6 +199,9 @@ def measure(
 ) -> Outcome:
     """Fill in the layout's item index. `bodies` is 0 if the offsets are in memory."""
 
+def longest(before: Any, start: int, stop: int, /) -> int:
+    """Find the most items that one of these positions has, given the int64 counts before each."""
+
 def load(addresses: Any, nbytes: int, /) -> None:
     """Replace int64 addresses, other than 0, by the uint32 or the int64 that each points to."""
 

@@ -196,6 +196,17 @@ PyObject *py_measure(PyObject *Py_UNUSED(module), PyObject *args) {
     return outcome_tuple(&outcome);
 }
 
+PyObject *py_longest(PyObject *Py_UNUSED(module), PyObject *args) {
+    Py_buffer buffer;
+    i64 start, stop, longest = 0;
+    if (!PyArg_ParseTuple(args, "y*LL", &buffer, &start, &stop)) return NULL;
+    const i64 *before = buffer.buf;
+    for (i64 at = start < 0 ? 0 : start; at < least(stop, buffer.len / 8 - 1); at++)
+        if (before[at + 1] - before[at] > longest) longest = before[at + 1] - before[at];
+    PyBuffer_Release(&buffer);
+    return PyLong_FromLongLong(longest);
+}
+
 PyObject *py_load(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_buffer buffer;
     int nbytes;

@@ -7,4 +7,5 @@ PyObject *py_gather(PyObject *module, PyObject *args);
 PyObject *py_read_rows(PyObject *module, PyObject *args);
 PyObject *py_verify(PyObject *module, PyObject *args);
 PyObject *py_measure(PyObject *module, PyObject *args);
+PyObject *py_longest(PyObject *module, PyObject *args);
 PyObject *py_load(PyObject *module, PyObject *args);

@@ -22,6 +22,7 @@ static PyMethodDef functions[] = {
     {"want_pins", py_want_pins, METH_VARARGS, NULL},
     {"close_pins", py_close_pins, METH_VARARGS, NULL},
     {"measure", py_measure, METH_VARARGS, NULL},
+    {"longest", py_longest, METH_VARARGS, NULL},
     {"load", py_load, METH_VARARGS, NULL},
     {"permute", py_permute, METH_VARARGS, NULL},
     {"draw", py_draw, METH_VARARGS, NULL},

@@ -173,6 +173,10 @@ class Layout:
         """Count the items that each ragged field has in these positions."""
         return [before.item(stop) - before.item(start) for before in self.before]
 
+    def longest(self, start: int, stop: int) -> list[int]:
+        """Find the length of each ragged field's longest row among these positions."""
+        return [_core.longest(before, start, stop) for before in self.before]
+
     def measure(
         self,
         columns: Columns,

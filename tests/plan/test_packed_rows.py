@@ -2,7 +2,6 @@
 
 import itertools
 
-import lazy_device
 import numpy as np
 import pytest
 from packed import COMPUTED, concatenated, documents
@@ -32,15 +31,6 @@ WAYS = {
 @pytest.fixture(autouse=True)
 def small_groups(monkeypatch, no_fsync):
     monkeypatch.setattr(line, "_GROUP_ITEMS", 1)
-
-
-@pytest.fixture(params=["cpu", "host-only driver", pytest.param("cuda", marks=pytest.mark.gpu)])
-def any_device(request, monkeypatch):
-    """The host-only driver runs the kernel's source as C."""
-    if request.param != "host-only driver":
-        return request.param
-    lazy_device.stand_in(monkeypatch, request.getfixturevalue("driver"))
-    return "cuda"
 
 
 @pytest.fixture(params=[None, "auto"], ids=["raw", "compressed"])

@@ -236,6 +236,29 @@ def test_wrong_offsets_under_a_right_checksum_are_an_error(path, shuffle, entry,
             read()
 
 
+def test_a_batch_on_a_gpu_knows_its_longest_row(mixed_ds, mixed, any_device, shuffle):
+    options = {"shuffle": shuffle, "shuffle_bytes": "100KiB", "index": "i", "device": any_device}
+    for batch in pager.Loader(mixed_ds, 700, **options):
+        for name in ("tokens", "points"):
+            longest = np.diff(mixed[name].offsets)[to_host(batch["i"])].max()
+            assert any_device == "cpu" or batch[name]._longest[1] == longest
+        assert batch["points"].padded().shape[1] == longest
+    batch["points"].offsets = batch["points"].offsets[:1]
+    assert batch["points"].padded().shape == (0, 0, 3)
+
+
+@pytest.mark.gpu
+def test_padded_does_not_wait_for_the_gpu(mixed_ds, mixed):
+    torch = pytest.importorskip("torch")
+    batch = next(iter(pager.Loader(mixed_ds, 100, framework="torch", device="cuda")))
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        padded = batch["points"].padded(-1)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert_same({"a": padded}, {"a": rows_of(mixed, slice(100))["points"].padded(-1)})
+
+
 @pytest.mark.parametrize("framework", [None, "torch", "jax"])
 @pytest.mark.parametrize("dtype", ["uint16", "float32", "bfloat16"])
 def test_padded_and_to_dense_in_every_framework(path, device, framework, dtype):
