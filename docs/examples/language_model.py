@@ -1,73 +1,75 @@
-"""Trains a small transformer to predict the next token of a file of raw token ids.
+"""Pretrains a small transformer on a mix of two corpora, whose documents are packed into rows.
 
-python language_model.py TOKENS [--dtype uint16] [--steps 300]
+    python language_model.py WEB CODE [--weights 0.8 0.2] [--vocabulary 256] [--steps 300]
+
+Each corpus is a dataset with the ragged field "data", or the .idx of Megatron's files.
 """
 
 import argparse
 import itertools
-import tempfile
+from typing import Any
 
-import numpy as np
 import torch
 
 import pager
 
-CONTEXT, WIDTH, BATCH_SIZE = 32, 64, 32
+CONTEXT, WIDTH, HEADS, BATCH_SIZE = 64, 64, 4, 16
 
 
 class Model(torch.nn.Module):
     def __init__(self, vocabulary: int) -> None:
         super().__init__()
         self.tokens = torch.nn.Embedding(vocabulary, WIDTH)
-        self.places = torch.nn.Parameter(torch.zeros(CONTEXT, WIDTH))
-        self.layer = torch.nn.TransformerEncoderLayer(WIDTH, 4, 4 * WIDTH, 0.0, batch_first=True)
+        self.places = torch.nn.Embedding(CONTEXT, WIDTH)
+        self.layer = torch.nn.TransformerEncoderLayer(
+            WIDTH, HEADS, 4 * WIDTH, 0.0, batch_first=True
+        )
         self.head = torch.nn.Linear(WIDTH, vocabulary)
 
-    def loss(self, windows: torch.Tensor) -> torch.Tensor:
-        """A window has one token more than the context: each token's target is the next."""
-        mask = torch.nn.Transformer.generate_square_subsequent_mask(CONTEXT, windows.device)
-        states = self.layer(self.tokens(windows[:, :-1]) + self.places, mask, is_causal=True)
-        return torch.nn.functional.cross_entropy(self.head(states).mT, windows[:, 1:])
-
-
-def loader_of(tokens: pager.Dataset, shuffle: bool) -> pager.Loader:
-    windows = tokens.windows(CONTEXT + 1, stride=CONTEXT)
-    if not len(windows):
-        raise SystemExit(f"{len(tokens)} tokens are too few for a context of {CONTEXT}")
-    # Tokens cross the link as they are stored, and are widened on the device.
-    options = {"framework": "torch", "dtypes": {"data": "int64"}}
-    return pager.Loader(windows, BATCH_SIZE, shuffle=shuffle, **options)
-
-
-def train(tokens: pager.Dataset, steps: int) -> None:
-    split = len(tokens) * 9 // 10
-    training = loader_of(tokens.subset(slice(split)), shuffle=True)
-    held_out = loader_of(tokens.subset(slice(split, None)), shuffle=False)
-    vocabulary = 1 + max(int(page["data"].max()) for page in tokens.pages(device="cpu"))
-    model = Model(vocabulary).to("cuda" if torch.cuda.is_available() else "cpu")
-    optimizer = torch.optim.AdamW(model.parameters(), 3e-3)
-
-    batches = itertools.chain.from_iterable(itertools.repeat(training))
-    for step, batch in enumerate(itertools.islice(batches, steps + 1)):
-        if step % 50 == 0 or step == steps:
-            with torch.no_grad():
-                losses = [model.loss(each["data"]) for each in itertools.islice(held_out, 20)]
-            print(f"step {step}: held-out loss {torch.stack(losses).mean():.4f}")
-        optimizer.zero_grad()
-        model.loss(batch["data"]).backward()
-        optimizer.step()
+    def loss(self, batch: dict[str, Any]) -> torch.Tensor:
+        """A token sees the earlier ones of its own document, and predicts the next of those."""
+        tokens, segments = batch["data"], batch["segment_ids"]
+        is_seen = (segments[:, :, None] == segments[:, None, :]).tril()
+        inputs = self.tokens(tokens) + self.places(batch["position_ids"])
+        states = self.layer(inputs, ~is_seen.repeat_interleave(HEADS, 0))
+        goes_on = (segments[:, 1:] == segments[:, :-1]) & (segments[:, 1:] > 0)
+        targets = torch.where(goes_on, tokens[:, 1:], -100)
+        return torch.nn.functional.cross_entropy(self.head(states[:, :-1]).mT, targets)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Train a small language model.")
-    parser.add_argument("tokens", help="a file of token ids with no header")
-    parser.add_argument("--dtype", default="uint16")
+    parser = argparse.ArgumentParser(description="Pretrain a small language model.")
+    parser.add_argument("corpora", nargs=2)
+    parser.add_argument("--weights", nargs=2, type=float, default=[0.8, 0.2])
+    parser.add_argument("--vocabulary", type=int, default=256)
     parser.add_argument("--steps", type=int, default=300)
     arguments = parser.parse_args()
+
+    # Documents are split before they are packed, so that none is in both parts.
+    splits = [pager.open(path).select("data").split([0.9, 0.1]) for path in arguments.corpora]
+    blend = pager.mix([train.pack(CONTEXT) for train, _ in splits], arguments.weights)
+    # Tokens cross the link as they are stored, and are widened on the device.
+    options: dict[str, Any] = {"framework": "torch", "dtypes": {"data": "int64"}}
+    training = pager.Loader(blend, BATCH_SIZE, shuffle=True, steps=arguments.steps, **options)
+    held_out = [pager.Loader(test.pack(CONTEXT), BATCH_SIZE, **options) for _, test in splits]
+
     torch.manual_seed(0)
-    with tempfile.TemporaryDirectory() as folder:
-        ids = np.memmap(arguments.tokens, arguments.dtype, "r")
-        train(pager.write(f"{folder}/tokens", ids), arguments.steps)
+    model = Model(arguments.vocabulary).to("cuda" if torch.cuda.is_available() else "cpu")
+    optimizer = torch.optim.AdamW(model.parameters(), 3e-3)
+
+    @torch.no_grad()
+    def report(step: int) -> None:
+        for path, loader in zip(arguments.corpora, held_out, strict=True):
+            losses = [model.loss(batch) for batch in itertools.islice(loader, 20)]
+            print(f"step {step}: held-out loss {torch.stack(losses).mean():.4f} on {path}")
+
+    for step, batch in enumerate(training):
+        if step % 50 == 0:
+            report(step)
+        optimizer.zero_grad()
+        model.loss(batch).backward()
+        optimizer.step()
+    report(arguments.steps)
 
 
 if __name__ == "__main__":

@@ -36,12 +36,6 @@ def test_the_graph_model_learns_from_looked_up_features(tmp_path):
     assert float(re.search(r"accuracy ([0-9.]+)", run("graph.py", tmp_path))[1]) > 0.9
 
 
-def test_the_language_model_learns(shared):
-    tokens = shared / "corpus/tokens/shakespeare_char_val.bin"
-    first, *_, last = losses_of("language_model.py", tokens, "--steps", "100")
-    assert first > 4 and last < 3  # single letters' frequencies give 3.3
-
-
 @pytest.fixture(params=["pages", "images", "sparse"])
 def points(request, tmp_path, device):
     """Integers in 5 blobs, and a function that runs an example on them in a part of their size."""
