@@ -12,7 +12,8 @@ from pager.cli import _parser
 from pager.formats.outside import FORMATS, options_of
 from pager.ingest.options import option_names
 
-MODULES = ("pager", "pager.formats", "pager.memory", "pager.cuda", "pager.xgboost")
+EXTRAS = ("pager.xgboost", "pager.transformers")  # each needs the library that it is named for
+MODULES = ("pager", "pager.formats", "pager.memory", "pager.cuda", *EXTRAS)
 NOT_CALLED = ("Dataset", "Field", "Mix", "Page", "Pages", "Stats", "Tad")  # users receive these
 OPERATORS = {
     f"__{name}__" for name in ("len", "getitem", "setitem", "iter", "next", "enter", "exit")
@@ -61,11 +62,11 @@ def members(prefix, kind):
 
 
 def promised_base(kind, module):
-    """The nearest that users can count on: an error, a protocol, or the class that XGBoost asks."""
+    """The nearest that users can count on: an error, a protocol, or another library's class."""
     for base in kind.__mro__[1:]:
         if issubclass(base, Exception) or base.__module__ == "collections.abc":
             return base.__name__
-        if module == "pager.xgboost":
+        if module in EXTRAS:
             return f"{base.__module__.partition('.')[0]}.{base.__name__}"
     return None
 
@@ -82,7 +83,8 @@ def module_lines(module):
                 + (signature(value.__init__) if is_called else "")
                 + f", subclass of {base}" * bool(base)
             )
-            yield from members(name, value)
+            if name != "Trainer":  # whose members are those of transformers
+                yield from members(name, value)
         elif inspect.isroutine(value):
             yield name + signature(value)
         else:
