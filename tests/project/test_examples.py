@@ -1,5 +1,7 @@
 """The programs in docs/examples learn something, or give the answer that NumPy does."""
 
+import json
+import os
 import re
 import subprocess
 import sys
@@ -16,7 +18,8 @@ pytestmark = pytest.mark.full
 
 def run(name, *arguments):
     command = [sys.executable, ROOT / "docs/examples" / name, *arguments]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=250)
+    one_thread = os.environ | {"OMP_NUM_THREADS": "1"}  # more would spin while other tests run
+    done = subprocess.run(command, capture_output=True, text=True, timeout=250, env=one_thread)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -34,6 +37,35 @@ def test_the_classifier_learns_and_resumes(tmp_path):
 
 def test_the_graph_model_learns_from_looked_up_features(tmp_path):
     assert float(re.search(r"accuracy ([0-9.]+)", run("graph.py", tmp_path))[1]) > 0.9
+
+
+def test_the_language_model_learns_both_corpora(tmp_path):
+    """Documents start anywhere, and count up in one corpus and down in the other."""
+    random = np.random.default_rng(0)
+    for name, low, step in (("up", 0, 1), ("down", 40, -1)):
+        lengths = random.integers(2, 60, 1500)
+        rows = [low + (random.integers(40) + step * np.arange(count)) % 40 for count in lengths]
+        tokens = np.concatenate(rows).astype(np.uint16)
+        pager.write(tmp_path / name, pager.Ragged(tokens, np.append(0, lengths.cumsum())))
+    losses = losses_of("language_model.py", tmp_path / "up", tmp_path / "down", "--steps", "100")
+    assert min(losses[:2]) > 5 and max(losses[-2:]) < 0.1  # a loss across documents would be 0.12
+
+
+def test_fine_tuning_learns_the_answers_alone(tmp_path, monkeypatch):
+    transformers = pytest.importorskip("transformers")
+    transformers.set_seed(0)
+    tokenizer = transformers.ByT5Tokenizer(extra_ids=0)  # of bytes, so it needs no file
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
+    config = transformers.LlamaConfig(vocab_size=len(tokenizer), num_hidden_layers=1, **sizes)
+    for part in (tokenizer, transformers.LlamaForCausalLM(config)):
+        part.save_pretrained(tmp_path / "model")
+    prompts = map(str, np.random.default_rng(0).integers(10**5, 10**9, size=600))
+    lines = [json.dumps({"prompt": text, "answer": "ab"[int(text[-1]) % 2]}) for text in prompts]
+    (tmp_path / "examples").write_text("\n".join(lines))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    paths = (tmp_path / name for name in ("model", "examples", "out"))
+    (loss,) = losses_of("fine_tuning.py", *paths, "--length", "48", "--learning-rate", "0.02")
+    assert loss < 0.2  # guessing the answer gives 0.35, and a loss on the prompts over 1.5
 
 
 @pytest.fixture(params=["pages", "images", "sparse"])
