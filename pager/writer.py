@@ -58,6 +58,13 @@ def _checked_attrs(attrs: Mapping[str, Any] | None) -> dict[str, Any]:
     return dict(_plain(attrs or {}))
 
 
+def _differs_only_in_length(given: Field, stored: Field) -> bool:
+    """Whether the given rows would fit a dense field, were it ragged."""
+    if stored.kind != "dense" or given.kind == "sparse" or not (stored.shape and given.shape):
+        return False
+    return given.shape[0] != stored.shape[0] and given.shape[1:] == stored.shape[1:]
+
+
 class Writer:
     """Writes batches to a dataset. Nothing is visible before `commit` or `close`.
 
@@ -65,7 +72,8 @@ class Writer:
     a path) or "overwrite" (replaces the dataset at the first commit). A page holds as many rows as
     fit in `page_bytes`, and at least one. Two pages are kept in memory. With `compression="auto"`,
     each vector of a page that shrinks is stored in a lossless encoding. Fields take the categories
-    and attributes that those of the same name have in `like`.
+    and attributes that those of the same name have in `like`, and lists are ragged if they are so
+    there.
 
     A batch that is refused changes nothing. Any other failure ends the writer and drops the
     uncommitted rows; a commit that fails has taken effect either whole or not at all.
@@ -114,9 +122,9 @@ class Writer:
         A conversion has no codes checked, as it adds their categories at the commit.
         """
         with self._usable():
-            taken = take_batch(batch)
+            taken = take_batch(batch, self._fields or self._like)
             if self._fields:
-                check_fits(taken.fields, self._fields, "the batch", self._home.path)
+                self._check_fits(taken.fields)
             fields = self._fields if self._filler else self._first_fields(taken.fields)
             if checks_codes:
                 self._warn_of_stray_codes(taken, fields)
@@ -126,6 +134,17 @@ class Writer:
             with self._all_or_nothing(_DROPPED):
                 self._transaction.show_life()
                 self._filler.add(taken)
+
+    def _check_fits(self, given: dict[str, Field]) -> None:
+        for name, field in self._fields.items():
+            if name in given and _differs_only_in_length(given[name], field):
+                raise SchemaError(
+                    f"field {name!r} of the batch has rows of shape {given[name].shape}, but in "
+                    f"{self._home.path} it is dense with rows of shape {field.shape}. For rows of "
+                    "any length, give the first batch as pager.Ragged, or convert the dataset "
+                    f"into a new one with kinds={{{name!r}: 'ragged'}}"
+                )
+        check_fits(given, self._fields, "the batch", self._home.path)
 
     def _first_fields(self, given: dict[str, Field]) -> dict[str, Field]:
         """Settle the dataset's fields, from those of the first batch and what `like` adds."""
@@ -261,7 +280,8 @@ def write(path: str | os.PathLike[str], data: Any, **writer_options: Any) -> Dat
     """Write one batch, or an iterable of batches, in one commit. The options are `Writer`'s."""
     if is_batch(path):
         raise TypeError("pager.write takes the path first, and then the data")
-    if isinstance(data, Dataset | str | os.PathLike):
+    is_hugging_faces = hasattr(type(data), "save_to_disk")
+    if isinstance(data, Dataset | str | os.PathLike) or is_hugging_faces:
         raise TypeError(
             "data must be an array, a dict of arrays or an iterable of those; for files and "
             "datasets, use pager.convert(source, path)"

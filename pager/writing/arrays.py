@@ -15,11 +15,11 @@ from .rounding import check_not_rounded
 
 Fetch = Callable[[int, int], NDArray[Any]]  # the entries from start up to stop, on the host
 
-_RAGGED_ADVICE = "give rows of different lengths as pager.Ragged(values, offsets)"
+_RAGGED_ADVICE = "give rows of different lengths as a list of them, or as pager.Ragged"
 _TEXT_ADVICE = "give text as integer codes, or convert a CSV or Parquet file, which makes them"
 _ADVICE = {  # by the start of the name of a dtype that cannot be stored
     ("str", "bytes", "String"): _TEXT_ADVICE,
-    ("object",): f"{_TEXT_ADVICE}; {_RAGGED_ADVICE}",
+    ("object",): f"put numbers in the place of None; {_TEXT_ADVICE}; {_RAGGED_ADVICE}",
     ("datetime", "timedelta"): 'give times as integers, with np.asarray(times).astype("int64")',
     ("void", "record"): "give records as a dict with an array for each member",
 }
@@ -60,7 +60,10 @@ def _column(name: str, value: Any) -> tuple[tuple[int, ...], str, Fetch]:
         try:
             array = np.asarray(value)
         except ValueError:
-            raise ValueError(f"field {name!r} is no array; {_RAGGED_ADVICE}") from None
+            raise ValueError(
+                f"field {name!r} is no array, as its parts differ in shape; only the first axis "
+                "of a row may vary in length"
+            ) from None
         if not sliceable:
             check_not_rounded(name, value, array)
         return _column(name, array)

@@ -10,9 +10,11 @@ from .. import frameworks
 from ..errors import SchemaError
 from ..formats.index import Int64s
 from ..formats.limits import MAX_DIMENSIONS, MAX_FIELDS
-from ..formats.schema import Field, field_vectors
+from ..formats.schema import Field, Schema, field_vectors
 from ..values import Csr, Ragged
 from .arrays import Fetch, take_array
+from .arrow_lists import is_arrow_lists
+from .lists import from_lists, is_list_of_lists
 
 
 class GivenField(NamedTuple):
@@ -29,13 +31,16 @@ class GivenBatch(NamedTuple):
 
 
 def is_batch(data: object) -> bool:
-    return (
-        isinstance(data, Mapping | Ragged) or hasattr(data, "shape") or hasattr(data, "__dlpack__")
-    )
+    if isinstance(data, Mapping | Ragged) or hasattr(data, "shape") or hasattr(data, "__dlpack__"):
+        return True
+    return is_list_of_lists(data) or is_arrow_lists(data)
 
 
-def take_batch(data: Any) -> GivenBatch:
-    """Check a whole batch. Dense arrays and ragged values are not copied."""
+def take_batch(data: Any, known: Schema | None = None) -> GivenBatch:
+    """Check a whole batch. Dense arrays and ragged values are not copied.
+
+    Rows that are lists take the kind of the `known` field of their name, if they can.
+    """
     if not is_batch(data):
         raise TypeError(
             f"a batch is an array or a dict of arrays, not a {type(data).__name__}; name each "
@@ -57,7 +62,9 @@ def take_batch(data: Any) -> GivenBatch:
     for name in values:
         if not isinstance(name, str):
             raise TypeError(f"field names must be strings, not {name!r}")
-    columns = {name: _column(name, value) for name, value in values.items()}
+    columns = {
+        name: _column(name, value, (known or {}).get(name)) for name, value in values.items()
+    }
     lengths = {name: column.rows for name, column in columns.items()}
     if len(set(lengths.values())) > 1:
         raise SchemaError(f"the fields of a batch must have the same number of rows: {lengths}")
@@ -66,7 +73,8 @@ def take_batch(data: Any) -> GivenBatch:
     )
 
 
-def _column(name: str, value: Any) -> GivenField:
+def _column(name: str, value: Any, known: Field | None) -> GivenField:
+    value = from_lists(name, value, known)
     if isinstance(value, Ragged):
         return _ragged_column(name, value)
     if (csr := _as_csr(name, value)) is not None:

@@ -204,7 +204,7 @@ def test_batches_can_be_written_again(mixed_ds, mixed, path, device, framework):
         (pager.Ragged([1, 2], [0.0, 2.0]), ValueError, "vector of integers"),
         (pager.Ragged(np.empty((2, 0)), [0, 2]), ValueError, "cannot have the shape"),
         (pager.Ragged([1.5], [0, 1]), pager.SchemaError, "ragged float64.*cast it to int64"),
-        ({"data": [[1], [2, 3]]}, ValueError, "'data' is no array.*pager.Ragged"),
+        ({"data": [[1], 2]}, ValueError, "'data' has 2 in row 1"),
         (np.zeros((1, 2), int), pager.SchemaError, "it is ragged int64"),
         (pager.Csr([1], [4], [0, 1], (1, 4)), ValueError, "column 4, of 4"),
         (pager.Csr([1], [-1], [0, 1], (1, 4)), ValueError, "column -1"),
