@@ -89,6 +89,7 @@ def convert(
 ) -> Dataset:
     """Stream any source that `open` takes into the dataset at `path`, in one commit.
 
+    The source may also be a `Dataset` of this library or of Hugging Face's.
     The options are those of the source and those of `Writer`. With an `executor`, each file is a
     task of its own, and the rows stay in the same order. `progress=None` shows a bar on a terminal.
     """

@@ -6,11 +6,14 @@ from typing import Any
 
 from .conversion import convert_items
 from .dataset import Dataset, dataset_of
+from .errors import FormatError
 from .formats.outside.labels import class_labels
 from .ingest.cache import cached, find_cached
 from .ingest.datasets import is_dataset
 from .ingest.in_place import open_in_place
 from .ingest.inventory import Inventory
+from .ingest.kinds import KINDS, have_kinds, spelled
+from .ingest.objects import ForeignObject
 from .ingest.options import Options
 from .ingest.paths import listed
 from .remote.disk_cache import DiskCache
@@ -36,7 +39,20 @@ def _as_it_is(item: Any, options: Options) -> Snapshot | None:
     is_like = all(like.get(name, field) == field for name, field in snapshot.fields.items())
     labels = class_labels(snapshot.attrs)
     is_like &= all(options.like_labels.get(name, own) == own for name, own in labels.items())
-    return snapshot if is_like else None
+    return snapshot if is_like and have_kinds(snapshot.fields, options.kinds) else None
+
+
+def _may_stay_in_place(files: list[Any], options: Options, may_convert: bool) -> bool:
+    """Whether the kinds allow that. Where they do not, it must be possible to convert."""
+    for name, kind in options.kinds.items():
+        if KINDS[kind].needs_values:
+            if may_convert:
+                return False
+            raise FormatError(
+                f"{files[0]}: with {spelled(name, kind)} it cannot be read in place. Make a "
+                "dataset of it with pager.convert, or open its files with cache=DIR"
+            )
+    return True
 
 
 def _cache_folder(cache: str | os.PathLike[str] | None) -> str | None:
@@ -66,6 +82,11 @@ def open(
     docs/your-data.md has the formats and their options.
     """
     options, items = Options.of(source_options), listed(source, storage_options)
+    for item in items:
+        if isinstance(item, ForeignObject):
+            raise TypeError(
+                f"{item} cannot be opened; make a dataset of it with pager.convert(source, path)"
+            )
     folder, inventory = _cache_folder(cache), Inventory(items)
     files = inventory.matches()
     limit = None if cache_bytes is None else parse_size(cache_bytes, "cache_bytes")
@@ -78,7 +99,8 @@ def open(
         return dataset_of(snapshot)
     if folder and (snapshot := find_cached(folder, items, options)):
         return dataset_of(snapshot)
-    if in_place := open_in_place(files, options, may_convert=folder is not None):
+    may_stay = _may_stay_in_place(files, options, may_convert=folder is not None)
+    if may_stay and (in_place := open_in_place(files, options, may_convert=folder is not None)):
         inventory.warn_of_strays(stacklevel=2)
         return dataset_of(in_place)
     assert folder

@@ -163,7 +163,9 @@ def _lists(array: Any) -> Cells | str:
     lengths = pc.list_value_length(array).fill_null(0).to_numpy()
     offsets = np.append(0, lengths.cumsum(dtype=np.int64))
     cells = dataclasses.replace(items, offsets=offsets, absent=_missing(array))
-    return cells.as_rows(array.type.list_size) if _is.is_fixed_size_list(array.type) else cells
+    if not _is.is_fixed_size_list(array.type):
+        return cells
+    return dataclasses.replace(cells.as_rows(array.type.list_size), absent=cells.absent)
 
 
 def _tensors(array: Any) -> Cells | str:

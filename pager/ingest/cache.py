@@ -111,6 +111,8 @@ def _spelled(options: Options) -> Iterator[Any]:
         )
     if options.mask_and_scale or options.like_labels:
         yield options.mask_and_scale, options.like_labels
+    if options.kinds:
+        yield "kinds", sorted(options.kinds.items())
     for name, field in (options.like or {}).items():
         yield name, field.kind, field.dtype.name, field.shape, field.categories, field.attrs
 

@@ -51,6 +51,9 @@ class Classes:
                     member.attrs = member.attrs | {"flag_values": [ours[flag] for flag in flags]}
         change_members(contents, changes)
 
+    def labels_of(self, name: str) -> Labels:
+        return self._settled[name][0] if name in self._settled else {}
+
     def described(self, attrs: dict[str, Any]) -> dict[str, Any]:
         """The attributes of a file, made to state the labels that its columns now have."""
         return with_class_labels(attrs, {name: found[0] for name, found in self._settled.items()})

@@ -23,6 +23,7 @@ from ..store.bucket import Bucket
 from ..store.folder import Folder
 from ..store.places import home_of
 from ..values import Csr, Ragged
+from .objects import ForeignObject
 from .options import Options
 
 
@@ -115,6 +116,10 @@ def open_source(item: Any, options: Options) -> Contents:
 
 
 def _open_as_stored(item: Any, options: Options) -> Contents:
+    if isinstance(item, ForeignObject):
+        if option := "format" if options.format else min(options.own, default=None):
+            raise ValueError(f"{option}= is an option of files, and the source is {item}")
+        return item.open()
     if options.format is None and is_dataset(item):
         item = dataset_of(read_snapshot(home_of(item)))
     if isinstance(item, Url):

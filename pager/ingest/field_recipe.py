@@ -12,6 +12,7 @@ from ..errors import SchemaError
 from ..formats.dtypes import is_float
 from ..formats.outside.contents import Cells
 from ..formats.schema import COLUMN_CATEGORIES, MEANINGS, TIME_DTYPE, Field, column_categories
+from .kinds import KINDS, spelled
 from .options import Options, members_of
 from .rendering import Renderer
 from .survey import MemberSurvey
@@ -28,6 +29,8 @@ class FieldRecipe:
     ) -> None:
         self.name, self.stacked, self.target = name, not isinstance(choice, str), target
         self._is_like = name in (options.like or {})
+        if kind := options.kinds.get(name):
+            self._check_kind(kind)
         known: Mapping[str, Any] = {}
         if target:
             known = column_categories(target) if self.stacked else {str(choice): target.categories}
@@ -39,9 +42,22 @@ class FieldRecipe:
                 None if known.get(part) is None else tuple(known[part]),
                 frozen=self._is_like,
                 has_target=target is not None,
+                field_name=name,
+                kind=kind,
             )
             for part in members_of(choice)
         ]
+
+    def _check_kind(self, kind: str) -> None:
+        option = spelled(self.name, kind)
+        if self.stacked and not KINDS[kind].stacks:
+            raise ValueError(f"{option} names a field that fields= stacks, which is always dense")
+        if self.target and not self.stacked and not KINDS[kind].describes(self.target):
+            origin = "like=" if self._is_like else "the dataset"
+            raise SchemaError(
+                f"{option} conflicts with {origin}, in which that field is {self.target.kind} "
+                f"{self.target.dtype}; first convert that dataset into a new one, with this option"
+            )
 
     def layout(self) -> Field:
         """The field as it is known so far, without its categories."""

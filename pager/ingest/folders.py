@@ -65,7 +65,12 @@ def _saved_by_hugging_face(folder: Place) -> list[str] | None:
             )
         if "state.json" in names:
             listed = _document(folder, "state.json")["_data_files"]
-            return [name_of(each["filename"]) for each in listed] or None
+            if not listed:
+                raise FormatError(
+                    f"{folder}: Hugging Face saves no data file for a dataset without rows, so "
+                    "nothing tells its fields"
+                )
+            return [name_of(each["filename"]) for each in listed]
     return None
 
 

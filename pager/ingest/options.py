@@ -11,9 +11,10 @@ from ..formats.outside.labels import Labels, class_labels
 from ..formats.outside.partitions import PartitionKey
 from ..formats.schema import Field
 from ..sizes import parse_count, parse_size
+from .kinds import checked_kinds
 
 MAX_CATEGORIES = 10_000
-_GENERAL = ("format", "fields", "like", "max_categories", "fill", "mask_and_scale")
+_GENERAL = ("format", "fields", "kinds", "like", "max_categories", "fill", "mask_and_scale")
 
 Choice = dict[str, str | list[str]]  # each field's member, or those that are stacked into it
 
@@ -74,6 +75,7 @@ class Options:
     own: dict[str, Any]  # the format's
     mask_and_scale: bool
     like_labels: dict[str, Labels]  # the class labels of the columns that `like` was made of
+    kinds: dict[str, str]  # by field
     partition_keys: dict[str, PartitionKey] = dataclasses.field(default_factory=dict)
 
     @classmethod
@@ -103,4 +105,5 @@ class Options:
             own,
             bool(given.get("mask_and_scale")),
             {} if like is None else class_labels(like.attrs),
+            checked_kinds(given.get("kinds")),
         )

@@ -10,6 +10,7 @@ from ..dataset import Dataset
 from ..formats.errors import not_found_error
 from ..formats.outside.zarr import is_zarr_object
 from ..remote.urls import Url, parse_place
+from .objects import foreign_object
 
 _SPARKS = re.compile(r"_(SUCCESS$|(common_)?metadata$|committed_|started_)")  # beside its shards
 
@@ -17,9 +18,10 @@ _SPARKS = re.compile(r"_(SUCCESS$|(common_)?metadata$|committed_|started_)")  # 
 def listed(source: Any, storage_options: Mapping[str, Any] | None) -> list[Any]:
     """The items of a source.
 
-    Paths and patterns become strings or URLs; datasets and Zarr objects stay as they are.
+    Paths and patterns become strings or URLs; datasets and Zarr objects stay as they are. Objects
+    of other libraries are wrapped.
     """
-    if _is_open(source) or isinstance(source, str | bytes | os.PathLike):
+    if _is_open(source) or isinstance(source, str | bytes | os.PathLike) or foreign_object(source):
         source = [source]
     if hasattr(source, "read"):  # its lines would be taken for paths
         raise TypeError("a source cannot be an open file; give its path")
@@ -28,15 +30,20 @@ def listed(source: Any, storage_options: Mapping[str, Any] | None) -> list[Any]:
             "a source is a path, a pattern, an open Zarr array or group, or a list of those, not "
             f"a {type(source).__name__}; arrays in memory go to pager.write"
         )
-    items = [
-        item if _is_open(item) else parse_place(os.fsdecode(item), storage_options)
-        for item in source
-    ]
+    items = [_item(each, storage_options) for each in source]
     if not items:
         raise ValueError("there are no files to read")
     if any(isinstance(item, str) and not item for item in items):
         raise ValueError("the path is empty")
     return items
+
+
+def _item(given: Any, storage_options: Mapping[str, Any] | None) -> Any:
+    if _is_open(given):
+        return given
+    is_path = isinstance(given, str | bytes | os.PathLike)
+    wrapped = None if is_path else foreign_object(given)
+    return wrapped or parse_place(os.fsdecode(given), storage_options)
 
 
 def _is_open(item: object) -> bool:

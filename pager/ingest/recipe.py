@@ -90,7 +90,8 @@ class Recipe:
                 if problem:
                     self.leave_out(output, column.name, problem, path)
                     break
-                column.meet(members[column.name], path, contents.inferred)
+                classes = self._classes.labels_of(column.name)
+                column.meet(members[column.name], path, contents.inferred, classes)
         self._note_doubts(contents)
         lengths = {name: members[name].rows for name in self.members()}
         if len(set(lengths.values())) > 1:
@@ -123,6 +124,14 @@ class Recipe:
                 )
         if not choice:
             raise FormatError(f"{contents.path}: it holds no arrays or columns")
+        for name in self._options.kinds:
+            if name not in choice:
+                raise ValueError(
+                    f"{contents.path}: kinds= names {name!r}, but the fields are "
+                    f"{_some(map(repr, choice))}"
+                    + "; it takes the names that fields= gives"
+                    * (name in contents.members)
+                )
         targets = {**self._inherited, **(self._options.like or {})}
         for name, field in self._inherited.items():
             if (targets[name].categories, column_categories(targets[name])) != (
@@ -160,7 +169,8 @@ class Recipe:
 
     def leave_out(self, output: FieldRecipe, member: str, reason: str, path: str) -> None:
         error_type = CorruptionError if isinstance(reason, Damage) else FormatError
-        if self._options.fields is not None or output.name in self._inherited:
+        is_asked_for = self._options.fields is not None or output.name in self._options.kinds
+        if is_asked_for or output.name in self._inherited:
             raise error_type(f"{path}: {member!r} cannot be a field: {reason}")
         if len(self.outputs) == 1 and error_type is CorruptionError:
             raise error_type(reason)

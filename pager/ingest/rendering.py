@@ -12,6 +12,7 @@ from ..formats.dtypes import is_float
 from ..formats.outside.contents import Cells
 from ..formats.schema import TIME_DTYPE, Field
 from ..values import Csr, Ragged
+from .kinds import spelled
 from .survey import MemberSurvey
 
 
@@ -52,7 +53,7 @@ class Renderer:
             if cells.width > width or (cells.width < width and not self.column.inferred):
                 raise self._misfit()
         elif cells.values.shape[1:] != field.shape[field.kind == "ragged" :]:
-            raise self._misfit()
+            raise self._misfit(by_shape=True)
         values = self._values(cells)
         if cells.offsets is None:
             return values
@@ -102,7 +103,7 @@ class Renderer:
         length = field.shape[0] if field.shape else 1
         lengths = cells.present_lengths()
         if (lengths != length).any() or not (field.shape or self.column.member.single):
-            raise self._misfit()
+            raise self._misfit(by_shape=True)
         cells = cells.as_rows(length)
         return cells if field.shape else dataclasses.replace(cells, values=cells.values[:, 0])
 
@@ -117,11 +118,19 @@ class Renderer:
         missing = None if cells.missing is None else cells.missing.reshape(items)
         return Cells(cells.values.reshape(items), missing, offsets=np.arange(rows + 1) * shape[0])
 
-    def _misfit(self) -> SchemaError:
+    def _misfit(self, by_shape: bool = False) -> SchemaError:
         column, field = self.column, self.field
+        assert column.type
+        may_be_lists = by_shape and field.kind == "dense" and field.shape
+        remedy = ""
+        if may_be_lists and column.type.item_shape == field.shape[1:]:
+            remedy = (
+                "; for rows of any length, first convert the dataset that has this field into a "
+                f"new one, with {spelled(column.field_name, 'ragged')}"
+            )
         return SchemaError(
             f"{column.name!r} is {column.type} in {self.path}, which does not fit a {field.kind} "
-            f"field of {field.dtype} with rows of shape {field.shape}"
+            f"field of {field.dtype} with rows of shape {field.shape}{remedy}"
         )
 
     def _values(self, cells: Cells) -> NDArray[Any]:

@@ -8,10 +8,13 @@ import numpy as np
 from ..errors import SchemaError
 from ..formats.dtypes import is_float
 from ..formats.outside.contents import Cells, Member
+from ..formats.outside.labels import Labels
 from ..formats.schema import COLUMN_CATEGORIES, MEANINGS, SCALING, TIME_DTYPE, Field
 from ..sizes import MiB, format_size
+from .kinds import KINDS, Unfit, spelled
 
 MAX_LABEL_BYTES = 16 * MiB
+_FLAGS = ("flag_values", "flag_meanings")  # name numbers, which codes replace
 _FLOAT, _INT, _UINT = np.dtype(np.float64), np.dtype(np.int64), np.dtype(np.uint64)
 
 
@@ -35,6 +38,13 @@ class _Type:
         }
         return f"{form[self.kind].format(what)} of shape {self.shape}"
 
+    @property
+    def item_shape(self) -> tuple[Any, ...] | None:
+        """The shape of an item, if its rows can be taken for lists."""
+        if self.kind == "dense" and self.shape:
+            return self.shape[1:]
+        return self.shape if self.kind == "ragged" else None
+
 
 def _breadth(dtype: np.dtype[Any]) -> tuple[int, ...]:
     """Orders dtypes by what they can hold."""
@@ -50,8 +60,15 @@ class MemberSurvey:
         known: tuple[str, ...] | None,
         frozen: bool,
         has_target: bool,
+        field_name: str,
+        kind: str | None,
     ) -> None:
-        """`known` are categories whose codes are settled. If `frozen`, all others get -1."""
+        """`known` are categories whose codes are settled. If `frozen`, all others get -1.
+
+        `kind` is what the option `kinds` asks of the member's field.
+        """
+        self.field_name, self._kind = field_name, kind
+        self._classes: Labels = {}
         self.name, self._max_categories, self.fill = name, max_categories, fill
         self._known, self._frozen = known, frozen and known is not None
         self._widens = frozen  # what the files have need not agree, as each is cast
@@ -70,7 +87,8 @@ class MemberSurvey:
 
     @property
     def is_text(self) -> bool:
-        return self._known is not None or bool(self.type and self.type.text)
+        has_codes = self._known is not None or self._kind == "category"
+        return has_codes or bool(self.type and self.type.text)
 
     @property
     def may_be_text(self) -> bool:
@@ -87,17 +105,18 @@ class MemberSurvey:
     def categories(self) -> tuple[str, ...] | None:
         return tuple(self._codes) if self.is_text else None
 
-    def meet(self, member: Member, path: str, inferred: bool) -> None:
+    def meet(self, member: Member, path: str, inferred: bool, classes: Labels) -> None:
         """Checks that a file's member means the same as those so far.
 
-        Call this for each file, before its cells.
+        Call this for each file, before its cells. `classes` are the names of its numbers.
         """
+        self._classes = classes
         if not self._first_path:
             self._first_path, self.inferred = path, inferred
             self.member = Member(
                 attrs=member.attrs,
-                ragged=member.ragged,
-                single=member.single,
+                ragged=member.ragged or self._kind == "ragged",
+                single=member.single and self._kind != "ragged",
                 may_be_text=member.may_be_text,
             )
         self.inferred &= inferred
@@ -113,6 +132,7 @@ class MemberSurvey:
 
     def observe(self, cells: Cells, path: str) -> Cells:
         """Learns from the cells, and returns them with this column's codes."""
+        cells = self._as_asked(cells, path)
         kind = "dense" if cells.offsets is None else "ragged" if cells.indices is None else "sparse"
         dtype = cells.values.dtype
         found = _Type(
@@ -122,7 +142,11 @@ class MemberSurvey:
             cells.labels is not None,
         )
         if self._known is not None and found.dtype is not None and not found.text:
-            raise SchemaError(f"{self.name!r} is {found} in {path}, but text in the dataset")
+            remedy = f"; {spelled(self.field_name, 'category')} makes text of its integers"
+            raise SchemaError(
+                f"{self.name!r} is {found} in {path}, but text in the dataset"
+                + remedy * (found.dtype.kind in "iu" and kind != "sparse")
+            )
         self.type = found if self.type is None else self._joined(self.type, found, path)
         self.has_missing |= cells.missing is not None and cells.missing.size > 0
         self._absent |= cells.absent is not None
@@ -132,6 +156,15 @@ class MemberSurvey:
         if cells.labels is not None and not self._frozen:
             self._learn(cells.labels)
         return self.recoded(cells)
+
+    def _as_asked(self, cells: Cells, path: str) -> Cells:
+        if self._kind is None:
+            return cells
+        try:
+            return KINDS[self._kind].recast(cells, self._classes)
+        except Unfit as unfit:
+            option = spelled(self.field_name, self._kind)
+            raise SchemaError(f"{path}: {option} does not fit {self.name!r}: {unfit}") from None
 
     def absorb(self, other: "MemberSurvey") -> None:
         """Takes in what a copy of the survey has learnt from a later file."""
@@ -175,6 +208,9 @@ class MemberSurvey:
                         return _Type(old.kind, _FLOAT, shape, False)
                     if not self.inferred:
                         remedy = self._how_to_cast(old.dtype, new.dtype, path)
+        are_lists = old.item_shape is not None and old.item_shape == new.item_shape
+        if are_lists and (old.kind, old.shape) != (new.kind, new.shape):
+            remedy = f"; {spelled(self.field_name, 'ragged')} takes rows of any length"
         place = "further up" if path == self._first_path else f"in {self._first_path}"
         raise SchemaError(f"{self.name!r} is {new} in {path}, but {old} {place}{remedy}")
 
@@ -185,17 +221,18 @@ class MemberSurvey:
         return f"; to cast both, convert {wider} first and give that as like="
 
     def _learn(self, labels: list[str | None]) -> None:
-        codes = self._codes
+        codes, is_limited = self._codes, self._kind != "category"
         for label in labels:
             if label not in codes and label is not None:
                 codes[label] = len(codes)
                 self._label_bytes += len(label)
-                if len(codes) > max(self._max_categories, len(self._known or ())):
+                if is_limited and len(codes) > max(self._max_categories, len(self._known or ())):
                     raise Unusable(
-                        f"it has more than max_categories={self._max_categories} different values"
+                        f"it has more than max_categories={self._max_categories} different values; "
+                        f"{spelled(self.field_name, 'category')} takes any number"
                     )
         self._most_codes = max(self._most_codes, len(codes))
-        if self._label_bytes > MAX_LABEL_BYTES + 64 * self._max_categories:
+        if is_limited and self._label_bytes > MAX_LABEL_BYTES + 64 * self._max_categories:
             raise Unusable(f"its different texts take more than {format_size(MAX_LABEL_BYTES)}")
 
     def recoded(self, cells: Cells) -> Cells:
@@ -213,6 +250,8 @@ class MemberSurvey:
         assert self.type
         kind, dtype, shape = self.type.kind, self.type.dtype, self.type.shape
         attrs = self.member.attrs
+        if self._kind == "category":
+            attrs = {key: value for key, value in attrs.items() if key not in _FLAGS}
         is_dense = len(self._lengths) == 1 and not self.member.ragged
         if kind == "ragged" and self.member.single and self._lengths <= {1}:
             kind = "dense"

@@ -1,0 +1,38 @@
+"""Arrow tables that a library hands over. Import this only once pyarrow is known to exist."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .arrow_cells import attrs_of, batch_cells, no_rows, schema_members
+from .contents import CellBatch, Contents, Request
+
+# Takes names of columns. Yields tables that have at least those, each with the share done so far.
+Tables = Callable[[list[str]], Iterator[tuple[Any, float]]]
+
+
+def _batches(table: Any, nbytes: int) -> Iterator[Any]:
+    """Yields the table's rows in record batches of at most `nbytes`, or of a single row."""
+    if len(table) > 1 and table.nbytes > nbytes:
+        yield from _batches(table.slice(0, len(table) // 2), nbytes)
+        yield from _batches(table.slice(len(table) // 2), nbytes)
+    else:
+        yield from table.combine_chunks().to_batches()
+
+
+def open_tables(name: str, schema: Any, tables: Tables) -> Contents:
+    """Makes the contents of tables of one schema, as if an Arrow file of this name held them.
+
+    A table may be of any size and in any number of chunks. Only a batch of it is copied at a time.
+    """
+    members, routes = schema_members(schema, name)
+
+    def columns_of(request: Request) -> list[str]:
+        return list(dict.fromkeys(str(routes[member][0]) for member in request.names))
+
+    def stream(request: Request) -> Iterator[CellBatch]:
+        yield CellBatch(batch_cells(no_rows(schema), request.names, routes), 0.0)
+        for table, done in tables(columns_of(request)):
+            for batch in _batches(table.select(columns_of(request)), request.batch_bytes):
+                yield CellBatch(batch_cells(batch, request.names, routes), done)
+
+    return Contents(name, members, attrs_of(schema.metadata), stream=stream)

@@ -1,0 +1,63 @@
+"""The `Dataset` objects of Hugging Face's library `datasets`, which is never imported here."""
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from ..formats.outside.contents import Contents
+
+_NAME = "the Hugging Face Dataset"
+_CELLS = 1 << 15  # are asked for at a time; after a shuffle, each is an Arrow array of its own
+_LEAST_ROWS = 64
+
+
+def _is_a(value: object, class_name: str) -> bool:
+    members = getattr(sys.modules.get("datasets"), "__dict__", {})
+    is_the_library = "arrow_dataset" in members  # many projects have a module of the same name
+    return is_the_library and isinstance(value, members.get(class_name, ()))
+
+
+def is_hugging_face(value: Any) -> bool:
+    """Whether it is a `Dataset` that can be converted. The library's other kinds raise."""
+    if _is_a(value, "DatasetDict") or _is_a(value, "IterableDatasetDict"):
+        splits = list(map(str, value))
+        raise TypeError(
+            f"a {type(value).__name__} holds the splits {splits}; give one of them to "
+            f"pager.convert, as in source[{next(iter(splits), 'train')!r}]"
+        )
+    if _is_a(value, "IterableDataset"):
+        raise TypeError(
+            "an IterableDataset is no source; load it without streaming=True, or give its "
+            "batches to pager.write, as in source.iter(1000)"
+        )
+    if not _is_a(value, "Dataset"):
+        return False
+    if value.format["type"] == "custom":
+        raise TypeError(
+            f"{_NAME} has a transform, which pager.convert does not run; apply it with .map(...), "
+            "or give source.with_format(None) for the rows as they are stored"
+        )
+    return True
+
+
+def open_hugging_face(dataset: Any) -> Contents:
+    """Gives the rows in the object's order, with the types that they are stored in.
+
+    Columns that its format hides are members only for `fields`.
+    """
+    from ..formats.outside.arrow_tables import open_tables
+
+    def tables(columns: list[str]) -> Iterator[tuple[Any, float]]:
+        stored = dataset.with_format("arrow").select_columns(columns)
+        rows, step = len(stored), max(_CELLS // len(columns), _LEAST_ROWS)
+        for start in range(0, rows, step):
+            stop = min(start + step, rows)
+            yield stored[start:stop], stop / rows
+
+    contents = open_tables(_NAME, dataset.features.arrow_schema, tables)
+    if not dataset.format["output_all_columns"]:
+        shown = set(dataset.format["columns"])
+        structs = tuple(f"{column}/" for column in shown)
+        for name, member in contents.members.items():
+            member.by_default = name in shown or name.startswith(structs)
+    return contents
