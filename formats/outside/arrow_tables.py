@@ -6,13 +6,27 @@ from typing import Any
 from .arrow_cells import attrs_of, batch_cells, no_rows, schema_members
 from .contents import CellBatch, Contents, Request
 
+_LEAST_SAMPLE, _LONGEST_STEP = 8, 31
+
 # Takes names of columns. Yields tables that have at least those, each with the share done so far.
 Tables = Callable[[list[str]], Iterator[tuple[Any, float]]]
 
 
+def _nbytes(column: Any) -> int:
+    """The size of a column. If each row is a chunk, as after a shuffle, a sample tells it.
+
+    To measure a chunk takes Arrow several times as long as to copy a small one.
+    """
+    count = column.num_chunks
+    step = min(count // _LEAST_SAMPLE, _LONGEST_STEP) if count == len(column) else 0
+    if step < 2:
+        return int(column.nbytes)
+    return step * sum(int(column.chunk(at).nbytes) for at in range(0, count, step))
+
+
 def _batches(table: Any, nbytes: int) -> Iterator[Any]:
-    """Yields the table's rows in record batches of at most `nbytes`, or of a single row."""
-    if len(table) > 1 and table.nbytes > nbytes:
+    """Yields the table's rows in record batches of up to about `nbytes`, or of a single row."""
+    if len(table) > 1 and sum(map(_nbytes, table.columns)) > nbytes:
         yield from _batches(table.slice(0, len(table) // 2), nbytes)
         yield from _batches(table.slice(len(table) // 2), nbytes)
     else:

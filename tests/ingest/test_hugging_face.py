@@ -116,7 +116,8 @@ def test_class_labels_keep_one_number(datasets, convert):
     assert texts_of(convert(encoded, kinds={"label": "category"}), "label") == ["z", "y"]
 
 
-def test_batches_are_bounded_however_rows_differ(datasets, convert, monkeypatch):
+@pytest.mark.parametrize("step", [1, -1])
+def test_batches_are_bounded_however_rows_differ(datasets, convert, monkeypatch, step):
     sizes, write = [], pager.Writer._write
 
     def measuring(writer, batch):
@@ -125,8 +126,8 @@ def test_batches_are_bounded_however_rows_differ(datasets, convert, monkeypatch)
 
     monkeypatch.setattr(pager.Writer, "_write", measuring)
     lists = [[1]] * 300 + [[2] * 100] * 100
-    ds = convert(datasets.Dataset.from_dict({"x": lists}), kinds={"x": "ragged"})
-    assert lists_of(ds[:]["x"]) == lists
+    rows = datasets.Dataset.from_dict({"x": lists}).select(range(400)[::step])
+    assert lists_of(convert(rows, kinds={"x": "ragged"})[:]["x"]) == lists[::step]
     assert max(sizes) <= pager.ingest.stream._BATCH_BYTES
 
 
