@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import scipy.sparse
+import zarr
 from support import lists_of, saved, texts_of
 
 import pager
@@ -145,6 +146,13 @@ def test_class_labels_become_their_names(table, convert):
     file = table([2, -1, 0], huggingface=json.dumps({"info": {"features": features}}))
     ds = convert(file, kinds=CATEGORY)
     assert (ds.fields["x"].categories, ds[:]["x"].tolist()) == (("cat", "dog", "eel"), [2, -1, 0])
+
+
+def test_flags_become_their_names(tmp_path, convert):
+    flags = {"flag_values": [4, 8], "flag_meanings": "land sea"}
+    array = zarr.create_array(tmp_path / "a.zarr", data=np.array([8, 5, 4]), attributes=flags)
+    ds = convert(array, kinds={"data": "category"})
+    assert (texts_of(ds, "data"), ds.fields["data"].attrs) == (["sea", "5", "land"], {})
 
 
 @pytest.mark.parametrize(
