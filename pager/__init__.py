@@ -1,7 +1,7 @@
 """A paging engine for data larger than GPU memory.
 
-The public names are those in `__all__`, here and in `formats`, `memory`, `cuda` and `xgboost`. All
-other modules are internal.
+The public names are those in `__all__`, here and in `formats`, `memory`, `cuda`,
+`transformers` and `xgboost`. All other modules are internal.
 """
 
 from . import cuda, formats, memory
@@ -56,7 +56,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    """`pager.xgboost` imports XGBoost, so it waits for its first use."""
-    if name != "xgboost":
+    """`pager.transformers` and `pager.xgboost` import large libraries, so they wait for a use."""
+    if name not in ("transformers", "xgboost"):
         raise AttributeError(f"module 'pager' has no attribute {name!r}")
-    return __import__("pager.xgboost").xgboost
+    return getattr(__import__(f"pager.{name}"), name)

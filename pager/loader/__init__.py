@@ -12,7 +12,12 @@ from ..compose.mixes import Mix
 from ..dataset import Dataset, check_dataset
 from ..devices import check_device_name
 from ..order.passes import Run, Supply
-from ..order.ranks import check_ranks, resolve_ranks, warn_of_jax_processes
+from ..order.ranks import (
+    check_ranks,
+    resolve_ranks,
+    warn_of_data_loader_workers,
+    warn_of_jax_processes,
+)
 from ..order.schedule import Schedule
 from ..order.states import shuffle_keys
 from ..plan.batches import Options, Want
@@ -173,6 +178,8 @@ class Loader:
             batchers.begin(claim)
             if self._ranks is None and self._given_ranks == (None, None) and ranks[1] == 1:
                 warn_of_jax_processes(self._framework == "jax")
+            if self._ranks is None:
+                warn_of_data_loader_workers()
             self._ranks = ranks
             schedule.begin(this)
             stream_rows = self._tally.begin(this, supplies)

@@ -54,3 +54,14 @@ def warn_of_jax_processes(uses_jax: bool) -> None:
             RuntimeWarning,
             stacklevel=3,
         )
+
+
+def warn_of_data_loader_workers() -> None:
+    data = sys.modules.get("torch.utils.data")
+    if data and data.get_worker_info():
+        warnings.warn(
+            "each worker of a DataLoader has its own copy of this Loader, so rows and epochs can "
+            "repeat, and its state does not move; iterate the Loader itself",
+            RuntimeWarning,
+            stacklevel=3,
+        )

@@ -91,8 +91,8 @@ def _fills(fill: Any, fields: Mapping[str, Field]) -> dict[str, bytes]:
             fills[name] = cast_exactly(np.array([value]), dtype, rounding=True).tobytes()
         except (Changed, OverflowError):
             raise ValueError(
-                f"fill={value} is no {dtype}, which field {name!r} is. Give it another fill; "
-                "segment_ids tell which items are fill"
+                f"fill={value} is no {dtype}, which field {name!r} is. A dict gives each field its "
+                "own fill, and segment_ids tell which items are fill"
             ) from None
     return fills
 

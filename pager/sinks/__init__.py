@@ -35,7 +35,7 @@ def check_framework(framework: str | None, device: str) -> None:
 
 
 def _check_installed(framework: str) -> None:
-    """No extra installs torch or JAX, as the right build depends on the machine."""
+    """No extra is there just for torch or JAX, as the right build depends on the machine."""
     try:
         importlib.import_module(framework)
     except ModuleNotFoundError as error:

@@ -315,6 +315,20 @@ def test_the_way_out_of_a_distributed_checkpoint_of_version_1(make, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:os.fork")
+@pytest.mark.filterwarnings("error:each worker")
+def test_a_loader_in_a_worker_warns(make):
+    data = pytest.importorskip("torch.utils.data")
+
+    class Wrapped(data.IterableDataset):
+        def __iter__(self):
+            return iter(make(2500, device="cpu"))
+
+    assert len(list(data.DataLoader(Wrapped(), None))) == 2
+    with pytest.raises(RuntimeWarning, match="rows and epochs can repeat"):
+        list(data.DataLoader(Wrapped(), None, num_workers=1, multiprocessing_context="fork"))
+
+
+@pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:os.fork")
 def test_each_worker_of_a_data_loader_has_a_whole_copy(make):
     data = pytest.importorskip("torch.utils.data")
 

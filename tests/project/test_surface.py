@@ -26,8 +26,8 @@ def spans(text):
 
 @pytest.mark.parametrize("title", sorted({*surface.SECTIONS, *PINNED}))
 def test_it_is_as_pinned(title):
-    if title == "pager.xgboost":
-        pytest.importorskip("xgboost")
+    if title in surface.EXTRAS:
+        pytest.importorskip(title.removeprefix("pager."))
     assert list(surface.SECTIONS[title]()) == PINNED[title]
 
 

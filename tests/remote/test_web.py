@@ -117,8 +117,9 @@ def test_the_native_client_sends_the_headers_and_yields_to_other_options(web, ds
         assert len(web.native_requests()) > 10 if is_native else not web.native_requests()
 
 
-def test_a_hub_file_has_a_version_and_costs_few_calls(web, tmp_path, cache, recwarn):
-    pytest.importorskip("huggingface_hub")
+def test_a_hub_file_has_a_version_and_costs_few_calls(web, tmp_path, cache, recwarn, monkeypatch):
+    # An earlier test may have imported it offline. The endpoint here is on loopback.
+    monkeypatch.setattr(pytest.importorskip("huggingface_hub.constants"), "HF_HUB_OFFLINE", False)
     options = {"cache": cache, "storage_options": {"endpoint": web.url, "token": False}}
     for value, most_calls in ((1, 4), (1, 1), (2, 3)):
         np.save(tmp_path / "x.npy", np.full(4, value))
