@@ -17,6 +17,8 @@ from . import (
     csv,
     hdf5,
     libsvm,
+    llmc,
+    megatron,
     npy,
     npz,
     parquet,
@@ -38,6 +40,8 @@ FORMATS: dict[str, Callable[..., Contents]] = {
     **{name: functools.partial(vecs.open_vecs, dtype) for name, dtype in vecs.DTYPES.items()},
     **{name: functools.partial(bigann.open_bigann, dtype) for name, dtype in bigann.DTYPES.items()},
     "raw": raw.open_raw,
+    "megatron": megatron.open_megatron,
+    "llmc": llmc.open_llmc,
     "zarr": zarr.open_zarr,
     "parquet": parquet.open_parquet,
     "arrow": arrow.open_arrow,
@@ -54,6 +58,7 @@ _OTHER_NAMES = {
     **dict.fromkeys(["svm", "svmlight"], "libsvm"),
     **dict.fromkeys(["pq", "parq"], "parquet"),
     "row.page": "xgboost",
+    "idx": "megatron",
 }
 _UNMARKED = {**vecs.DTYPES, **bigann.DTYPES}  # only the name tells these apart
 _MARKED = ("npy", "npz", "parquet", "arrow", "hdf5")  # their first bytes tell these
@@ -138,6 +143,12 @@ def _detect(path: str, options: dict[str, Any]) -> str:
         return named
     if options.keys() & options_of("raw"):
         return "raw"
+    if head.startswith(megatron.MAGIC):
+        return "megatron"
+    if head.startswith(llmc.MAGICS):
+        return "llmc"
+    if not options and path.endswith(".bin"):
+        megatron.check_not_tokens(path)
     if arrow.is_stream(head):
         return "arrow"
     if not options:  # else the caller knows it for text, whatever it starts with

@@ -115,6 +115,17 @@ class InFile(Array):
         return dataclasses.replace(inner, shape=shape, strides=strides)
 
 
+class Lists(NamedTuple):
+    """Ragged rows whose items lie end to end in a file, as this machine has them in memory."""
+
+    offsets: Array  # from 0 to the count of items; reading them all, in order, checks them
+    values: InFile
+
+    @property
+    def rows(self) -> int:
+        return self.offsets.shape[0] - 1
+
+
 def changed_error(path: str) -> CorruptionError:
     return CorruptionError(f"{path}: it was changed or removed after it was opened; open it again")
 

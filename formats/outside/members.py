@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import sys
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ from ..dtypes import DTYPES
 from ..errors import CorruptionError, FormatError, SchemaError
 from ..index import Int64s
 from ..limits import MAX_DIMENSIONS
-from .arrays import Array, Chunked, InChunkFiles, InFile, Reader
+from .arrays import Array, Chunked, InChunkFiles, InFile, Lists, Reader
 from .contents import Cells, Member
 
 _OBJECT_BYTES = 256  # a guess, for a string or a list
@@ -210,6 +210,23 @@ class ListMember(Member):
             indices = self.indices.read(reader, low, high)
             check_indices(indices, self.width, self.indices.path)
         return dataclasses.replace(cells, offsets=offsets - low, indices=indices, width=self.width)
+
+
+@dataclasses.dataclass(kw_only=True)
+class InPlaceListMember(ListMember):
+    """A ragged member that can also be read where it lies."""
+
+    lists: Lists
+
+    @classmethod
+    def of(cls, lists: Lists) -> Self:
+        offsets = Offsets(lists.offsets, lists.values.shape[0])
+        return cls(rows=lists.rows, ragged=True, offsets=offsets, values=lists.values, lists=lists)
+
+    def read(self, reader: Reader, start: int, stop: int) -> Cells:
+        if start == stop:  # or else each shard would hold offsets, only to have told its type
+            return Cells(self.values.read(reader, 0, 0), offsets=np.zeros(1, np.int64))
+        return super().read(reader, start, stop)
 
 
 def check_indices(indices: NDArray[Any], size: int, path: str) -> None:

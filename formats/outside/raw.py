@@ -2,7 +2,6 @@
 
 import math
 import operator
-import struct
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,33 +9,27 @@ import numpy as np
 
 from ..dtypes import DTYPES
 from ..errors import CorruptionError
+from . import llmc
 from .arrays import InFile, Stamp
 from .contents import Contents
 from .members import array_members
 
-_LLMC_HEADER_BYTES = 1024
-_LLMC_DTYPES = {(20240520, 1): "uint16", (20240801, 7): "uint32"}  # by magic number and version
 
-
-def _llmc_dtype(head: bytes) -> str | None:
-    return _LLMC_DTYPES.get(struct.unpack("<2i", head[:8])) if len(head) >= 8 else None
-
-
-def llmc_advice(head: bytes) -> str | None:
+def _llmc_advice(head: bytes) -> str | None:
     """How to read a file that starts with these bytes, if it is a shard of llm.c."""
-    dtype = _llmc_dtype(head)
+    dtype = llmc.dtype_of(head)
     return dtype and (
-        f"it is an llm.c shard, which has its tokens behind a header; read them with {dtype=}, "
-        f"offset={_LLMC_HEADER_BYTES}"
+        "it is an llm.c shard, which has its tokens behind a header; open it without dtype=, or "
+        f"with {dtype=}, offset={llmc.HEADER_BYTES}"
     )
 
 
 def _llmc_doubt(head: bytes, element: np.dtype[Any], offset: int) -> str | None:
-    if (dtype := _llmc_dtype(head)) is None:
+    if (dtype := llmc.dtype_of(head)) is None:
         return None
-    if offset >= _LLMC_HEADER_BYTES and element.itemsize == np.dtype(dtype).itemsize:
+    if offset >= llmc.HEADER_BYTES and element.itemsize == np.dtype(dtype).itemsize:
         return None
-    return f"has values that are not the file's tokens: {llmc_advice(head)}"
+    return f"has values that are not the file's tokens: {_llmc_advice(head)}"
 
 
 def open_raw(
@@ -61,7 +54,7 @@ def open_raw(
     row_bytes = math.prod(row) * element.itemsize
     rows, left_over = divmod(stamp.nbytes - offset, row_bytes)
     if left_over:
-        hint = f"; {advice}" if (advice := llmc_advice(head)) else ""
+        hint = f"; {advice}" if (advice := _llmc_advice(head)) else ""
         raise CorruptionError(
             f"{path}: the file is cut short, or dtype, shape or offset is wrong: its "
             f"{stamp.nbytes - offset} bytes from offset {offset} are {rows} rows of {row_bytes} "

@@ -5,7 +5,6 @@ import re
 from collections.abc import Collection
 
 from ..errors import FormatError
-from .raw import llmc_advice
 
 _TO_PARQUET = "save its table as Parquet"
 _TO_WRITE = "load it with {}, and give its arrays to pager.write"
@@ -35,7 +34,10 @@ _BY_START: dict[bytes, tuple[str, str]] = {
     rb"\$FL[23]@\(#\)": ("an SPSS file", _TO_PARQUET),
     rb"\x80[\x02-\x05][\x95\x8acX}\](]": ("a pickle", _TO_WRITE.format("the program that made it")),
     rb"GGUF[\x01-\x03]\0": ("a GGUF file", "save its tensors as safetensors"),
-    rb"MMIDIDX\0": ("a Megatron index", "open the .bin file beside it, with dtype="),
+    rb"TNTIDX\0\0": (
+        "an index in the early layout of fairseq and Megatron",
+        "make it again with Megatron's preprocess_data.py, or open its .bin file with dtype=",
+    ),
     rb"\x89PNG\r\n": ("a PNG image", _TO_WRITE.format("Pillow")),
     rb"\xff\xd8\xff": ("a JPEG image", _TO_WRITE.format("Pillow")),
     rb"II[*+]\0|MM\0[*+]": ("a TIFF image", _TO_WRITE.format("tifffile")),
@@ -80,8 +82,6 @@ def check_start(path: str, head: bytes) -> None:
     for pattern, known in _BY_START.items():
         if re.match(pattern, head, re.DOTALL):
             raise _error(path, *known)
-    if advice := llmc_advice(head):
-        raise FormatError(f"{path}: {advice}")
 
 
 def check_name(path: str) -> None:

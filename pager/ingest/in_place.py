@@ -7,14 +7,16 @@ from numpy.typing import NDArray
 
 from ..dataset import Dataset
 from ..errors import FormatError
-from ..formats.outside.arrays import Array, Reader
+from ..formats.outside.arrays import Array, Lists, Reader
 from ..formats.outside.contents import Contents
-from ..formats.outside.members import coded_cells
+from ..formats.outside.members import InPlaceListMember, coded_cells
 from ..formats.outside.zarr import is_zarr_object, local_path
 from ..formats.schema import TIME_DTYPE, Field
 from ..remote.urls import Url
 from ..sources.computed import HostReader
 from ..sources.in_place import InPlace
+from ..sources.ragged_in_place import RaggedInPlace
+from ..sources.source import Source
 from .datasets import is_dataset, is_plain_folder, must_be_downloaded, open_source
 from .field_recipe import FieldRecipe
 from .folders import folder_files
@@ -56,6 +58,35 @@ def _array(contents: Contents, output: FieldRecipe, field: Field) -> Array:
     return computed
 
 
+def _lists(contents: Contents, output: FieldRecipe, field: Field) -> Lists | None:
+    """The ragged rows of a file, if the field is just those."""
+    member = contents.members[output.columns[0].name]
+    if output.stacked or not isinstance(member, InPlaceListMember):
+        return None
+    values = member.lists.values
+    stored = "ragged", values.dtype, (None, *values.shape[1:])
+    return member.lists if (field.kind, field.dtype, field.shape) == stored else None
+
+
+def _source(files: list[Contents], recipe: Recipe, fields: dict[str, Field]) -> Source | None:
+    """Gives None if the fields are not what the files hold, as like= may have it."""
+    name = files[0].path + f" and {len(files) - 1} more" * (len(files) > 1)
+    outputs = recipe.outputs.items()
+    members = (file.members[member] for file in files for member in recipe.members())
+    if all(member.array for member in members):
+        if any(field.kind != "dense" for field in fields.values()):
+            return None
+        shards = [{n: _array(file, output, fields[n]) for n, output in outputs} for file in files]
+        return InPlace(name, fields, recipe.attrs, shards)
+    ragged_shards = []
+    for file in files:
+        lists, *others = {_lists(file, output, fields[n]) for n, output in outputs}
+        if lists is None or others:
+            return None
+        ragged_shards.append(lists)
+    return RaggedInPlace(name, fields, recipe.attrs, ragged_shards)
+
+
 def _ways_to_convert(items: list[Any]) -> str:
     """The advice for a source that must be converted.
 
@@ -69,7 +100,7 @@ def _ways_to_convert(items: list[Any]) -> str:
     )
 
 
-def open_in_place(items: list[Any], options: Options, may_convert: bool) -> InPlace | None:
+def open_in_place(items: list[Any], options: Options, may_convert: bool) -> Source | None:
     """Opens the files where they lie.
 
     Gives None if they must be converted and `may_convert` allows it.
@@ -105,7 +136,8 @@ def open_in_place(items: list[Any], options: Options, may_convert: bool) -> InPl
         for name, member in members.items():
             if member.is_unpacked and options.fill:
                 member.array = None  # an array has no way to say which values are missing
-            if member.problem or member.array or (chosen is not None and name not in chosen):
+            is_in_place = member.array or isinstance(member, InPlaceListMember)
+            if member.problem or is_in_place or (chosen is not None and name not in chosen):
                 continue
             if may_convert:
                 return None
@@ -115,11 +147,7 @@ def open_in_place(items: list[Any], options: Options, may_convert: bool) -> InPl
         recipe.meet(contents)
         recipe.observe({name: members[name].read(reader, 0, 0) for name in recipe.members()}, path)
         files.append(contents)
-    fields = recipe.finish(stacklevel=3)
-    if any(field.kind != "dense" for field in fields.values()):  # as like= may have it
-        if may_convert:
-            return None
+    source = _source(files, recipe, recipe.finish(stacklevel=3))
+    if source is None and not may_convert:
         raise needs_converting(files[0].path)
-    shards = [{n: _array(file, o, fields[n]) for n, o in recipe.outputs.items()} for file in files]
-    name = files[0].path + f" and {len(files) - 1} more" * (len(files) > 1)
-    return InPlace(name, fields, recipe.attrs, shards)
+    return source

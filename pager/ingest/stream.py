@@ -8,6 +8,7 @@ from typing import Any
 
 from ..formats.outside.ahead import ahead
 from ..formats.outside.contents import Cells, Request
+from ..formats.outside.megatron import tokens_of
 from ..formats.schema import Field
 from ..remote.urls import Url
 from ..sizes import MiB
@@ -27,7 +28,7 @@ def size_of(item: Any) -> int:
     """The weight of an item in a progress bar."""
     if isinstance(item, Url):
         return (item.known_info and item.known_info.nbytes) or 1
-    return max(os.path.getsize(item), 1) if isinstance(item, str) else 1
+    return max(os.path.getsize(tokens_of(item) or item), 1) if isinstance(item, str) else 1
 
 
 def observe(

@@ -3,21 +3,35 @@
 import ctypes
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import CorruptionError
-from ..formats.outside.arrays import Array, InChunkFiles, InFile, changed_error
+from ..formats.outside.arrays import Array, InChunkFiles, InFile, Stamp, changed_error
 from ..formats.outside.vecs import odd_vector
 from ..native import _core
 from ..native.abi import AdapterStruct
 from ..transfer.files import SourceFile
-from ..transfer.open_files import OpenFile
+from ..transfer.open_files import OpenFile, OpenFiles
 
 Opener = Callable[[str], OpenFile]
+
+
+def opener_of(arrays: Iterable[Array], kind: type[OpenFile] = OpenFile) -> Opener:
+    """Make the opener of one source's files. It refuses those that have changed."""
+    parts = (part for array in arrays for part in array.parts())
+    stamps = {part.path: part.stamp for part in parts if isinstance(part, InFile)}
+    return functools.partial(OpenFiles().get, open=functools.partial(_open_file, kind, stamps))
+
+
+def _open_file(kind: type[OpenFile], stamps: dict[str, Stamp], path: str) -> OpenFile:
+    file = kind(path)
+    if (file.nbytes, os.fstat(file.fd).st_mtime_ns) != stamps[path]:
+        raise changed_error(path)
+    return file
 
 
 def _pieces(array: InFile) -> tuple[int, NDArray[np.int64]]:

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import hashlib
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 from ..formats.dtypes import as_bytes
 from ..formats.index import Int64s
 from ..formats.manifest import Total
-from ..formats.outside.arrays import Array, InChunkFiles, InFile, Stamp, changed_error
+from ..formats.outside.arrays import Array, InChunkFiles, InFile
 from ..formats.page import SECTOR_BYTES
 from ..formats.schema import Field, row_bytes, schema_row_bytes
 from ..formats.streams import align_up
@@ -22,9 +21,8 @@ from ..order.intervals import cut, edges_of
 from ..progress import progress_bar
 from ..sizes import KiB, MiB
 from ..transfer.files import History
-from ..transfer.open_files import OpenFile, OpenFiles
 from .array_chunks import Shard, chunk_bytes, chunked_parts, upcoming
-from .array_files import ArrayFile, first_offset, is_plain
+from .array_files import ArrayFile, first_offset, is_plain, opener_of
 from .chunks import ChunkCache
 from .computed import ComputedFile, HostReader
 from .source import Source, Traits
@@ -32,14 +30,7 @@ from .table import PageTable
 
 PAGE_BYTES = 32 * MiB
 _SECTION_PAGES = 256  # a table has whole sections
-_SAMPLES, _SAMPLE_BYTES = 5, 64 * KiB
-
-
-def _open_file(stamps: dict[str, Stamp], path: str) -> OpenFile:
-    file = OpenFile(path)
-    if (file.nbytes, os.fstat(file.fd).st_mtime_ns) != stamps[path]:
-        raise changed_error(path)
-    return file
+SAMPLES, SAMPLE_BYTES = 5, 64 * KiB  # of the values that stand for all in a signature
 
 
 class InPlace(Source):
@@ -65,11 +56,7 @@ class InPlace(Source):
             for first, count, rows in zip(self._edges, counts, self._page_rows, strict=False)
         )
         self._sections = np.concatenate([*sections, [self.rows]])
-        parts = [part for shard in shards for array in shard.values() for part in array.parts()]
-        stamps = {part.path: part.stamp for part in parts if isinstance(part, InFile)}
-        self._opener = functools.partial(
-            OpenFiles().get, open=functools.partial(_open_file, stamps)
-        )
+        self._opener = opener_of(array for shard in shards for array in shard.values())
         self._files: dict[object, ArrayFile | ComputedFile] = {}
         self._computed = {
             name
@@ -115,11 +102,11 @@ class InPlace(Source):
         """Reading all values would take too long, so a few stand for them."""
         digest, width = hashlib.blake2b(digest_size=16), row_bytes(self.fields[name])
         for row in {
-            (self.rows - 1) * at // (_SAMPLES - 1): 0 for at in range(_SAMPLES * bool(self.rows))
+            (self.rows - 1) * at // (SAMPLES - 1): 0 for at in range(SAMPLES * bool(self.rows))
         }:
             shard = int(self._edges.searchsorted(row, "right")) - 1
             array, start = self._shards[shard][name], row - int(self._edges[shard])
-            stop = min(start + _SAMPLE_BYTES // max(width, 1) + 1, array.shape[0])
+            stop = min(start + SAMPLE_BYTES // max(width, 1) + 1, array.shape[0])
             values = array.read(HostReader(ChunkCache()), start, stop)
             digest.update(as_bytes(values.astype(values.dtype.newbyteorder("="))).data)
         heights = [

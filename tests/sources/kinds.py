@@ -9,6 +9,7 @@ import itertools
 import fsspec
 import numpy as np
 import zarr
+from megatron_files import write_pair
 from safetensors.numpy import save_file
 from support import ragged_sample, random_array, rows_of, saved, sparse_sample, write_vecs
 
@@ -86,6 +87,18 @@ def ground_truth(folder):
     return pager.open(folder / "gt.ibin"), {"data": ids, "distances": FLAT}
 
 
+def megatron(*edges):
+    """A pair of files for the rows between each two edges."""
+
+    def make(folder):
+        tokens = every_kind()["tokens"]
+        for number, rows in enumerate(itertools.pairwise(edges)):
+            write_pair(folder / f"part-{number}", rows_of({"": tokens}, slice(*rows))[""])
+        return pager.open(folder / "part-*.idx", fields={"tokens": "data"}), {"tokens": tokens}
+
+    return make
+
+
 def in_zarr(store=None, **options):
     def make(folder):
         group = zarr.create_group(store() if store else folder / "a.zarr")
@@ -117,6 +130,8 @@ def piece(folder, name, data, how):
     """These values as a dataset, stored in one way, or as some view of other rows."""
     if how == "npy":
         return pager.open(saved(folder, *data.values(), name), fields={next(iter(data)): "data"})
+    if how == "megatron":
+        return pager.open(write_pair(folder / name, data["tokens"]), fields={"tokens": "data"})
     if how == "zarr":
         group = zarr.create_group(folder / f"{name}.zarr")
         for field, values in data.items():
@@ -180,6 +195,8 @@ KINDS = {
     "safetensors": tensors,
     "fvecs": lambda folder: (pager.open(write_vecs(folder / "a.fvecs", FLAT)), {"data": FLAT}),
     "ground truth": ground_truth,
+    "megatron": megatron(0, ROWS),
+    "many megatron": megatron(0, 0, 1, 1, *range(150, ROWS + 1, 150), ROWS),
     "zarr": in_zarr(chunks=(20, 5, 7)),
     "zarr raw": in_zarr(chunks=(23, 5, 7), compressors=None),
     "zarr tiles": in_zarr(chunks=(16, 2, 4), shards=(160, 4, 8)),
@@ -189,6 +206,8 @@ KINDS = {
     "concat": concatenated("raw", "slice", "raw"),
     "concat, partly compressed": concatenated("compressed slice", "raw", "compressed"),
     "concat of formats": concatenated("npy", "compressed", "zarr", "slice", names=["x"]),
+    "concat with megatron": concatenated("megatron", "compressed", "megatron", names=["tokens"]),
+    "zip with megatron": zipped(tokens="megatron", x="slice", y="npy"),
     "zip": zipped(x="raw", y="npy", tokens="slice", sparse="raw"),
     "zip, partly compressed": zipped(y="compressed", x="npy", tokens="compressed slice"),
     "zip with zarr": zipped(y="slice", x="zarr"),

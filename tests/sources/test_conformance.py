@@ -16,7 +16,10 @@ from pager.transfer.file_table import buffered
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*mixes poorly")
 
-SLOW_KINDS = ("url of zarr", "zarr in memory", "zarr tiles")  # which `make test` leaves out
+SLOW_KINDS = {  # which `make test` leaves out
+    *("url of zarr", "zarr in memory", "zarr tiles"),
+    *("many megatron", "concat with megatron", "zip with megatron"),
+}
 PARAMS = [pytest.param(k, marks=pytest.mark.full if k in SLOW_KINDS else []) for k in KINDS]
 
 
@@ -41,7 +44,7 @@ def nbytes_of(value):
 def dense_part(made):
     ds, data = made
     dense = {name: value for name, value in data.items() if isinstance(value, np.ndarray)}
-    return ds.select(list(dense)), dense
+    return ds.select(list(dense)) if dense else None, dense
 
 
 def test_the_traits_are_true_of_the_pages(made):
@@ -66,6 +69,8 @@ def test_the_traits_are_true_of_the_pages(made):
 
 def test_a_table_leads_to_the_bytes_of_any_rows(made):
     ds, data = dense_part(made)
+    if not data:
+        pytest.skip("it has no dense field")
     names, wanted = list(data)[::-1], (np.array([5, 1190, 2990]), np.array([6, 1700, ROWS]))
     table = ds._source.table(*wanted, names)
     starts, stops, pages = cut(*wanted, table.starts)
@@ -122,6 +127,8 @@ def test_views(made, device, shuffle):
         order = checked_order(loader(ds.subset(rows), device=device, shuffle=shuffle), data)
         assert sorted(order) == sorted(rows)
     ds, data = dense_part(made)
+    if not data:
+        return
     starts = np.arange(0, ROWS - 3, 3)
     windows = rows_of(data, starts[:, None] + np.arange(4))
     order = checked_order(loader(ds.windows(4, stride=3), device=device, shuffle=shuffle), windows)
@@ -147,6 +154,8 @@ def test_ranks_resume_on_other_ranks(made, shuffle):
 
 def test_sub_tensors(made, device, shuffle):
     ds, data = dense_part(made)
+    if not data:
+        pytest.skip("it has no dense field")
     name = max(data, key=lambda name: data[name].ndim)
     values = sub_tensors(data[name][:400], [-1])
     along = ds.select(name).subset(slice(400)).along(name, -1)
@@ -159,7 +168,10 @@ def test_views_without_rows(made, device, shuffle, memory):
     ds, data = dense_part(made)
     none = made[0].subset([])
     assert_same(none[:], rows_of(made[1], slice(0)))
-    for view in (none, ds.subset(slice(5, 5)).windows(3), none.along(next(iter(data)), [])):
+    views = [none]
+    if data:
+        views += [ds.subset(slice(5, 5)).windows(3), none.along(next(iter(data)), [])]
+    for view in views:
         assert list(loader(view, device=device, shuffle=shuffle, memory=memory)) == []
         assert list(view.pages(device=device, memory=memory)) == [] and view.nbytes == 0
 

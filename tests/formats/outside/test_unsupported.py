@@ -61,6 +61,7 @@ POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12
         ("a.csv.zst", holding(pa.compress(b"a,b\n1,2\n", "zstd", asbytes=True)), "zstd"),
         ("a.npy.gz", holding(gzip.compress(b"\x93NUMPY\1\0")), "unpack"),
         ("a.feather", holding(b"FEA1" + bytes(60)), "version 1"),
+        ("a.idx", holding(b"TNTIDX\0\0\1" + bytes(60)), "early layout"),
         ("a.parquet", holding(POINTER), "git lfs pull"),
         ("a.csv", holding(POINTER), "git lfs pull"),
         ("a.fvecs", holding(POINTER), "git lfs pull"),
@@ -86,22 +87,6 @@ def test_netcdf_3_opens_once_it_is_saved_as_the_message_says(tmp_path, convert):
 def test_a_table_may_start_like_one_of_them(tmp_path, convert, header):
     (tmp_path / "a.csv").write_text(f"{header}\tb\n1\t2\n")
     assert list(convert(tmp_path / "a.csv").fields) == [header, "b"]
-
-
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize(("start", "dtype"), [((20240520, 1), "uint16"), ((20240801, 7), "uint32")])
-def test_the_header_of_llm_c_is_not_taken_for_tokens_in_silence(tmp_path, start, dtype):
-    tokens, remedy = np.arange(10, dtype=dtype), f"llm.c.*dtype='{dtype}', offset=1024"
-    (file := tmp_path / "a.bin").write_bytes(
-        np.int32([*start, 10, *[0] * 253]).tobytes() + tokens.tobytes()
-    )
-    with pytest.raises(pager.FormatError, match=remedy):
-        pager.open(file)
-    with pytest.warns(RuntimeWarning, match=remedy):
-        assert pager.open(file, dtype=dtype).nbytes == file.stat().st_size
-    with pytest.warns(RuntimeWarning, match=remedy):
-        pager.open(file, dtype="uint8", offset=1024)
-    assert np.array_equal(pager.open(file, dtype=dtype, offset=1024)[:]["data"], tokens)
 
 
 def test_a_zarr_folder_that_was_renamed_is_not_corrupt(tmp_path):
