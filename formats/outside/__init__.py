@@ -16,6 +16,7 @@ from . import (
     bigann,
     csv,
     hdf5,
+    jsonl,
     libsvm,
     llmc,
     megatron,
@@ -46,6 +47,7 @@ FORMATS: dict[str, Callable[..., Contents]] = {
     "parquet": parquet.open_parquet,
     "arrow": arrow.open_arrow,
     "csv": csv.open_csv,
+    "jsonl": jsonl.open_jsonl,
     "libsvm": libsvm.open_libsvm,
     "npz": npz.open_npz,
     "hdf5": hdf5.open_hdf5,
@@ -59,6 +61,7 @@ _OTHER_NAMES = {
     **dict.fromkeys(["pq", "parq"], "parquet"),
     "row.page": "xgboost",
     "idx": "megatron",
+    "ndjson": "jsonl",
 }
 _UNMARKED = {**vecs.DTYPES, **bigann.DTYPES}  # only the name tells these apart
 _MARKED = ("npy", "npz", "parquet", "arrow", "hdf5")  # their first bytes tell these
@@ -78,7 +81,7 @@ def _extension(path: str) -> str:
 
 def format_by_name(path: str) -> str | None:
     """The format that the file's extension stands for, if any."""
-    extension = _extension(path)
+    extension = "jsonl" if jsonl.has_the_name(path) else _extension(path)
     return _OTHER_NAMES.get(extension, extension if extension in FORMATS else None)
 
 
@@ -151,6 +154,8 @@ def _detect(path: str, options: dict[str, Any]) -> str:
         megatron.check_not_tokens(path)
     if arrow.is_stream(head):
         return "arrow"
+    if named == "jsonl" and options.keys() <= options_of("jsonl"):
+        return named
     if not options:  # else the caller knows it for text, whatever it starts with
         unsupported.check_start(path, head)
     if found := _text_format(path, named, options):
@@ -170,6 +175,15 @@ def _detect(path: str, options: dict[str, Any]) -> str:
         f"{path}: the format is unknown{hint}. If it is one of {', '.join(FORMATS)}, name it with "
         "format=. Raw binary needs dtype=, and perhaps shape= and offset="
     )
+
+
+def is_slow_to_open(source: Any, format: str | None, options: dict[str, Any]) -> bool:
+    """Whether opening would read all of the file, which then has to be converted."""
+    if not (isinstance(source, str) and os.path.isfile(source)):
+        return False
+    if format is None:
+        return jsonl.has_the_name(source) and _detect(source, options) == "jsonl"
+    return _OTHER_NAMES.get(format, format) == "jsonl"
 
 
 def open_outside(

@@ -8,7 +8,7 @@ import lzma
 import math
 import os
 import re
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,8 @@ from ..errors import CorruptionError, FormatError
 from .contents import damage
 
 MAX_RECORD_BYTES = 128 << 20
-_COMPRESSIONS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+Compressions = Mapping[bytes, Callable[[IO[bytes]], Any]]  # what unpacks each, by a file's start
+_COMPRESSIONS: Compressions = {
     rb"\x1f\x8b\x08": gzip.open,
     rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
     rb"\xfd7zXZ\x00": lzma.open,
@@ -67,13 +68,16 @@ def _wide_encoding(head: bytes) -> str | None:
 class Text:
     """A file of text. Without an `encoding`, it is UTF-8, UTF-16, UTF-32 or Windows-1252."""
 
-    def __init__(self, path: str, encoding: str | None = None) -> None:
+    def __init__(
+        self, path: str, encoding: str | None = None, more_compressions: Compressions | None = None
+    ) -> None:
         if encoding is not None:
             try:
                 b"1234".decode(encoding, "replace")
             except LookupError:
                 raise ValueError(f"{encoding=} is not a known encoding") from None
         self.path, self._encoding = path, encoding
+        self._compressions = {**_COMPRESSIONS, **(more_compressions or {})}
 
     def blocks(
         self, nbytes: int, cut: Callable[[bytes], int] = last_line_end
@@ -84,7 +88,7 @@ class Text:
         """
         with contextlib.ExitStack() as files:
             file = stream = files.enter_context(open(self.path, "rb"))
-            for magic, unpack in _COMPRESSIONS.items():
+            for magic, unpack in self._compressions.items():
                 if re.match(magic, file.peek(16)):
                     stream = files.enter_context(unpack(file))
             size, narrow = max(os.fstat(file.fileno()).st_size, 1), _NarrowText(self.path)
@@ -124,13 +128,16 @@ class Text:
 
     def at(self, offset: int) -> str:
         """The path and the line, for a message. This reads the file again."""
+        return f"{self.path}, line {self.line_at(offset)}"
+
+    def line_at(self, offset: int) -> int:
         line, ending = 1, b""
         for block in self.blocks(1 << 22) if offset else ():
             ending = ending or (b"\n" if b"\n" in block.text else b"\r")
             line += block.text.count(ending, 0, offset - block.offset)
             if block.offset + len(block.text) >= offset:
                 break
-        return f"{self.path}, line {line}"
+        return line
 
 
 class _NarrowText:

@@ -64,7 +64,7 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     add("--sep", metavar="CHAR", help="the separator; 'tab' for a tab")
     add("--header", action=argparse.BooleanOptionalAction, help="whether the first row is names")
     add("--skiprows", type=int, metavar="N", help="lines to pass over")
-    add("--encoding", metavar="NAME", help="default: UTF-8, UTF-16 or Windows-1252")
+    add("--encoding", metavar="NAME", help="of any text; default: UTF-8, UTF-16 or Windows-1252")
     add("--decimal", metavar="CHAR", help="the decimal mark")
     add("--thousands", metavar="CHAR", help="the mark between thousands")
     add("--na-values", type=_listed, action="extend", metavar="A,B", help="more missing values")

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from ..dataset import Dataset
 from ..errors import FormatError
+from ..formats.outside import is_slow_to_open
 from ..formats.outside.arrays import Array, Lists, Reader
 from ..formats.outside.contents import Contents
 from ..formats.outside.members import InPlaceListMember, coded_cells
@@ -122,6 +123,10 @@ def open_in_place(items: list[Any], options: Options, may_convert: bool) -> Sour
             if may_convert:
                 return None
             raise needs_converting(str(item), "a file of this kind under a URL")
+        if is_slow_to_open(item, options.format, options.own):
+            if may_convert:
+                return None
+            raise needs_converting(item)
         contents = open_source(item, options)
         if not contents.in_place:
             contents.resources.close()

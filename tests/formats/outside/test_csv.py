@@ -247,7 +247,7 @@ def test_prose_is_no_table(read):
     with pytest.raises(pager.FormatError, match="format is unknown"):
         read("To be, or not to be\nthat is the question\nwhether it is nobler\n" * 9, "a.txt")
     with pytest.raises(pager.FormatError, match="format is unknown"):
-        read('{"a": 1, "b": 2}\n' * 9, "a.jsonl")
+        read('{"a": 1, "b": 2}\n' * 9, "a.txt")
 
 
 def test_the_first_fraction_a_million_rows_down(tmp_path, path):

@@ -2,6 +2,7 @@
 
 import bz2
 import contextlib
+import functools
 import gzip
 import io
 import json
@@ -22,6 +23,7 @@ from fuzzing import (
     nested,
     number,
 )
+from megatron_files import DTYPES, index_bytes, index_parts
 from support import ragged_sample, saved, sparse_sample, write_vecs
 
 import pager
@@ -193,6 +195,41 @@ def vectors(folder):
     return case
 
 
+def megatron(folder):
+    def case(rng, work):
+        documents = ragged_sample(rng.choice([0, 1, 30]), dtype=rng.choice(DTYPES), longest=900)
+        parts, tokens = index_parts(documents, rng.random() < 0.5), documents.values.tobytes()
+        name, chance = rng.choice(["lengths", "pointers", "edges"]), rng.random()
+        if chance < 0.7 and len(array := parts[name]):
+            raw = bytearray(array.tobytes())
+            mutate_number(rng, raw, array.itemsize * rng.randrange(len(array)), array.itemsize)
+            parts[name] = np.frombuffer(raw, array.dtype)
+        index = bytearray(index_bytes(parts))
+        if 0.7 <= chance < 0.8:
+            mutate_number(rng, index, *rng.choice([(9, 8), (17, 1), (18, 8), (26, 8)]))
+        written(work / "a.bin", mutate_bytes(rng, tokens) if 0.8 <= chance < 0.9 else tokens)
+        return uses(written(work / "a.idx", mutate_bytes(rng, index) if chance >= 0.9 else index))
+
+    scale_down()
+    pager.formats.outside.megatron._SEQUENCES_AT_ONCE = 7
+    pager.sources.ragged_in_place._OFFSETS_AT_ONCE = 9
+    return case
+
+
+def llmc(folder):
+    def case(rng, work):
+        start, size = rng.choice([((20240520, 1), 2), ((20240801, 7), 4)])
+        raw = bytearray(np.int32([*start, 6, *[0] * 253]).tobytes() + bytes(6 * size))
+        if rng.random() < 0.6:
+            mutate_number(rng, raw, 4 * rng.randrange(4), 4)
+        else:
+            raw = mutate_bytes(rng, raw)
+        return uses(written(work / "a.bin", raw), format=rng.choice([None, "llmc"]))
+
+    scale_down()
+    return case
+
+
 def streams(folder):
     def case(rng, work):
         alignment, dtype = rng.choice([1, 8, 256]), rng.choice(["u1", "<f4", "<i8", "<u4,<f4"])
@@ -262,6 +299,31 @@ def csv(folder):
 
 def libsvm(folder):
     return text_case(ROWS, "libsvm")
+
+
+def jsonl(folder):
+    import pyarrow
+
+    from pager.formats.outside import jsonl_blocks
+
+    words = [b"null", b"[" * 5000, b"{}", b"[]", b"}\n{", b"\\ud800", b"\\u0000", b"NaN", *WORDS]
+    row = {"a": 1, "b": [0.5, None], "c": {"d": "2024-01-02", "e": [[1], [2]]}, "f": [{"g": True}]}
+    zstd = functools.partial(pyarrow.compress, codec="zstd", asbytes=True)
+
+    def case(rng, work):
+        rows = [json.loads(json.dumps(row)) for _ in range(rng.choice([1, 3, 30]))]
+        for changed in rng.sample(rows, min(len(rows), rng.choice([0, 1, 3]))):
+            mutate_document(rng, changed, ["", "é", "a/b"])
+        raw = "\n".join(map(json.dumps, rows)).encode()
+        raw = mutate_bytes(rng, raw, words) if rng.random() < 0.4 else raw
+        if rng.random() < 0.2:
+            raw = rng.choice([functools.partial(gzip.compress, mtime=0), zstd])(raw)
+            raw = mutate_bytes(rng, raw) if rng.random() < 0.5 else raw
+        return uses(written(work / "a.jsonl", raw), False)
+
+    scale_down()
+    jsonl_blocks._SURVEY_BYTES = 200
+    return case
 
 
 def zipped(entries, compression=zipfile.ZIP_STORED):
@@ -392,9 +454,12 @@ def zarr(folder):
         (npy, 120, ["not a readable .npy file", "the limit is"]),
         (safetensors, 80, ["header is malformed"]),
         (vectors, 120, ["has dimension", "as its header has it", "offsets do not ascend"]),
+        (megatron, 100, ["end to end", "out of order", "negative length", "cut short"]),
+        (llmc, 40, ["as its header has it", "unknown version"]),
         (streams, 300, ["the vector at offset # is cut short"]),
         (csv, 100, ["name its encoding", "line #"]),
         (libsvm, 80, ["does not fit LIBSVM"]),
+        (jsonl, 100, ["line #: this is not one JSON object", "cannot be read"]),
         (npz, 150, ["it has the index", "out of order", "make no ... matrix"]),
         (zarr, 100, ["past the end of the file", "Zstd decompression", "the limit is"]),
     ],
