@@ -85,6 +85,8 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
 
 def object_in(line: bytes) -> dict[str, Any]:
     """Has Python read one line. A `ValueError` says what is wrong with it."""
+    if line.lstrip().startswith(b"["):  # as a whole document of rows does
+        raise ValueError("this is not one JSON object: it starts a list; put each row on a line")
     try:
         value = _DECODER.decode(line.decode())
     except KeyError as error:

@@ -164,7 +164,7 @@ def test_a_key_that_cannot_be_a_field(read, early, late, reason):
         ('{"a": 1}{"a": 1}', "Extra data at column 9"),
         ('{"a": 1},', "Extra data"),
         ("null", "it has null"),
-        ("[1]", "it has a list"),
+        ("[", "it starts a list"),
         ('{"a": 1, "a": 2}', "twice"),
         ('{"b": "\\ud800"}', "surrogate"),
         ('{"\\ud800": 1}', "not Unicode"),

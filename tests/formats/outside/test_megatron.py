@@ -9,8 +9,19 @@ from concurrent.futures import ThreadPoolExecutor
 import fsspec
 import numpy as np
 import pytest
+from lazy_device import eventually
 from megatron_files import DTYPES, index_bytes, index_parts, write_pair
-from support import assert_same, cut, joined, order_of, ragged_sample, rows_of, run_python, saved
+from support import (
+    assert_same,
+    checked_order,
+    cut,
+    joined,
+    order_of,
+    ragged_sample,
+    rows_of,
+    run_python,
+    saved,
+)
 
 import pager
 from pager.formats.outside import megatron
@@ -87,6 +98,19 @@ def test_it_splits_mixes_and_shuffles_as_its_dataset_does(index, path):
         return joined(pager.Loader(blend, 20, steps=30, **options))
 
     assert_same(seen(pager.open(index)), seen(pager.write(path, DATA)))
+
+
+@pytest.mark.parametrize("transport", ["auto", "mmap"])
+def test_its_tokens_are_pinned_for_a_gpu(index, pinning, transport):
+    options = {"shuffle": True, "index": "i", "device": "cuda", "transport": transport}
+    with pager.Loader(pager.open(index), 64, **options) as batches:
+
+        def epoch_is_pinned():
+            assert sorted(checked_order(batches, DATA)) == list(range(len(DOCUMENTS)))
+            return batches.stats.pinned_bytes or transport == "mmap"
+
+        eventually(epoch_is_pinned)
+        assert epoch_is_pinned()
 
 
 def test_a_state_fits_the_same_documents_in_any_shards_and_no_others(tmp_path):
