@@ -188,6 +188,8 @@ def open_megatron(path: str) -> Contents:
         )
     if first_pointer:
         raise CorruptionError(f"{path}: its first sequence starts at byte {first_pointer}, not 0")
+    if last_pointer < 0:
+        raise CorruptionError(f"{path}: its last sequence starts at byte {last_pointer}")
     if last_length < 0:
         raise _negative_length(path, sequences - 1, last_length)
     tokens = _open_tokens(path, dtype, last_pointer + last_length * dtype.itemsize)

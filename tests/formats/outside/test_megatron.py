@@ -195,6 +195,7 @@ def test_an_index_needs_its_tokens_beside_it(index, convert):
         ("lengths", 69, 2**31 - 1, "end to end: sequence 69 ends"),
         ("pointers", 0, 2, "starts at byte 2"),
         ("pointers", 70, -(2**63), "end to end: sequence 69 ends"),
+        ("pointers", -1, -2, "last sequence starts at byte -2"),
         ("edges", 0, 1, "run from sequence 1"),
         ("edges", -1, 5, "may not have ended the last document"),
         ("edges", 100, 0, "document 100 starts at sequence 0"),
