@@ -171,6 +171,8 @@ def _detect(path: str, options: dict[str, Any]) -> str:
             "if not, name the format with format="
         )
     hint = "; it may be big-ann ground truth, which is ibin" * bigann.is_ground_truth(head, size)
+    if _extension(path) == "json":
+        hint = "; if each of its lines is one object, it is jsonl"
     raise FormatError(
         f"{path}: the format is unknown{hint}. If it is one of {', '.join(FORMATS)}, name it with "
         "format=. Raw binary needs dtype=, and perhaps shape= and offset="

@@ -53,10 +53,6 @@ _BY_NAME = {
         "a compressed file that holds no CSV or LIBSVM",
         _UNPACK,
     ),
-    r"\.json(\.(gz|bz2|xz))?$": (
-        "a JSON document",
-        f"give format='jsonl' if each of its lines is one object, and otherwise {_TO_PARQUET}",
-    ),
     r"\.mtx(\.gz)?$": _MATRIX_MARKET,
     r"\.tfrecords?\b": ("a TFRecord file", _TO_WRITE.format("TensorFlow")),
     r"\.(rds|rdata|rda)$": ("a file of R", _TO_PARQUET),

@@ -81,6 +81,8 @@ def test_it_gives_what_parquet_does(read, as_parquet, name, raw):
 
 
 def test_other_names_need_the_format(read):
+    with pytest.raises(pager.FormatError, match="it is jsonl"):
+        read(TEXT, "a.json")
     assert len(read(gzip.compress(TEXT.encode()), "a.json.gz", format="jsonl")) == len(ROWS)
 
 

@@ -61,7 +61,6 @@ POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12
         ("a.csv.zst", holding(pa.compress(b"a,b\n1,2\n", "zstd", asbytes=True)), "zstd"),
         ("a.npy.gz", holding(gzip.compress(b"\x93NUMPY\1\0")), "unpack"),
         ("a.feather", holding(b"FEA1" + bytes(60)), "version 1"),
-        ("a.json", holding(b'{"a": 1}\n'), "format='jsonl'"),
         ("a.idx", holding(b"TNTIDX\0\0\1" + bytes(60)), "early layout"),
         ("a.parquet", holding(POINTER), "git lfs pull"),
         ("a.csv", holding(POINTER), "git lfs pull"),
