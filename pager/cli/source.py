@@ -52,6 +52,7 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
         help="a,b picks; y=label renames; x=a,b,c stacks into a matrix. May be repeated",
     )
     add("--like", metavar="DATASET", help="reuse its kinds, dtypes and category codes")
+    add("--kinds", type=_listed, action="extend", metavar="FIELD=KIND", help="ragged or category")
     add("--max-categories", type=int, metavar="N", help="leave out text with more; default: 10000")
     add("--fill", action="append", metavar="[COLUMN=]NUMBER", help="for missing numbers")
     add("--mask-and-scale", action="store_true", help="apply _FillValue, scale_factor and the like")
@@ -107,6 +108,10 @@ def source_options(arguments: argparse.Namespace) -> dict[str, Any]:
         options["fields"] = _fields(options["fields"])
     if "like" in options:
         options["like"] = open(options["like"], storage_options=options.get("storage_options"))
+    if "kinds" in options:
+        options["kinds"] = {n: kind for n, _, kind in (s.rpartition("=") for s in options["kinds"])}
+        if "" in options["kinds"]:
+            raise ValueError("--kinds takes FIELD=KIND, as in tokens=ragged")
     if "fill" in options:
         pairs = (spec.rpartition("=") for spec in options["fill"])
         options["fill"] = {name or None: _number(value) for name, _, value in pairs}

@@ -22,6 +22,7 @@ import numpy as np
 from ..errors import CorruptionError, FormatError, PagerError
 from ..file_systems import share_like_its_folder, warn_of_lacks
 from ..formats.manifest import MANIFEST_NAME, VERSION
+from ..formats.outside.megatron import tokens_of
 from ..formats.outside.zarr import METADATA, is_zarr_object, local_path
 from ..remote.objects import doubt_of_a_cache
 from ..remote.urls import Url
@@ -88,6 +89,8 @@ def _states(items: list[Any], may_warn: bool = False) -> Iterator[Any]:
             paths: Any = [manifest]
         elif is_plain_folder(top):
             paths = folder_files(top)
+        elif tokens := tokens_of(top):
+            paths = [top, tokens]
         else:
             walk = os.walk(top, followlinks=True) if os.path.isdir(top) else [("", [], [top])]
             paths = sorted(

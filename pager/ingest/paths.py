@@ -8,6 +8,7 @@ from typing import Any
 
 from ..dataset import Dataset
 from ..formats.errors import not_found_error
+from ..formats.outside.megatron import check_not_tokens
 from ..formats.outside.zarr import is_zarr_object
 from ..remote.urls import Url, parse_place
 from .objects import foreign_object
@@ -70,6 +71,7 @@ def _matches(pattern: str) -> list[str]:
         found = glob.glob(glob.escape(folder) + spelling, recursive=True)
         if matches := [path for path in found if not _SPARKS.match(os.path.basename(path))]:
             return sorted(matches, key=_natural_key)
+    check_not_tokens(pattern)
     raise not_found_error(pattern)
 
 

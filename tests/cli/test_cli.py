@@ -62,6 +62,14 @@ def test_source_options(run, tmp_path, monkeypatch):
     assert pager.open("test")[:]["y"].tolist() == [1, 1]
 
 
+def test_kinds(run, tmp_path, path):
+    (tmp_path / "a.jsonl").write_text('{"t": [1, 2], "id": 7}')
+    assert "FIELD=KIND" in run("convert", tmp_path / "a.jsonl", path, "--kinds", "t", status=1)
+    run("convert", tmp_path / "a.jsonl", path, "--kinds", "t=ragged,id=category")
+    fields = pager.open(path).fields
+    assert (fields["t"].kind, fields["id"].categories) == ("ragged", ("7",))
+
+
 def test_files_in_place_and_export(run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.arange(13, dtype=">u2").tofile("a.bin")

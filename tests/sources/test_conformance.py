@@ -6,6 +6,7 @@ import pickle
 import numpy as np
 import pytest
 from kinds import KINDS, ROWS, Y
+from packed import concatenated
 from support import assert_same, checked_order, joined, order_of, rows_of, sub_tensors, vectors_of
 
 import pager
@@ -133,6 +134,15 @@ def test_views(made, device, shuffle):
     windows = rows_of(data, starts[:, None] + np.arange(4))
     order = checked_order(loader(ds.windows(4, stride=3), device=device, shuffle=shuffle), windows)
     assert sorted(order) == list(range(len(starts)))
+
+
+def test_packed_rows(made, device, shuffle):
+    ds, data = made
+    if "tokens" not in data:
+        pytest.skip("it has no ragged field")
+    packed = ds.select("tokens").subset(slice(900, None)).pack(64, overlap=1, fill=7)
+    want = concatenated(rows_of({"tokens": data["tokens"]}, slice(900, None)), 64, 1, 7)
+    assert len(checked_order(loader(packed, device=device, shuffle=shuffle), want)) == len(packed)
 
 
 def test_ranks_resume_on_other_ranks(made, shuffle):

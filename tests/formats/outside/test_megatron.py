@@ -140,6 +140,9 @@ def test_other_types_need_converting(tmp_path, index):
             pager.open(index, **options)
     cast = pager.open(index, like=wide, cache=tmp_path / "cache")
     assert_same(cast[:], {"data": pager.Ragged(np.int32(DOCUMENTS.values), DOCUMENTS.offsets)})
+    index.with_suffix(".bin").write_bytes(bytes(DOCUMENTS.values.nbytes))
+    os.utime(index.with_suffix(".bin"), ns=(0, 1))
+    assert not pager.open(index, like=wide, cache=tmp_path / "cache")[:]["data"].values.any()
     assert pager.open(index, like=pager.open(index))._source.storage()["in_place"]
 
 
@@ -165,6 +168,8 @@ def test_the_other_names_of_a_pair_lead_to_its_index(index):
         (tokens, {}),
         (tokens, {"format": "megatron"}),
         (index.parent / "web*", {}),
+        (index.parent / "web", {}),
+        (index.parent / "web", {"format": "megatron"}),
     ):
         with pytest.raises(pager.FormatError, match=f"open {index}"):
             pager.open(source, **options)
