@@ -110,6 +110,7 @@ class Request:
     reader: Reader
     batch_bytes: int
     threads: int
+    spelled_out: frozenset[str] = frozenset()  # among `texts`: the caller makes text of numbers
     is_picked: bool = False  # the user has named the members
     most_rows: int = limits.MAX_COUNT  # of a batch, where members read themselves
 

@@ -119,7 +119,7 @@ class Parser:
         cells = batch_cells(batch, names, self._routes)
         for name, found in cells.items():
             if isinstance(found, Cells) and found.labels is None and not found.untyped:
-                if name in request.texts:
+                if name in request.texts - request.spelled_out:
                     raise SchemaError(
                         f"{name!r} is {found.values.dtype} in {self._text.path}, but text in "
                         "another file or in the dataset"

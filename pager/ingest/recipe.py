@@ -54,6 +54,10 @@ class Recipe:
     def texts(self) -> set[str]:
         return {c.name for c in self._columns() if c.is_text}
 
+    def spelled_out(self) -> frozenset[str]:
+        kinds = self._options.kinds
+        return frozenset(c.name for c in self._columns() if kinds.get(c.field_name) == "category")
+
     def start_pass(self) -> None:
         for column in self._columns():
             column.start_pass()

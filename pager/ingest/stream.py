@@ -41,10 +41,8 @@ def observe(
         with contents.resources, contextlib.closing(reader):
             recipe.meet(contents)
             request = Request(recipe.members(), recipe.texts(), reader, _BATCH_BYTES, threads)
-            request.is_picked, request.most_rows = (
-                bool(options.fields),
-                recipe.most_rows(_BATCH_BYTES),
-            )
+            request.is_picked, request.spelled_out = bool(options.fields), recipe.spelled_out()
+            request.most_rows = recipe.most_rows(_BATCH_BYTES)
             batches: Any = contents.batches(request)
             with contextlib.closing(batches if contents.stream else ahead(batches)) as batches:
                 for cells, done in batches:
