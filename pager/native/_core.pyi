@@ -211,8 +211,14 @@ def permute(numbers: Any, count: int, key: int, /) -> None:
 def draw(chances: Any, key: int, drawn: Any, /) -> None:
     """Fill all but the last of `drawn` with rows, as draw.h does. Both arrays are uint32."""
 
-def cut_line(firsts: Any, lengths: Any, marks: Any, starts: Any, stops: Any, index: Any, /) -> None:
-    """Fill `index` with the counts of line.h's `cut_line`, and then as many snippets as fit."""
+def cut_line(line: tuple[Any, Any, Any], starts: Any, length: int, index: Any, /) -> None:
+    """Fill `index` with the counts of line.h's `cut_line`, and then as many snippets as fit.
+
+    `line` has the firsts, the lengths and the marks.
+    """
+
+def cover_line(line: tuple[Any, Any, Any], lows: Any, highs: Any, groups: Any, out: Any, /) -> int:
+    """Count the intervals of line.h's `cover_line`, and put as many into `out` as fit."""
 
 def best_fit(sizes: Any, bin_size: int, bins: Any, /) -> None:
     """Fill `bins` as line.h does. Both arrays are int64, and no size exceeds `bin_size`."""

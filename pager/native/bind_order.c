@@ -32,20 +32,42 @@ PyObject *py_draw(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_RETURN_NONE;
 }
 
+static void release(Py_buffer *buffers, size_t count) {
+    while (count) PyBuffer_Release(&buffers[--count]);
+}
+
+/* Of the first three buffers. */
+static Line line_in(const Py_buffer *given) {
+    return (Line){given[0].buf, given[1].buf, given[2].buf, given[0].len / 8, given[2].len / 8};
+}
+
 PyObject *py_cut_line(PyObject *Py_UNUSED(module), PyObject *args) {
-    Py_buffer firsts, lengths, marks, starts, stops, index;
-    if (!PyArg_ParseTuple(args, "y*y*y*y*y*w*", &firsts, &lengths, &marks, &starts, &stops, &index))
+    Py_buffer given[5], *starts = given + 3, *index = given + 4;
+    i64 length;
+    if (!PyArg_ParseTuple(args, "(y*y*y*)y*Lw*", given, given + 1, given + 2, starts, &length,
+                          index))
         return NULL;
-    const Line line = {firsts.buf, lengths.buf, marks.buf, marks.len / 8};
-    const i64 count = starts.len / 8, spare_words = index.len / 8 - (count + 1);
-    i64 *before = index.buf;
+    const Line line = line_in(given);
+    const i64 count = starts->len / 8, spare_words = index->len / 8 - (count + 1);
+    i64 *before = index->buf;
     if (spare_words >= 0)
-        cut_line(&line, starts.buf, stops.buf, count, before, (Snippet *)(before + count + 1),
+        cut_line(&line, starts->buf, count, length, before, (Snippet *)(before + count + 1),
                  spare_words / 2);
-    Py_buffer *buffers[] = {&firsts, &lengths, &marks, &starts, &stops, &index};
-    for (size_t at = 0; at < sizeof buffers / sizeof *buffers; at++) PyBuffer_Release(buffers[at]);
+    release(given, 5);
     if (spare_words >= 0) Py_RETURN_NONE;
-    return PyErr_Format(PyExc_ValueError, "the index has no room for %lld stretches", count);
+    return PyErr_Format(PyExc_ValueError, "the index has no room for %lld rows", count);
+}
+
+PyObject *py_cover_line(PyObject *Py_UNUSED(module), PyObject *args) {
+    Py_buffer given[7], *lows = given + 3, *highs = lows + 1, *groups = lows + 2, *out = lows + 3;
+    if (!PyArg_ParseTuple(args, "(y*y*y*)y*y*y*w*", given, given + 1, given + 2, lows, highs,
+                          groups, out))
+        return NULL;
+    const Line line = line_in(given);
+    const i64 count = cover_line(&line, lows->buf, highs->buf, groups->buf, lows->len / 8, out->buf,
+                                 out->len / (i64)sizeof(Interval));
+    release(given, 7);
+    return PyLong_FromLongLong(count);
 }
 
 PyObject *py_best_fit(PyObject *Py_UNUSED(module), PyObject *args) {

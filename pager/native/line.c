@@ -1,25 +1,105 @@
 #include "line.h"
 
+#include <stdint.h>
 #include <stdlib.h>
 
-void cut_line(const Line *line, const i64 *starts, const i64 *stops, i64 count, i64 *before,
+#define TOGETHER 32 /* stretches whose searches go in step, so that none waits for another */
+
+/* A place in the line. */
+typedef struct {
+    i64 entry, skipped;
+} Cursor;
+
+static void find_marks(const Line *line, const i64 *places, int count, i64 *marks) {
+    memset(marks, 0, sizeof *marks * (size_t)count);
+    for (i64 left = line->mark_count; left > 1; left -= left / 2)
+        for (int at = 0; at < count; at++)
+            marks[at] += left / 2 & -(i64)(line->marks[marks[at] + left / 2] <= places[at]);
+}
+
+static inline Cursor cursor_at(const Line *line, i64 mark, i64 place) {
+    Cursor cursor = {mark * MARK_ENTRIES, place - line->marks[mark]};
+    while (cursor.skipped >= line->lengths[cursor.entry])
+        cursor.skipped -= line->lengths[cursor.entry++];
+    return cursor;
+}
+
+/* Take what is left of the cursor's entry, but at most `most` items. Returns their count. */
+static inline i64 take(const Line *line, Cursor *cursor, i64 most, i64 *first) {
+    const i64 entry = cursor->entry++, skipped = cursor->skipped;
+    *first = line->firsts[entry] == FILL ? FILL : line->firsts[entry] + skipped;
+    cursor->skipped = 0;
+    return least(line->lengths[entry] - skipped, most);
+}
+
+void cut_line(const Line *line, const i64 *starts, i64 count, i64 length, i64 *before,
               Snippet *snippets, i64 capacity) {
-    i64 made = 0, items = 0;
-    for (i64 at = 0; at < count; at++) {
-        const i64 mark = find(line->marks, line->mark_count, starts[at]);
-        i64 entry = mark * MARK_ENTRIES, skipped = starts[at] - line->marks[mark];
-        while (skipped >= line->lengths[entry]) skipped -= line->lengths[entry++];
-        before[at] = made;
-        for (i64 left = stops[at] - starts[at]; left; entry++, made++, skipped = 0) {
-            const i64 first = line->firsts[entry];
-            const i64 length = least(line->lengths[entry] - skipped, left);
-            if (made < capacity)
-                snippets[made] = (Snippet){items, first + skipped * (first != FILL)};
-            items += length, left -= length;
+    i64 made = 0, item = 0, marks[TOGETHER], first;
+    for (i64 row = 0; row < count; row += TOGETHER) {
+        const int rows = (int)least(TOGETHER, count - row);
+        find_marks(line, starts + row, rows, marks);
+        for (int at = 0; at < rows; at++)
+            for (int ahead = 0; ahead < 2 * MARK_ENTRIES; ahead += 8) {
+                const i64 entry = least(marks[at] * MARK_ENTRIES + ahead, line->entries);
+                __builtin_prefetch(line->firsts + entry), __builtin_prefetch(line->lengths + entry);
+            }
+        for (int at = 0; at < rows; at++) {
+            Cursor cursor = cursor_at(line, marks[at], starts[row + at]);
+            before[row + at] = made;
+            for (const i64 end = item + length; item < end; made++) {
+                const i64 start = item;
+                item += take(line, &cursor, end - item, &first);
+                if (made < capacity) snippets[made] = (Snippet){start, first};
+            }
         }
     }
     before[count] = made;
-    if (made < capacity) snippets[made] = (Snippet){items, FILL};
+    if (made < capacity) snippets[made] = (Snippet){item, FILL};
+}
+
+typedef struct {
+    Interval *intervals;
+    i64 count, capacity;
+    Interval open; /* the last one, which may still grow */
+} Cover;
+
+static void cover_add(Cover *cover, Interval more) {
+    if (cover->count && more.start == cover->open.stop)
+        cover->open.stop = more.stop;
+    else
+        cover->open = more, cover->count++;
+    if (cover->count <= cover->capacity) cover->intervals[cover->count - 1] = cover->open;
+}
+
+/* Widen `hull` to the source rows of a stretch, add them to any `cover`, and count them. */
+static inline i64 survey(const Line *line, i64 low, i64 high, Interval *hull, Cover *cover) {
+    Cursor cursor = cursor_at(line, find(line->marks, line->mark_count, low), low);
+    i64 items = 0, first;
+    while (low < high) {
+        const i64 count = take(line, &cursor, high - low, &first);
+        low += count;
+        if (first == FILL) continue;
+        items += count;
+        hull->start = least(hull->start, first), hull->stop = -least(-hull->stop, -first - count);
+        if (cover) cover_add(cover, (Interval){first, first + count});
+    }
+    return items;
+}
+
+i64 cover_line(const Line *line, const i64 *lows, const i64 *highs, const i64 *groups, i64 count,
+               Interval *intervals, i64 capacity) {
+    Cover cover = {intervals, 0, capacity, {0, 0}};
+    for (i64 start = 0, stop = 0; start < count; start = stop) {
+        Interval hull = {INT64_MAX, 0};
+        i64 items = 0;
+        for (; stop < count && groups[stop] == groups[start]; stop++)
+            items += survey(line, lows[stop], highs[stop], &hull, NULL);
+        if (items && hull.stop - hull.start <= items + items / 4)
+            cover_add(&cover, hull);
+        else
+            for (i64 at = start; at < stop; at++) survey(line, lows[at], highs[at], &hull, &cover);
+    }
+    return cover.count;
 }
 
 /* The count of ascending keys that are below `key`. */

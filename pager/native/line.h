@@ -9,14 +9,24 @@ typedef struct {
     const i64 *firsts;  /* each entry's first source row, or FILL */
     const u32 *lengths; /* none is 0 */
     const i64 *marks;   /* the place in the line of every MARK_ENTRIES-th entry */
-    i64 mark_count;
+    i64 entries, mark_count;
 } Line;
 
-/* Cut `count` stretches of the line, from each of `starts` up to each of `stops`, into snippets.
- * `before` gets the count of snippets before each stretch, and that of all. `snippets` gets them,
- * and one more whose `start` is the end, as far as its `capacity` goes. */
-void cut_line(const Line *line, const i64 *starts, const i64 *stops, i64 count, i64 *before,
+typedef struct {
+    i64 start, stop;
+} Interval;
+
+/* Cut `count` packed rows, which have these places in the line, into snippets. `before` gets the
+ * count of snippets before each row, and that of all. `snippets` gets them, and one more whose
+ * `start` is the end, as far as its `capacity` goes. */
+void cut_line(const Line *line, const i64 *starts, i64 count, i64 length, i64 *before,
               Snippet *snippets, i64 capacity);
+
+/* Find intervals of source rows that hold `count` stretches of the line. Neighbours of one group
+ * get a single interval if that has little else. Returns the count of intervals, and stores them as
+ * far as `capacity` goes. */
+i64 cover_line(const Line *line, const i64 *lows, const i64 *highs, const i64 *groups, i64 count,
+               Interval *intervals, i64 capacity);
 
 /* Put each size in turn into the fullest bin that has room for it, or else into a new one. `bins`
  * gets the number of each one's bin. False means that memory ran out. */

@@ -27,6 +27,7 @@ static PyMethodDef functions[] = {
     {"permute", py_permute, METH_VARARGS, NULL},
     {"draw", py_draw, METH_VARARGS, NULL},
     {"cut_line", py_cut_line, METH_VARARGS, NULL},
+    {"cover_line", py_cover_line, METH_VARARGS, NULL},
     {"best_fit", py_best_fit, METH_VARARGS, NULL},
     {0},
 };

@@ -9,7 +9,7 @@ Documents change places only within a *group* of neighbours, so that reads stay 
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,7 @@ from ..formats.index import Int64s
 from ..formats.lazy import lazy
 from ..formats.schema import Field
 from ..native import _core
-from .intervals import Intervals, cut, edges_of
+from .intervals import Intervals, cut, edges_of, union
 from .keys import key_of, permuted
 from .runs import Growing, stable_order
 
@@ -30,7 +30,6 @@ SNIPPET_BYTES = 16  # in an item index
 _GROUP_ITEMS, _FEWEST_GROUP_ROWS, _MOST_GROUP_ROWS = 1 << 20, 32, 4096
 _SLACK = 1024  # a group leaves one item in so many free, so that it seldom needs one more row
 _JITTER = 4  # under a seed, best fit takes a document for up to one part in so many longer
-_SNIPPETS_AT_ONCE = 1 << 18
 
 
 class Shape(NamedTuple):
@@ -86,9 +85,10 @@ class Line:
         return -(-len(self.lengths) * self.shape.length // max(int(self.group_edges[-1]), 1)) + 1
 
     @lazy
-    def _marks(self) -> Int64s:
+    def _native(self) -> tuple[Any, Any, Any]:
         whole = len(self.lengths) // _core.MARK_ENTRIES * _core.MARK_ENTRIES
-        return edges_of(self.lengths[:whole].reshape(-1, _core.MARK_ENTRIES).sum(1, np.int64))
+        marks = edges_of(self.lengths[:whole].reshape(-1, _core.MARK_ENTRIES).sum(1, np.int64))
+        return self.firsts, self.lengths, marks
 
     def field(self, name: str, stored: Field) -> Field:
         """Describe a field of the packed rows, given that of the items."""
@@ -99,17 +99,10 @@ class Line:
 
     def item_index(self, rows: Int64s, empty: Callable[[tuple[int, ...]], Int64s]) -> Int64s:
         """Make the item index that layout.h describes, for these packed rows."""
-        starts = rows * self.stride
-        return self._index(starts, starts + self.shape.length, empty)
-
-    def _index(
-        self, starts: Int64s, stops: Int64s, empty: Callable[[tuple[int, ...]], Int64s]
-    ) -> Int64s:
-        count, per_item = len(starts), len(self.lengths) / int(self.group_edges[-1])
-        room = int((stops - starts).sum() * per_item * 9 / 8) + count + 64
+        count, room = len(rows), len(rows) * self.row_snippets * 9 // 8 + 64
         while True:
             index = empty((count + 1 + 2 * room,))
-            _core.cut_line(self.firsts, self.lengths, self._marks, starts, stops, index)
+            _core.cut_line(self._native, rows * self.stride, self.shape.length, index)
             if (needed := int(index[count]) + 1) <= room:
                 return index[: count + 1 + 2 * needed]
             room = needed
@@ -117,36 +110,11 @@ class Line:
     def source_spans(self, starts: Int64s, stops: Int64s) -> Intervals:
         """Find source rows that hold these intervals of packed rows, and perhaps a few others."""
         places = starts * self.stride, stops * self.stride + self.shape.overlap
-        lows, highs, groups = cut(*places, self.group_edges)
-        at_once = max(_SNIPPETS_AT_ONCE * self.shape.length // self.row_snippets, 1)
-        bounds = np.flatnonzero(np.diff(edges_of(highs - lows)[:-1] // at_once)) + 1
-        parts = zip(*(np.split(each, bounds) for each in (lows, highs, groups)), strict=True)
-        found = [self._spans(*part) for part in parts if len(lows)] or [(lows, highs)]
-        starts, stops = map(np.concatenate, zip(*found, strict=True))
-        return starts, stops
-
-    def _spans(self, lows: Int64s, highs: Int64s, groups: Int64s) -> Intervals:
-        """Cover stretches of the line. Those of one group get one span if it has little else."""
-        index, count = self._index(lows, highs, _empty), len(lows)
-        places, firsts = index[count + 1 :: 2], index[count + 2 : -1 : 2]
-        opens = np.flatnonzero(np.diff(groups, prepend=-1))
-        bounds = index[opens]
-        is_real = firsts != _core.FILL
-        lengths = np.diff(places) * is_real
-        ends = firsts + lengths
-        starts = np.minimum.reduceat(firsts.view(np.uint64), bounds).view(np.int64)  # FILL is last
-        stops, items = np.maximum.reduceat(ends, bounds), np.add.reduceat(lengths, bounds)
-        is_tight = (4 * (stops - starts) <= 5 * items) & (items > 0)
-        if is_tight.all():
-            return starts, stops
-        is_loose = (~is_tight).repeat(np.diff(bounds, append=len(firsts))) & is_real
-        return np.append(starts[is_tight], firsts[is_loose]), np.append(
-            stops[is_tight], ends[is_loose]
-        )
-
-
-def _empty(shape: tuple[int, ...]) -> Int64s:
-    return np.empty(shape, np.int64)
+        stretches = cut(*union(*places), self.group_edges)
+        spans = np.empty((len(stretches[0]), 2), np.int64)
+        while (count := _core.cover_line(self._native, *stretches, spans)) > len(spans):
+            spans = np.empty((count, 2), np.int64)
+        return spans[:count, 0], spans[:count, 1]
 
 
 def lay_out(

@@ -97,8 +97,10 @@ def test_best_fit_leaves_little_fill_and_keeps_to_neighbours(seed):
     entries = line.Entries(lengths.cumsum() - lengths, lengths)
     made = line.lay_out([entries], line.Shape(4096, True, 0, seed), {}, int(lengths.sum()))
     assert 1 - lengths.sum() / (made.rows * 4096) < 0.003
-    starts, stops = made.source_spans(made.group_row_edges[:-1], made.group_row_edges[1:])
-    assert len(starts) > 30 and (starts[1:] == stops[:-1]).all()
+    starts, stops = made.source_spans(made.group_row_edges[:-1:2], made.group_row_edges[1::2])
+    assert (
+        len(starts) > 15 and (stops - starts <= 1 << 20).all() and (starts[1:] > stops[:-1]).all()
+    )
 
 
 @pytest.mark.parametrize("mode", ["concat", "best_fit"])
