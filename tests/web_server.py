@@ -1,4 +1,4 @@
-"""Serves a folder on loopback as web servers, Hugging Face's hub and Google Cloud Storage do.
+"""Serves a folder on loopback as web servers, Hugging Face's hub, Google's storage and Azure's do.
 
 A server's `habits` are any of these:
 
@@ -29,12 +29,15 @@ class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         server, path = self.server, urllib.parse.unquote(self.path.partition("?")[0])
         server.requests.append((self.command, path, self.headers))
+        server.queries.append(self.path.partition("?")[2])
         if status := next((n for part, n in server.failures.items() if part in path), None):
             return self.send(status, b"")
         if path.startswith(("/api/", "/storage/")):
             answer = self.described(path)
             return self.send(200 if answer else 404, json.dumps(answer).encode())
-        place = r"^/(datasets/u/r/resolve/main/|download/storage/v1/b/bucket/o/|bucket/)?"
+        place = (
+            r"^/(datasets/u/r/resolve/main/|download/storage/v1/b/bucket/o/|(account/)?bucket/)?"
+        )
         if not (file := server.folder / re.sub(place, "", path)).is_file():
             return self.send(403 if "no listing" in server.habits else 404, b"")
         self.send_file(file.read_bytes())
@@ -57,12 +60,15 @@ class Handler(http.server.BaseHTTPRequestHandler):
         habits, headers = self.server.habits, {}
         if "no version" not in habits:
             headers["ETag"] = f'"{hashlib.sha1(body).hexdigest()}"'
+        if "x-ms-version" in self.headers:  # Azure always sends it, and obstore counts on that
+            headers["Last-Modified"] = self.date_time_string(0)
         allows_gzip = "gzip" in self.headers.get("Accept-Encoding", "")
         if "always gzip" in habits or ("gzip" in habits and allows_gzip):
             return self.send(200, gzip.compress(body, 1), headers | {"Content-Encoding": "gzip"})
-        if "Range" not in self.headers or habits & {"no ranges", "no length"}:
+        wanted = self.headers["Range"] or self.headers["x-ms-range"]
+        if not wanted or habits & {"no ranges", "no length"}:
             return self.send(200, body, headers)
-        first, last = re.findall(r"(\d+)-(\d*)", self.headers["Range"])[0]
+        first, last = re.findall(r"(\d+)-(\d*)", wanted)[0]
         part = body[int(first) : int(last or len(body)) + 1]
         headers["Content-Range"] = f"bytes {first}-{int(first) + len(part) - 1}/{len(body)}"
         self.send(206 if part else 416, part, headers)
@@ -87,7 +93,7 @@ class Server(http.server.ThreadingHTTPServer):
     def __init__(self, folder):
         super().__init__(("127.0.0.1", 0), Handler)
         self.folder, self.url = folder, f"http://127.0.0.1:{self.server_port}"
-        self.habits, self.requests = set(), []
+        self.habits, self.requests, self.queries = set(), [], []
         self.failures = {}  # the status for paths that contain a text
 
     def handle_error(self, *arguments):

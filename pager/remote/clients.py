@@ -10,7 +10,7 @@ from . import REQUESTS, recipes
 from .native import NativeReads, Recipe
 from .retries import shown
 
-_ALIASES = ("s3", "s3a"), ("gs", "gcs")
+_ALIASES = ("s3", "s3a"), ("gs", "gcs"), ("abfs", "az")
 _IN_PARTS_BYTES = 100 << 20  # by s3fs's defaults
 
 
@@ -112,6 +112,13 @@ class Gcs(_Patient):
         return self._read(path, start, stop), recipes.for_gcs(self.system, path)
 
 
+class Azure(_Patient):
+    protocols = ("abfs", "az")
+
+    def _read_and_learn(self, path: str, start: int, stop: int) -> tuple[bytes, Recipe | None]:
+        return self._read(path, start, stop), recipes.for_azure(self.system, path)
+
+
 class Hub(Client):
     protocols = ("hf",)
 
@@ -176,7 +183,7 @@ class Store:
     def __init__(self, text: str, options: Mapping[str, Any]) -> None:
         self.text, self.options = text, options
         protocol = "" if "::" in text else text.partition("://")[0]
-        self.kind = next((c for c in (S3, Gcs, Hub, Web) if protocol in c.protocols), Client)
+        self.kind = next((c for c in (S3, Gcs, Azure, Hub, Web) if protocol in c.protocols), Client)
         self.is_web = text.startswith(("http://", "https://"))
         self._clients: dict[int, Client] = {}
 

@@ -6,6 +6,7 @@ Each function returns None where a setting has no counterpart, so that it keeps 
 import contextlib
 import datetime
 import functools
+import inspect
 import os
 import re
 import urllib.parse
@@ -17,6 +18,7 @@ from .native import Recipe
 
 _SCOPE = re.compile(r"AWS4-HMAC-SHA256 Credential=[^/]*/\d+/([^/]*)/s3/aws4_request")
 _USUAL_HEADERS = ("date", "content-sha256", "security-token", "checksum-mode", "request-payer")
+_AZURE_SCOPE = "https://storage.azure.com/.default"
 WEB_SECONDS = 60  # for connecting, and for each part of a reply
 
 
@@ -132,3 +134,42 @@ def for_gcs(system: Any, path: str) -> Recipe | None:
         return None
     renew = functools.partial(for_gcs, system, path)
     return Recipe("HTTPStore", arguments, None, f"{bucket}/", "?#", renew)
+
+
+def _azure_credentials(system: Any, signature: str) -> dict[str, Any] | None:
+    """Those that the Azure client has settled on, or none of its own if it is anonymous."""
+    from fsspec.asyn import sync
+
+    credential = system.service_client.credential
+    if credential is None:
+        return {"sas_token": signature} if signature else {}
+    if hasattr(credential, "account_key"):
+        return {"access_key": credential.account_key}
+    if hasattr(credential, "signature"):
+        return {"sas_token": credential.signature.removeprefix("?")}
+    if inspect.iscoroutinefunction(get_token := getattr(credential, "get_token", None)):
+        return {"token": sync(system.loop, get_token, _AZURE_SCOPE).token}
+    return None
+
+
+def for_azure(system: Any, path: str) -> Recipe | None:
+    service, container = system.service_client, system.split_path(path)[0]
+    endpoint, _, signature = service.url.partition("?")
+    credentials = _azure_credentials(system, signature)
+    has_two = signature and service.credential is not None
+    if credentials is None or has_two or system.version_aware or not service.account_name:
+        return None
+    settings = {
+        "account_name": service.account_name,
+        "endpoint": endpoint.rstrip("/"),
+        "skip_signature": not credentials,
+        "use_emulator": False,  # or the variable of that name would win
+    }
+    seconds = (
+        system._timeout_kwargs.get(f"{n}_timeout", WEB_SECONDS) for n in ("connection", "read")
+    )
+    options = _client_options(*seconds)
+    arguments = {"container_name": container, "config": settings, "client_options": options}
+    credentials = credentials | {"expires_at": None} if credentials else None
+    renew = functools.partial(for_azure, system, path)
+    return Recipe("AzureStore", arguments, credentials, f"{container}/", "?", renew)

@@ -1,8 +1,9 @@
-"""Web servers with their habits, Hugging Face's hub and Google Cloud Storage, on loopback."""
+"""Web servers with their habits, Hugging Face's hub, Google's storage and Azure's, on loopback."""
 
 import socket
 import traceback
 import types
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -156,6 +157,43 @@ def test_gcsfs_is_not_asked_again_in_vain(web, gcs, status, error, requests):
     web.failures = {"a.npy": status}
     with pytest.raises(error):
         pager.remote.urls.parse_place("gs://bucket/a.npy", gcs["storage_options"]).read(0, 9)
+    assert len(web.requests) == requests
+
+
+def azure_blob(web, name, secret):
+    pytest.importorskip("adlfs")
+    settings = f"BlobEndpoint={web.url}/account;AccountName=account;{secret}"
+    return pager.remote.urls.parse_place(f"az://bucket/{name}", {"connection_string": settings})
+
+
+@pytest.mark.parametrize(
+    ("secret", "signer", "query"),
+    [
+        ("AccountKey=ZHVtbXk=", "SharedKey account", ""),
+        ("SharedAccessSignature=sig=dummy", "", "sig=dummy"),
+    ],
+)
+def test_azure(web, tmp_path, monkeypatch, secret, signer, query):
+    monkeypatch.setenv("AZURE_STORAGE_TOKEN", "other")  # which only obstore would look at
+    (tmp_path / "a").write_bytes(bytes(range(100)))
+    url = azure_blob(web, "a", secret)
+    with ThreadPoolExecutor(1) as pool:
+        found = pool.map(url.read, range(5), range(10, 15))
+        assert list(map(bytes, found)) == [bytes(range(at, at + 10)) for at in range(5)]
+    assert (len(web.requests), len(web.native_requests()), set(web.queries)) == (5, 4, {query})
+    signers = {each.get("Authorization", "").partition(":")[0] for *_, each in web.requests}
+    assert signers == {signer}
+
+
+@pytest.mark.parametrize(
+    ("status", "error", "requests"), [(403, PermissionError, 1), (503, OSError, 4)]
+)
+def test_azures_own_tries_are_not_multiplied(web, monkeypatch, status, error, requests):
+    url, web.failures = azure_blob(web, "a", "AccountKey=ZHVtbXk="), {"/a": status}
+    policy = pytest.importorskip("azure.storage.blob.aio").ExponentialRetry
+    monkeypatch.setattr(policy, "get_backoff_time", lambda *arguments: 0)
+    with pytest.raises(error):
+        url.read(0, 9)
     assert len(web.requests) == requests
 
 
