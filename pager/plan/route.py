@@ -114,7 +114,7 @@ def choose_route(selection: Selection, demand: Demand, means: Means) -> Route:
         budget,
         python_threads(traits, means),
         warms=revisits and sectors and traits.checksummed and not traits.needs_python,
-        gap_rows=estimates.gap_rows,
+        gap_rows=estimates.gap_rows if sectors else 0,
     )
     is_simple = selection.is_dense and not (view.along or traits.needs_python or budget.kept_bytes)
     if shuffle and sectors and is_simple and not gap_rows:

@@ -9,6 +9,7 @@ import pytest
 from pager.formats.manifest import Total
 from pager.formats.schema import Field
 from pager.order.intervals import interval
+from pager.order.line import Entries, Shape, lay_out
 from pager.order.settings import Settings
 from pager.order.view import View
 from pager.order.weights import Weights
@@ -167,6 +168,26 @@ def test_the_route_of_scattered_rows(source, view, shuffle, memory, cut, flags):
     route = route_of(source, view, shuffle, memory, mappable_bytes=64 * GiB, pins=True)
     assert (route.cut, flags_of(route)) == (cut, flags)
     assert memory is None or route.budget.slot_bytes + route.budget.kept_bytes <= memory
+
+
+@pytest.mark.parametrize(
+    ("best_fit", "scattered", "shuffle", "cut", "flags"),
+    [
+        (False, False, False, Cut.RUNS, "gaps"),
+        (True, False, False, Cut.RUNS, "gaps"),
+        (False, False, 256 * MiB, Cut.WINDOWS, "warms gaps"),
+        (True, True, 16 * MiB, Cut.WINDOWS, "packed"),
+        (False, True, False, Cut.RUNS, "packed"),
+        (False, False, "full", Cut.SINGLE_ROWS, "packed mapped"),
+    ],
+)
+def test_the_route_of_packed_rows(monkeypatch, best_fit, scattered, shuffle, cut, flags):
+    lengths = np.arange(100_000) % 30 + 1
+    firsts = np.arange(100_000) * 7919 % 100_000 * 100 if scattered else lengths.cumsum() - lengths
+    line = lay_out([Entries(firsts, lengths)], Shape(256, best_fit, 0, None), {}, ROWS)
+    monkeypatch.setitem(VIEWS, "pack", dataclasses.replace(ALL.between(0, line.rows), line=line))
+    route = route_of("raw", "pack", shuffle)
+    assert (route.cut, flags_of(route)) == (cut, flags)
 
 
 def test_rows_beyond_the_ram_are_read_in_storage_order_and_not_mapped():
