@@ -13,6 +13,7 @@ import numpy as np
 from ..dataset import Dataset
 from ..errors import SchemaError
 from ..order.intervals import edges_of
+from ..order.line import can_join, join_lines
 from ..order.view import View
 from ..plan.selection import Selection
 from ..plan.viewed import as_source
@@ -44,16 +45,22 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
     listed = check_datasets(datasets, "concat")
     given, fields = [ds._selection for ds in listed], common_fields(dict(enumerate(listed)))
     parts = [each for each in given if each.view.rows] or given[:1]
-    if len({each.view.form for each in parts}) > 1 or not parts[0].view.counts_source_rows:
+    lines = [each.view.line for each in parts if each.view.line]
+    are_packed_alike = len(lines) == len(parts) and can_join(lines)
+    are_alike = len({each.view.form for each in parts}) == 1 and parts[0].view.counts_source_rows
+    if not (are_alike or are_packed_alike):
         parts = [each if _has_source_rows(each) else as_source(each) for each in parts]
     stored = {
-        name: dataclasses.replace(field, shape=parts[0].fields[name].shape)
+        name: dataclasses.replace(
+            parts[0].fields[name], categories=field.categories, attrs=field.attrs
+        )
         for name, field in fields.items()
     }
     members = list(map(_member, parts))
     firsts = edges_of(np.array([member.rows for member in members])).tolist()
     shifts = [first - member.low for member, first in builtins.zip(members, firsts, strict=False)]
-    view = View.end_to_end([each.view for each in parts], shifts)
+    line, shifts = join_lines(lines) if are_packed_alike else (None, shifts)
+    view = dataclasses.replace(View.end_to_end([each.view for each in parts], shifts), line=line)
     flat = [inner for member in members for inner in _unnested(member)]
     return Dataset(Selection(Concatenated(flat, stored), stored, view))
 

@@ -97,6 +97,8 @@ class Loader:
         self._source = ds._source if isinstance(ds, Mix) else None
         self._fields = batch_fields(ds.fields, index, self._source)
         largest = {} if self._source is None else {self._source: len(self._selections) - 1}
+        for selection in self._selections.values():
+            largest |= selection.largest_computed
         if index is not None:
             largest[index] = max(each.view.last_number for each in self._selections.values())
         self._outputs = batch_outputs(self._fields, dtypes, largest)

@@ -46,7 +46,7 @@ def batch_outputs(
 ) -> list[Output]:
     """Make one for each vector of `fields`. A cast applies to a field's values alone.
 
-    `largest` has the highest value of each field that counts rows or datasets.
+    `largest` has the highest value of each field that counts rows, datasets or items.
     """
     if dtypes is not None and not isinstance(dtypes, Mapping):
         raise TypeError(f"dtypes must map field names to dtypes, not be a {type(dtypes).__name__}")

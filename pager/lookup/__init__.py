@@ -50,7 +50,7 @@ class Lookup:
         self._device, self._framework = check_device_name(device), framework
         check_framework(framework, self._device)
         self._fields = ds.fields
-        self._outputs = batch_outputs(self._fields, dtypes, {})
+        self._outputs = batch_outputs(self._fields, dtypes, self._selection.largest_computed)
         self._memory = None if memory is None else parse_size(memory, "memory")
         if hot is not None and memory is None:
             raise ValueError("hot= names the rows to keep on the device, so it needs memory=")

@@ -18,8 +18,10 @@ def fingerprint(fields: Schema, signature: Callable[[str], object], view: View) 
         digest.update(ascii((name, field.kind, field.dtype.name, field.shape, values)).encode())
         if view.along:
             digest.update(json.dumps([view.along.levels, view.along.tensors.get(name)]).encode())
-        if view.line:
-            digest.update(repr((tuple(view.line.shape), view.line.fills.get(name))).encode())
+        if line := view.line:
+            digest.update(
+                json.dumps([line.shape, line.members]).encode() + line.fills.get(name, b"")
+            )
     lengths = tuple(length for length, _ in view.axes)
     digest.update(repr((view.step, view.span, lengths, len(view.firsts))).encode())
     for array in (view.edges, view.firsts, view.pieces):

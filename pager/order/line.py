@@ -8,7 +8,7 @@ Documents change places only within a *group* of neighbours, so that reads stay 
 """
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,6 +60,7 @@ class Line:
     lengths: NDArray[np.uint32]
     group_edges: Int64s  # the place at which each group starts, and the line's end
     source_rows: int
+    members: tuple[tuple[Shape, int], ...] = ()  # if it joins lines, the shape and the rows of each
 
     @property
     def stride(self) -> int:
@@ -72,7 +73,8 @@ class Line:
     @property
     def is_reordered(self) -> bool:
         """Whether a packed row may have items from anywhere in its group."""
-        return self.shape.best_fit or self.shape.seed is not None
+        shapes = self.shape, *(shape for shape, _ in self.members)
+        return any(shape.best_fit or shape.seed is not None for shape in shapes)
 
     @lazy
     def group_row_edges(self) -> Int64s:
@@ -137,6 +139,34 @@ def lay_out(
         lengths.add(np.array([fill]))
         group_edges[-1] += fill
     return Line(shape, fills, firsts.finish(), lengths.finish(), np.array(group_edges), source_rows)
+
+
+def can_join(lines: Sequence[Line]) -> bool:
+    forms = [(line.shape.length, line.stride, line.fills) for line in lines]
+    return all(form == forms[0] for form in forms)
+
+
+def join_lines(lines: Sequence[Line]) -> tuple[Line, list[int]]:
+    """Lay lines end to end, as their sources' rows are. Also returns the first row of each.
+
+    If rows overlap, fill comes between the lines, so that each starts where a row does.
+    """
+    firsts, lengths, group_edges = Growing(), Growing(np.uint32), Growing()
+    first_rows, place, source_rows, stride = [], 0, 0, lines[0].stride
+    for line in lines:
+        if gap := -place % stride:
+            firsts.add(np.array([_core.FILL]))
+            lengths.add(np.array([gap]))
+        place += gap
+        first_rows.append(place // stride)
+        firsts.add(line.firsts + source_rows * (line.firsts != _core.FILL))
+        lengths.add(line.lengths)
+        group_edges.add(line.group_edges[:-1] + place)
+        place, source_rows = place + int(line.group_edges[-1]), source_rows + line.source_rows
+    group_edges.add(np.array([place]))
+    arrays = firsts.finish(), lengths.finish(), group_edges.finish()
+    members = tuple(each for line in lines for each in line.members or [(line.shape, line.rows)])
+    return Line(lines[0].shape, lines[0].fills, *arrays, source_rows, members), first_rows
 
 
 def _groups(documents: Iterable[Entries], shape: Shape) -> Iterator[Entries]:

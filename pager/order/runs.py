@@ -32,7 +32,7 @@ class Growing:
         self._array: NDArray[Any] = np.empty(0, dtype)
         self._count = 0
 
-    def add(self, values: Int64s) -> None:
+    def add(self, values: NDArray[Any]) -> None:
         start, self._count = self._count, self._count + len(values)
         if self._count > len(self._array):
             self._array.resize(self._count + start // 8, refcheck=False)

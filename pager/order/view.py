@@ -19,7 +19,7 @@ from .intervals import Intervals, cut, edges_of, interval, union
 from .line import Line
 from .runs import PORTION, Runs, join_runs, portions, stable_order
 
-_SAMPLES = 4
+_FEWEST_SAMPLES, _FEWEST_SAMPLED_ROWS = 4, 32
 
 
 class Footprint(NamedTuple):
@@ -332,7 +332,8 @@ class View:
         """Estimate a packed view's footprint, if about so many rows are read at a time, across gaps
         of so many source rows. `in_groups`, those stretches begin and end with groups."""
         covered = sampled = jumps = 0
-        for start in range(0, self.rows, max(-(-self.rows // _SAMPLES), rows)):
+        samples = max(_FEWEST_SAMPLES, _FEWEST_SAMPLED_ROWS // rows)
+        for start in range(0, self.rows, max(-(-self.rows // samples), rows)):
             stop = min(start + rows, self.rows)
             if in_groups:
                 start = self.clean_stop(max(start - rows, 0), start)
@@ -340,7 +341,7 @@ class View:
             starts, stops = self.between(start, stop).source_rows(gap)
             covered, sampled = covered + int((stops - starts).sum()), sampled + stop - start
             jumps += len(starts) - 1
-        return Footprint(max(covered, 1), max(sampled, 1), jumps, 0)
+        return Footprint(max(covered, 1), sampled or 1, jumps * self.rows // (sampled or 1), 0)
 
     @lazy
     def footprint(self) -> Footprint:

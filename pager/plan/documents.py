@@ -11,6 +11,7 @@ import numpy as np
 
 from ..casts import Changed, cast_exactly
 from ..errors import SchemaError
+from ..formats.dtypes import DTYPES
 from ..formats.index import Int64s
 from ..formats.limits import MAX_COUNT
 from ..formats.schema import Field, field_vectors
@@ -40,10 +41,12 @@ def pack(
     shape = _shape(length, mode, overlap, seed)
     _check_fields(fields, shape.length)
     fills = _fills(fill, fields)
+    digests = (functools.partial(_digest, selection, kind) for kind in ("fingerprint", "lineage"))
+    identity = Identity(*digests)
     with contextlib.suppress(_OutOfStep):
-        return _packed(selection, shape, fills)
+        return _packed(selection, shape, fills, identity)
     _check_lengths(selection)
-    return _packed(as_source(selection), shape, fills)
+    return _packed(as_source(selection), shape, fills, identity)
 
 
 def _shape(length: int, mode: str, overlap: int, seed: int | None) -> Shape:
@@ -84,23 +87,27 @@ def _fills(fill: Any, fields: Mapping[str, Field]) -> dict[str, bytes]:
     for name, value in given.items():
         if name not in fields:
             raise ValueError(f"fill names {name!r}, but the fields are {list(fields)}")
-        if not isinstance(value, numbers.Number | np.bool_):
-            raise TypeError(f"fill takes a number, or a dict of them by field, not {value!r:.60}")
-        dtype = fields[name].dtype
-        try:
-            fills[name] = cast_exactly(np.array([value]), dtype, rounding=True).tobytes()
-        except (Changed, OverflowError):
-            raise ValueError(
-                f"fill={value} is no {dtype}, which field {name!r} is. A dict gives each field its "
-                "own fill, and segment_ids tell which items are fill"
-            ) from None
+        fills[name] = _element(value, name, fields[name])
     return fills
 
 
-def _packed(selection: Selection, shape: Shape, fills: dict[str, bytes]) -> Selection:
-    identity = Identity(
-        *(functools.partial(_digest, selection, n) for n in ("fingerprint", "lineage"))
-    )
+def _element(fill: Any, name: str, field: Field) -> bytes:
+    is_scalar = isinstance(fill, np.generic) and fill.dtype.name in DTYPES
+    if not (is_scalar or isinstance(fill, numbers.Number)):
+        raise TypeError(f"fill takes a number, or a dict of them by field, not {fill!r:.60}")
+    remedy = "A dict gives each field its own fill, and segment_ids tell which items are fill"
+    if field.categories and fill not in range(-1, len(field.categories)):
+        raise ValueError(f"fill={fill} is no code of field {name!r}, and not -1 either. {remedy}")
+    with contextlib.suppress(Changed, OverflowError):
+        element = cast_exactly(np.array([fill]), field.dtype, rounding=True)
+        if element[0] == element[0] or fill != fill:  # some dtypes make NaN of infinity
+            return element.tobytes()
+    raise ValueError(f"fill={fill} is no {field.dtype}, which field {name!r} is. {remedy}")
+
+
+def _packed(
+    selection: Selection, shape: Shape, fills: dict[str, bytes], identity: Identity
+) -> Selection:
     items = Items(selection.source, list(selection.fields), _item_pages(selection), identity)
     line = lay_out(_documents(selection, items), shape, fills, items.rows)
     view = dataclasses.replace(View.of(*interval(0, line.rows)), line=line)
@@ -129,12 +136,14 @@ def _item_pages(selection: Selection) -> ItemPages:
         low, high = selection.view.source_bounds
         table = selection.table(*interval(low, high))
         within = (table.starts < high) & (table.stops > low)
-        starts, stops, is_cut = table.starts[within], table.stops[within], table.cut_ones[within]
+        starts, stops = table.starts[within], table.stops[within]
         highs = table.sizes[within][:, 1::2] // widths
         lows = np.zeros_like(highs)
+        is_cut = table.cut_ones[within] | (starts < low) | (stops > high)
         if is_cut.any():
-            lows[is_cut] = _rows_of(selection, View.of(starts[is_cut], starts[is_cut] + 1))[1].T
-            _, offsets, lengths = _rows_of(selection, View.of(stops[is_cut] - 1, stops[is_cut]))
+            firsts, lasts = starts[is_cut].clip(low), stops[is_cut].clip(None, high) - 1
+            lows[is_cut] = _rows_of(selection, View.of(firsts, firsts + 1))[1].T
+            _, offsets, lengths = _rows_of(selection, View.of(lasts, lasts + 1))
             highs[is_cut] = (offsets + lengths).T
     counts = highs - lows
     if (counts != counts[:, :1]).any() or (counts < 0).any():

@@ -14,6 +14,7 @@ from .selection import Compression, Selection
 
 RUN_BYTES = 32  # at most, in a layout's tables
 _MANY_FILES = 64
+LINE_BYTES = 32 * MiB  # of packed rows in a block that is no window, unless a group is more
 
 
 class Estimates:
@@ -95,8 +96,9 @@ class Estimates:
             # Such a block may draw on all files, and each of those costs it time.
             nbytes = max(self._page_bytes, min(files * SECTOR_BYTES, 32 * MiB))
             return nbytes // max(selection.nbytes(1), 1)
-        if view.line:
-            return fitting if packed else max(fitting, view.line.shape.group_rows + 1)
+        if line := view.line:  # its rows can be cut out of a page of any size
+            fitting = min(self._page_bytes, LINE_BYTES) // max(selection.nbytes(1), 1)
+            return max(fitting, (line.shape.group_rows + 1) * (line.is_reordered and not packed))
         if self._gap_rows:
             return min(rows, fitting) * footprint.rows // footprint.source_rows
         if not view.along:

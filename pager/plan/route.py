@@ -26,7 +26,7 @@ from .budget import (
     share_out,
 )
 from .columns import Columns
-from .estimates import RUN_BYTES, Estimates
+from .estimates import LINE_BYTES, RUN_BYTES, Estimates
 from .picking import MOST_ROWS, SORTED_BELOW_BYTES, can_pick, extra_bytes
 from .selection import Compression, Selection
 
@@ -65,6 +65,8 @@ class Route(NamedTuple):
 
 def choose_route(selection: Selection, demand: Demand, means: Means) -> Route:
     """Choose a loader's route. For a shuffle, the selection must be laid out for it."""
+    if selection.view.line and (demand.full or not demand.shuffle):
+        demand = _with_blocks_that_fit(demand, means)
     if demand.is_weighted:
         return _weighted(selection, demand, means)
     traits, shuffle = selection.traits, demand.shuffle
@@ -125,6 +127,13 @@ def choose_route(selection: Selection, demand: Demand, means: Means) -> Route:
         if is_scattered and not sectors
         else route
     )
+
+
+def _with_blocks_that_fit(demand: Demand, means: Means) -> Demand:
+    """Packed rows can be cut into blocks anywhere, so a small `memory` only makes those small."""
+    if means.memory is None or (most := means.memory // demand.streams // 4) >= LINE_BYTES:
+        return demand
+    return demand._replace(window_bytes=min(most, demand.most_bytes or most), is_shared=True)
 
 
 def _weighted(selection: Selection, demand: Demand, means: Means) -> Route:
@@ -224,14 +233,18 @@ def choose_lookup_route(selection: Selection, hot_rows: int, means: Means) -> Ro
 def choose_page_route(selection: Selection, compression: Compression, means: Means) -> Route:
     """Choose the route of `pages()`, which packs all rows that do not make a whole page."""
     view, traits = selection.view, selection.traits
-    estimates = Estimates(selection, compression, packed=not view.counts_source_rows)
+    most_bytes = (means.memory or 0) // 4 if view.line else 0
+    packed = not view.counts_source_rows
+    estimates = Estimates(selection, compression, packed=packed, most_bytes=most_bytes)
     in_pages = view.is_plain and not estimates.packed
     slot_bytes = traits.max_page_bytes
     if in_pages and traits.encoded:
         stretches = len(Columns(selection.fields))
         slot_bytes = decoding_bytes(slot_bytes, stretches) + traits.max_encoded_bytes
     is_whole = in_pages and len(view.firsts) == 1 and view.rows == selection.source.rows
-    if view.rows and not is_whole:
+    if view.line:
+        slot_bytes = estimates.block_bytes
+    elif view.rows and not is_whole:
         slot_bytes = max(slot_bytes, Estimates(selection, compression, packed=True).block_bytes)
     blocks = traits.pages if in_pages else -(-view.rows // estimates.block_rows)
     depth = depth_for(ahead_bytes(traits, compression, means), slot_bytes, blocks)

@@ -12,7 +12,7 @@ from ..formats.manifest import Total
 from ..formats.schema import Field, field_vectors, row_bytes, schema_row_bytes
 from ..order.fingerprint import fingerprint
 from ..order.intervals import cut, interval
-from ..order.line import SEQ_LENGTHS, SNIPPET_BYTES
+from ..order.line import COMPUTED, POSITION_IDS, SEQ_LENGTHS, SNIPPET_BYTES
 from ..order.row_size import RowSize
 from ..order.runs import PORTION
 from ..order.view import View
@@ -74,6 +74,13 @@ class Selection:
     def is_dense(self) -> bool:
         """Whether its rows can be found without an item index."""
         return not self.view.line and all(f.kind == "dense" for f in self.fields.values())
+
+    @property
+    def largest_computed(self) -> dict[str, int]:
+        """The highest value that each field which `pack` has added can have."""
+        if not (line := self.view.line):
+            return {}
+        return {n: line.shape.length - (n == POSITION_IDS) for n in COMPUTED if n in self.fields}
 
     @lazy
     def has_dense_rows(self) -> bool:

@@ -22,8 +22,8 @@ class ItemPages(NamedTuple):
 
     starts: Int64s  # each one's first row
     stops: Int64s
-    counts: Int64s  # of its items, in each field alike
-    lows: Int64s  # by page, then by field: the offset of its first row
+    counts: Int64s  # of its items between the bounds of the packed view, in each field alike
+    lows: Int64s  # by page, then by field: the offset of the first of those
 
 
 class Identity(NamedTuple):

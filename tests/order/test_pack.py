@@ -191,6 +191,33 @@ def test_items_may_have_any_dtype_and_shape(path, dtype):
     assert_same(pager.write(path, data).pack(333, fill=1)[:], concatenated(data, 333, fill=1))
 
 
+def test_a_state_does_not_depend_on_rows_that_differ_outside_the_view(tmp_path):
+    data = with_lengths([5] * 20) | {"labels": with_lengths([5] * 9 + [6] + [5] * 10)["labels"]}
+    copies = (pager.write(tmp_path / str(size), data, page_bytes=size) for size in (1, 1 << 20))
+    first, second = (pager.Loader(ds.subset(np.r_[:9, 10:20]).pack(8), 2) for ds in copies)
+    second.load_state_dict(first.state_dict())
+    assert_same(joined(second), joined(first))
+
+
+def test_fill_must_be_a_value_of_the_field(tmp_path):
+    small = pager.Ragged(np.ones(3, ml_dtypes.float8_e4m3fn), [0, 3])
+    ds = pager.write(tmp_path / "a", small)
+    assert ds.pack(4, fill=ml_dtypes.bfloat16(2))[0]["data"].tolist() == [1, 1, 1, 2]
+    assert np.isnan(ds.pack(4, fill=np.nan)[0]["data"][3])
+    with pytest.raises(ValueError, match="fill=inf is no float8"):
+        ds.pack(4, fill=np.inf)
+    (tmp_path / "a.jsonl").write_text('{"tags": ["a", "b"]}\n{"tags": ["b"]}')
+    tags = pager.convert(tmp_path / "a.jsonl", tmp_path / "b")
+    packed = pager.convert(tags.pack(4, fill=-1), tmp_path / "c")
+    assert (packed[0]["tags"].tolist(), packed.fields["tags"].categories) == (
+        [0, 1, 1, -1],
+        ("a", "b"),
+    )
+    for fill in (2, -100):
+        with pytest.raises(ValueError, match="is no code of field 'tags'"):
+            tags.pack(4, fill=fill)
+
+
 def test_fill_by_field_and_descriptions_are_kept(path):
     data = documents(50)
     with pager.Writer(path, attrs={"tokenizer": "t"}) as writer:

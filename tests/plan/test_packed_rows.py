@@ -1,10 +1,11 @@
 """Every reader gives the packed rows that indexing does, by every route and on both devices."""
 
+import functools
 import itertools
 
 import numpy as np
 import pytest
-from packed import COMPUTED, concatenated, documents
+from packed import COMPUTED, concatenated, documents, with_lengths
 from support import (
     assert_same,
     checked_order,
@@ -126,6 +127,45 @@ def test_pages_lookups_and_weights(corpus, device, way):
     weights = np.arange(len(packed)) % 2
     loader = pager.Loader(packed, 99, shuffle=True, weights=weights, device=device, index="i")
     assert (checked_order(loader, want) % 2).all()
+
+
+@pytest.mark.parametrize("overlap", [0, 50])
+def test_a_concat_of_packed_rows_is_read_as_they_are(corpus, any_device, shuffle, overlap):
+    ways = [{}, {"seed": 1}, {} if overlap else {"mode": "best_fit"}]
+    subsets = [corpus.subset(slice(at, at + 900)) for at in (2000, 0, 4001)]
+    parts = [ds.pack(LENGTH, overlap=overlap, **way) for ds, way in zip(subsets, ways, strict=True)]
+    parts[1] = parts[1].subset(np.arange(len(parts[1]))[::-3])
+    both = pager.concat([parts[0], pager.concat(parts[1:]), parts[0].subset([]), parts[0]])
+    assert not both._selection.traits.computed
+    options = {"shuffle": shuffle, "shuffle_bytes": "1300KiB", "device": any_device, "index": "i"}
+    want = joined(part[:] for part in (*parts, parts[0]))
+    assert sorted(checked_order(pager.Loader(both, 200, **options), want)) == list(range(len(both)))
+
+
+def test_a_concat_of_packed_rows_keeps_each_fill_and_tells_its_members_apart(path):
+    ds = pager.write(path, documents(100))
+    parts = [ds.pack(1000, fill=1), ds.pack(1000, fill=2)]
+    assert_same(pager.concat(parts)[:], joined(part[:] for part in parts))
+    first, second = (pager.concat([ds.pack(32), ds.pack(32, seed=seed)]) for seed in (0, 1))
+    with pytest.raises(ValueError, match="other data"):
+        pager.Loader(first, 4).load_state_dict(pager.Loader(second, 4).state_dict())
+
+
+@pytest.mark.parametrize("way", ["concat", "best fit"])
+def test_a_page_that_is_larger_than_memory(path, device, way):
+    packed = pager.write(path, with_lengths([100, 300_000, 100])).pack(LENGTH, **WAYS[way])
+    want, options = packed[:], {"device": device, "memory": "1MiB"}
+    assert_same(joined(packed.pages(**options)), want)
+    for shuffle in (False, "full"):
+        checked_order(pager.Loader(packed, 500, shuffle=shuffle, index="i", **options), want)
+
+
+@pytest.mark.parametrize("name", COMPUTED)
+def test_a_cast_that_could_wrap_a_computed_field_is_refused(path, name):
+    packed = pager.write(path, with_lengths([1] * 300)).pack(300)
+    for reader in (functools.partial(pager.Loader, batch_size=1), pager.Lookup):
+        with pytest.raises(ValueError, match="counts up to"):
+            reader(packed, dtypes={name: "uint8"})
 
 
 def test_a_mix_resumes_on_other_ranks(corpus, any_device):
