@@ -21,11 +21,12 @@ from ..order.line import COMPUTED, LONGEST_DOCUMENT, Entries, Shape, lay_out
 from ..order.runs import portions
 from ..order.view import View
 from ..sizes import parse_count
-from ..sources.items import Identity, ItemPages, Items
+from ..sources.items import Digests, ItemPages, Items
 from .on_host import measured
 from .selection import Selection
 from .viewed import as_source
 
+_DIGESTS = ("fingerprint", "lineage")
 _MODES = ("concat", "best_fit")
 _LONGEST_ROW = (1 << 31) - 1  # seq_lengths are int32
 
@@ -41,12 +42,11 @@ def pack(
     shape = _shape(length, mode, overlap, seed)
     _check_fields(fields, shape.length)
     fills = _fills(fill, fields)
-    digests = (functools.partial(_digest, selection, kind) for kind in ("fingerprint", "lineage"))
-    identity = Identity(*digests)
+    digests = Digests(*(functools.partial(_digest, selection, kind) for kind in _DIGESTS))
     with contextlib.suppress(_OutOfStep):
-        return _packed(selection, shape, fills, identity)
+        return _packed(selection, shape, fills, digests)
     _check_lengths(selection)
-    return _packed(as_source(selection), shape, fills, identity)
+    return _packed(as_source(selection), shape, fills, digests)
 
 
 def _shape(length: int, mode: str, overlap: int, seed: int | None) -> Shape:
@@ -106,9 +106,9 @@ def _element(fill: Any, name: str, field: Field) -> bytes:
 
 
 def _packed(
-    selection: Selection, shape: Shape, fills: dict[str, bytes], identity: Identity
+    selection: Selection, shape: Shape, fills: dict[str, bytes], digests: Digests
 ) -> Selection:
-    items = Items(selection.source, list(selection.fields), _item_pages(selection), identity)
+    items = Items(selection.source, list(selection.fields), _item_pages(selection), digests)
     line = lay_out(_documents(selection, items), shape, fills, items.rows)
     view = dataclasses.replace(View.of(*interval(0, line.rows)), line=line)
     return Selection(items, items.fields, view)

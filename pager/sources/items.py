@@ -26,7 +26,7 @@ class ItemPages(NamedTuple):
     lows: Int64s  # by page, then by field: the offset of the first of those
 
 
-class Identity(NamedTuple):
+class Digests(NamedTuple):
     """What stands for the ragged rows that were packed, by field, in a loader's state."""
 
     signature: Callable[[str], object]
@@ -37,9 +37,9 @@ class Items(Source):
     """The fields that `pack` computes are among its own, as fields of no bytes."""
 
     def __init__(
-        self, source: Source, names: Sequence[str], pages: ItemPages, identity: Identity
+        self, source: Source, names: Sequence[str], pages: ItemPages, digests: Digests
     ) -> None:
-        self._source, self._names, self.pages, self._identity = source, list(names), pages, identity
+        self._source, self._names, self.pages, self._digests = source, list(names), pages, digests
         self.path, self.attrs, self.history = source.path, source.attrs, History()
         self.edges = edges_of(pages.counts)
         self.rows = int(self.edges[-1])
@@ -52,7 +52,7 @@ class Items(Source):
         self._latest: tuple[PageTable, list[str], PageTable] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Items, (self._source, self._names, self.pages, self._identity)
+        return Items, (self._source, self._names, self.pages, self._digests)
 
     def _total(self, name: str) -> Total:
         if name in COMPUTED:
@@ -102,10 +102,10 @@ class Items(Source):
         return dataclasses.replace(table, notify=None)
 
     def signature(self, name: str) -> object:
-        return self._identity.signature(self._names[self._place_of(name)])
+        return self._digests.signature(self._names[self._place_of(name)])
 
     def lineage(self, name: str, stop: int) -> object:
-        return self._identity.lineage(self._names[self._place_of(name)])
+        return self._digests.lineage(self._names[self._place_of(name)])
 
     def verify(self, progress: bool | None) -> None:
         self._source.verify(progress)
