@@ -33,3 +33,8 @@ def process_group() -> Any:
     """`torch.distributed` if it has been initialised; otherwise None."""
     group = _member("torch", "distributed")
     return group if group and group.is_available() and group.is_initialized() else None
+
+
+def is_data_loader_worker() -> bool:
+    data = _member("torch.utils", "data")
+    return bool(data and data.get_worker_info())

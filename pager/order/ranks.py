@@ -57,8 +57,7 @@ def warn_of_jax_processes(uses_jax: bool) -> None:
 
 
 def warn_of_data_loader_workers() -> None:
-    data = sys.modules.get("torch.utils.data")
-    if data and data.get_worker_info():
+    if frameworks.is_data_loader_worker():
         warnings.warn(
             "each worker of a DataLoader has its own copy of this Loader, so rows and epochs can "
             "repeat, and its state does not move; iterate the Loader itself",
