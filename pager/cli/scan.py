@@ -72,7 +72,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _loader(dataset: Dataset, arguments: argparse.Namespace) -> Loader:
     same = "seed shuffle_bytes drop_last device framework index rank world_size memory transport"
-    same += " steps lanes"
     weights, lanes = arguments.weights, max(arguments.lanes or 1, 1)
     usual = max(_BATCH_BYTES * len(dataset) // max(dataset.nbytes, len(dataset), _BATCH_BYTES), 1)
     return Loader(
@@ -83,6 +82,8 @@ def _loader(dataset: Dataset, arguments: argparse.Namespace) -> Loader:
         verify=not arguments.no_verify,
         progress=None,
         weights=None if weights is None else dataset.select(weights)[:][weights],
+        steps=arguments.steps,
+        lanes=arguments.lanes,
         even_steps=not arguments.no_even_steps,
         **{name: getattr(arguments, name) for name in same.split()},
     )

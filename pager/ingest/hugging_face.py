@@ -1,10 +1,10 @@
 """The `Dataset` objects of Hugging Face's library `datasets`, which is never imported here."""
 
-import sys
 from collections.abc import Iterator
 from typing import Any
 
 from ..formats.outside.contents import Contents
+from ..frameworks import imported
 
 _NAME = "the Hugging Face Dataset"
 _CELLS = 1 << 15  # are asked for at a time; after a shuffle, each is an Arrow array of its own
@@ -12,9 +12,8 @@ _LEAST_ROWS = 64
 
 
 def _is_a(value: object, class_name: str) -> bool:
-    members = getattr(sys.modules.get("datasets"), "__dict__", {})
-    is_the_library = "arrow_dataset" in members  # many projects have a module of the same name
-    return is_the_library and isinstance(value, members.get(class_name, ()))
+    is_the_library = imported("datasets", "arrow_dataset")  # many projects have such a module too
+    return bool(is_the_library) and isinstance(value, imported("datasets", class_name) or ())
 
 
 def is_hugging_face(value: Any) -> bool:

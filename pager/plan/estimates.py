@@ -45,12 +45,13 @@ class Estimates:
         """
         view, self._traits, self._compression = selection.view, selection.traits, compression
         self._selection, self._index_bytes, self._shuffle = selection, 8 * index, shuffle
-        self._columns = Columns(selection.fields)
+        self._gathered = selection.columns()
+        self._columns = Columns(selection.fields) if view.line else self._gathered  # as stored
         self._travelling = len(self._columns)  # the vectors that have bytes
         if view.line:
             self._travelling = max(sum(column.width > 0 for column in self._columns), 1)
         self._page_bytes = self._traits.max_page_bytes
-        self._padding = (len(selection.columns()) + 1) * VECTOR_ALIGNMENT + SECTOR_BYTES
+        self._padding = (len(self._gathered) + 1) * VECTOR_ALIGNMENT + SECTOR_BYTES
         self.cuts_pages = 0 < most_bytes < self._page_bytes
         in_pages = view.is_plain and len(view.firsts) == 1
         in_pages &= not (shuffle or packed or self.cuts_pages)
@@ -183,7 +184,7 @@ class Estimates:
             words += self._columns.vectors * 7 + 5 * terms + 4 * runs
         if self._selection.is_dense and words <= _core.INLINE_WORDS:
             return 0
-        item_index = 16 * (rows + 1) * self._selection.columns().ragged_count
+        item_index = 16 * (rows + 1) * self._gathered.ragged_count
         if view.line and not self.packed:
             words += 2 * self._columns.vectors + 3 * (self._view_runs(rows) + self._blocks(rows))
             item_index = 8 * (rows + 1) + SNIPPET_BYTES * rows * view.line.row_snippets * 9 // 8

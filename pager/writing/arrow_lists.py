@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..formats.index import Int64s
+from ..frameworks import imported
 
 _LIST_TYPES = ("ListType", "LargeListType", "ListViewType", "LargeListViewType")
 _FIXED_SIZE = "FixedSizeListType"
 
 
 def _is_a(value: object, *class_names: str) -> bool:
-    members = getattr(sys.modules.get("pyarrow"), "__dict__", {})
-    return any(isinstance(value, members.get(name, ())) for name in class_names)
+    return any(isinstance(value, imported("pyarrow", name) or ()) for name in class_names)
 
 
 def _is_list_type(kind: Any) -> bool:
