@@ -18,6 +18,8 @@ from .lazy import lazy
 from .limits import MAX_COUNT, MAX_DIMENSIONS, MAX_FIELDS, MAX_NESTING, nests_too_deeply
 from .schema import (
     KINDS,
+    RAGGED_KINDS,
+    STRING_KINDS,
     Field,
     Schema,
     field_vectors,
@@ -177,7 +179,9 @@ def _parse_field(item: Any, path: str) -> Field:
         raise ValueError(f"a row has {len(shape)} dimensions; the limit is {MAX_DIMENSIONS}")
     if (kind == "ragged" and shape[:1] != (None,)) or (kind == "sparse" and len(shape) != 1):
         raise ValueError(f"a {kind} row cannot have the shape {shape}")
-    for size in shape[kind == "ragged" :]:
+    if kind in STRING_KINDS and (dtype, shape) != ("uint8", (None,)):
+        raise ValueError(f"a {kind} row cannot be {dtype} of the shape {shape}")
+    for size in shape[kind in RAGGED_KINDS :]:
         check_count(size, "a dimension")
     if kind != "sparse":
         check_count(math.prod(filter(None, shape)) * DTYPES[dtype].itemsize, "the size of a row")

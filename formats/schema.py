@@ -9,7 +9,9 @@ import numpy as np
 
 from .errors import SchemaError
 
-KINDS = ("dense", "ragged", "sparse")
+STRING_KINDS = ("text", "bytes")  # each is stored as a ragged field of uint8 is
+RAGGED_KINDS = ("ragged", *STRING_KINDS)
+KINDS = ("dense", "sparse", *RAGGED_KINDS)
 COLUMN_CATEGORIES, TIME_DTYPE = "column_categories", "numpy_dtype"  # keys of attrs
 SCALING = ("scale_factor", "add_offset")
 # Attributes that say what the values stand for. Rows that differ in one cannot be joined.
@@ -31,6 +33,11 @@ class Field:
 Schema = Mapping[str, Field]
 
 
+def string_field(kind: str) -> Field:
+    """Make a field of "text" or of "bytes"."""
+    return Field(kind, np.dtype(np.uint8), (None,))
+
+
 class Vector(NamedTuple):
     """One of the flat arrays that hold a field."""
 
@@ -47,7 +54,7 @@ def field_vectors(field: Field) -> tuple[Vector, ...]:
     if field.kind == "dense":
         return (Vector("rows", field.dtype, field.shape),)
     offsets = Vector("offsets", OFFSET_DTYPE, ())
-    if field.kind == "ragged":
+    if field.kind in RAGGED_KINDS:
         return offsets, Vector("items", field.dtype, field.shape[1:])
     indices = np.dtype(np.int32 if field.shape[0] < 1 << 31 else np.int64)
     return offsets, Vector("items", indices, ()), Vector("items", field.dtype, ())
@@ -120,5 +127,7 @@ def column_categories(field: Field) -> dict[str, list[str]]:
 
 
 def _describe(field: Field) -> str:
+    if field.kind in STRING_KINDS:
+        return field.kind
     kind = "" if field.kind == "dense" else f"{field.kind} "
     return f"{kind}{field.dtype} with rows of shape {field.shape}"

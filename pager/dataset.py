@@ -83,6 +83,8 @@ class Dataset:
         for name, value in batch.items():
             if isinstance(value, Ragged):
                 batch[name] = value if shape else value.values
+            elif isinstance(value, list):
+                batch[name] = value if shape else value[0]
             elif not isinstance(value, Csr):
                 batch[name] = value.reshape(shape + value.shape[1:])
         return batch

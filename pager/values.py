@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from .formats.schema import STRING_KINDS
+from .native._core import split_strings
 from .sizes import parse_count
 
 
@@ -165,6 +167,8 @@ def join_vectors(kind: str, shape: tuple[Any, ...], vectors: list[Any]) -> Any:
         return vectors[0]
     if kind == "ragged":
         return Ragged(vectors[1], vectors[0])
+    if kind in STRING_KINDS:
+        return split_strings(vectors[1], vectors[0], kind == "text")
     return Csr(vectors[2], vectors[1], vectors[0], (len(vectors[0]) - 1, *shape))
 
 

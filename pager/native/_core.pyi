@@ -222,3 +222,6 @@ def cover_line(line: tuple[Any, Any, Any], lows: Any, highs: Any, groups: Any, o
 
 def best_fit(sizes: Any, bin_size: int, bins: Any, /) -> None:
     """Fill `bins` as line.h does. Both arrays are int64, and no size exceeds `bin_size`."""
+
+def split_strings(values: Any, offsets: Any, is_text: bool, /) -> list[Any]:
+    """Make a `str` or a `bytes` of the uint8 values between each two int64 offsets."""

@@ -4,6 +4,7 @@
 #include "bind_order.h"
 #include "bind_pick.h"
 #include "bind_pump.h"
+#include "bind_strings.h"
 
 #include "adapter.h"
 #include "draw.h"
@@ -29,6 +30,7 @@ static PyMethodDef functions[] = {
     {"cut_line", py_cut_line, METH_VARARGS, NULL},
     {"cover_line", py_cover_line, METH_VARARGS, NULL},
     {"best_fit", py_best_fit, METH_VARARGS, NULL},
+    {"split_strings", py_split_strings, METH_VARARGS, NULL},
     {0},
 };
 

@@ -10,11 +10,12 @@ from .. import frameworks
 from ..errors import SchemaError
 from ..formats.index import Int64s
 from ..formats.limits import MAX_DIMENSIONS, MAX_FIELDS
-from ..formats.schema import Field, Schema, field_vectors
+from ..formats.schema import Field, Schema, field_vectors, string_field
 from ..values import Csr, Ragged
 from .arrays import Fetch, take_array
 from .arrow_lists import is_arrow_lists
 from .lists import from_lists, is_list_of_lists
+from .strings import as_strings
 
 
 class GivenField(NamedTuple):
@@ -74,6 +75,9 @@ def take_batch(data: Any, known: Schema | None = None) -> GivenBatch:
 
 
 def _column(name: str, value: Any, known: Field | None) -> GivenField:
+    if (strings := as_strings(value)) is not None:
+        column = _ragged_column(name, Ragged(strings.values, strings.offsets))
+        return column._replace(field=string_field(strings.kind))
     value = from_lists(name, value, known)
     if isinstance(value, Ragged):
         return _ragged_column(name, value)
