@@ -14,6 +14,7 @@ from . import linux
 from .dataset import Dataset, dataset_of
 from .ingest.inventory import Inventory
 from .ingest.options import Options
+from .ingest.parts import parts_of
 from .ingest.paths import listed
 from .ingest.recipe import Recipe
 from .ingest.shards import convert_shards
@@ -51,6 +52,8 @@ def convert_items(
     inventory, recipe, inherited = Inventory(items), None, None
     files, options = inventory.open_folders(options)
     inventory.warn_of_strays(stacklevel=3)
+    if executor is not None:
+        files = [part for item in files for part in parts_of(item, options)]
     total, hasty = sum(map(size_of, files)), True
     while True:
         with (

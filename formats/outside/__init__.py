@@ -16,6 +16,7 @@ from . import (
     bigann,
     csv,
     hdf5,
+    images,
     jsonl,
     libsvm,
     llmc,
@@ -52,7 +53,9 @@ FORMATS: dict[str, Callable[..., Contents]] = {
     "npz": npz.open_npz,
     "hdf5": hdf5.open_hdf5,
     "xgboost": rowpage.open_row_page,
+    "images": images.open_images,
 }
+FOLDER_FORMATS = ("zarr", "images")  # a folder in one of these is one source, not many files
 _OTHER_NAMES = {
     **dict.fromkeys(["tsv", "tab"], "csv"),
     **dict.fromkeys(["h5", "h5ad", "hdf", "he5"], "hdf5"),

@@ -36,6 +36,7 @@ class Cells:
     indices: NDArray[Any] | None = None  # each item's column, of `width`
     width: int = 0
     untyped: bool = False  # all values are missing, and could be of any type
+    string_kind: str | None = None  # "text" or "bytes", if each row's uint8 items are one string
 
     @property
     def rows(self) -> int:
@@ -83,6 +84,8 @@ class Member:
     is_decimal: bool = False  # only its values tell whether it can be a field
     is_text: bool = False
     may_be_text: bool = False  # the option text= can name it
+    string_kind: str | None = None  # "text" or "bytes", if it is that unless an option says else
+    has_classes: bool = False  # its labels are categories however many they are
     ragged: bool = False  # even if all its lists have one length
     single: bool = False  # if all its lists have one item, that is the row
 
@@ -130,6 +133,7 @@ class Contents:
     in_place: bool = False  # its arrays stay readable, without a descriptor
     inferred: bool = False  # types and widths come from the values, and may widen
     stream: Callable[[Request], Iterator[CellBatch]] | None = None  # unless members read themselves
+    first_row: int = 0  # of a part of a source, for messages
     doubts: list[str] = dataclasses.field(default_factory=list)  # to warn of, once it is read
     resources: contextlib.ExitStack = dataclasses.field(default_factory=contextlib.ExitStack)
 

@@ -9,6 +9,9 @@ from ..errors import FormatError
 _TO_PARQUET = "save its table as Parquet"
 _TO_WRITE = "load it with {}, and give its arrays to pager.write"
 _UNPACK = "unpack it first"
+_TO_IMAGES = (
+    "put pictures into a folder for each class, and open the one above with format='images'"
+)
 _MATRIX_MARKET = "a Matrix Market file", "give what scipy.io.mmread makes of it to pager.write"
 _BY_START: dict[bytes, tuple[str, str]] = {
     rb"CDF[\x01\x02\x05]": (
@@ -38,8 +41,8 @@ _BY_START: dict[bytes, tuple[str, str]] = {
         "an index in the early layout of fairseq and Megatron",
         "make it again with Megatron's preprocess_data.py, or open its .bin file with dtype=",
     ),
-    rb"\x89PNG\r\n": ("a PNG image", _TO_WRITE.format("Pillow")),
-    rb"\xff\xd8\xff": ("a JPEG image", _TO_WRITE.format("Pillow")),
+    rb"\x89PNG\r\n": ("a single PNG image", _TO_IMAGES),
+    rb"\xff\xd8\xff": ("a single JPEG image", _TO_IMAGES),
     rb"II[*+]\0|MM\0[*+]": ("a TIFF image", _TO_WRITE.format("tifffile")),
     rb"RIFF....WAVE": ("a WAV file", _TO_WRITE.format("scipy.io.wavfile")),
     rb"\x28\xb5\x2f\xfd": ("a file compressed with zstd", _UNPACK),

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..dataset import Dataset
 from ..formats.outside import FORMATS
+from ..ingest.kinds import KINDS
 from ..ingest.options import option_names
 from ..opening import open
 from .output import printable
@@ -52,7 +53,7 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
         help="a,b picks; y=label renames; x=a,b,c stacks into a matrix. May be repeated",
     )
     add("--like", metavar="DATASET", help="reuse its kinds, dtypes and category codes")
-    add("--kinds", type=_listed, action="extend", metavar="FIELD=KIND", help="ragged or category")
+    add("--kinds", type=_listed, action="extend", metavar="FIELD=KIND", help=", ".join(KINDS))
     add("--max-categories", type=int, metavar="N", help="leave out text with more; default: 10000")
     add("--fill", action="append", metavar="[COLUMN=]NUMBER", help="for missing numbers")
     add("--mask-and-scale", action="store_true", help="apply _FillValue, scale_factor and the like")

@@ -22,6 +22,7 @@ import numpy as np
 from ..errors import CorruptionError, FormatError, PagerError
 from ..file_systems import share_like_its_folder, warn_of_lacks
 from ..formats.manifest import MANIFEST_NAME, VERSION
+from ..formats.outside.image_tree import ImageTree
 from ..formats.outside.megatron import tokens_of
 from ..formats.outside.zarr import METADATA, is_zarr_object, local_path
 from ..remote.objects import doubt_of_a_cache
@@ -74,7 +75,7 @@ def _remote_state(url: Url) -> tuple[object, str | None]:
     return sorted(files.items()), doubt_of_a_cache(url, files.values())
 
 
-def _states(items: list[Any], may_warn: bool = False) -> Iterator[Any]:
+def _states(items: list[Any], options: Options, may_warn: bool = False) -> Iterator[Any]:
     yield CONVERTER_VERSION
     for item in expand(items):
         if isinstance(item, Url):
@@ -85,8 +86,11 @@ def _states(items: list[Any], may_warn: bool = False) -> Iterator[Any]:
             yield item.in_full, state
             continue
         top = _path(item)
-        if os.path.exists(manifest := os.path.join(top, MANIFEST_NAME)):
-            paths: Any = [manifest]
+        if options.format == "images":
+            yield (tree := ImageTree(top)).classes
+            paths: Any = (f"{top}/{name}" for name, _ in tree.pictures())
+        elif os.path.exists(manifest := os.path.join(top, MANIFEST_NAME)):
+            paths = [manifest]
         elif is_plain_folder(top):
             paths = folder_files(top)
         elif tokens := tokens_of(top):
@@ -165,7 +169,9 @@ def find_cached(cache: str, items: list[Any], options: Options) -> Snapshot | No
         home = _home(cache, items, options)
     except FormatError:
         return None
-    return _find(home, _digest(_states(items, may_warn=True))) if os.path.isdir(home) else None
+    if not os.path.isdir(home):
+        return None
+    return _find(home, _digest(_states(items, options, may_warn=True)))
 
 
 def cached(
@@ -176,7 +182,7 @@ def cached(
         share_like_its_folder(home)
     with locks.exclusive(os.path.join(home, "lock")) as has_locks:
         warn_of_lacks(cache, None if has_locks else _WITHOUT_LOCKS, sync_folder(home))
-        state = _digest(_states(items, may_warn=is_new))  # or else `find_cached` has
+        state = _digest(_states(items, options, may_warn=is_new))  # or else `find_cached` has
         if snapshot := _find(home, state):
             return snapshot
         # Without locks another process may be converting too, so each has a folder of its own.
@@ -187,7 +193,7 @@ def cached(
                 share_like_its_folder(path)
             convert(path)
             items = [item.afresh() if isinstance(item, Url) else item for item in items]
-            if _digest(_states(items)) != state or not (snapshot := _finished(path)):
+            if _digest(_states(items, options)) != state or not (snapshot := _finished(path)):
                 raise PagerError(f"{items[0]}: it changed while it was converted; open it again")
             if not has_locks:
                 del snapshot  # NFS would keep its open file, and with it the folder

@@ -7,6 +7,7 @@ import os
 from typing import Any
 
 from ..dataset import Dataset, dataset_of
+from ..errors import FormatError
 from ..formats.manifest import MANIFEST_NAME
 from ..formats.outside import open_outside
 from ..formats.outside.arrays import Reader
@@ -14,7 +15,9 @@ from ..formats.outside.contents import Cells, Contents, Member
 from ..formats.outside.members import coded_cells
 from ..formats.outside.packing import unpack
 from ..formats.outside.partitions import partition_of
+from ..formats.outside.strings import string_cells
 from ..formats.outside.zarr import METADATA, is_zarr_folder
+from ..formats.schema import STRING_KINDS
 from ..plan.on_host import rows_within
 from ..remote.objects import downloaded
 from ..remote.urls import Url
@@ -25,6 +28,7 @@ from ..store.places import home_of
 from ..values import Csr, Ragged
 from .objects import ForeignObject
 from .options import Options
+from .parts import Part
 
 
 @functools.lru_cache(8)
@@ -69,6 +73,8 @@ def must_be_downloaded(item: Any) -> bool:
 
 
 def _open_remote(url: Url, options: Options) -> Contents:
+    if options.format == "images":
+        raise FormatError(f"{url}: format='images' takes a local folder; copy it to one first")
     if not must_be_downloaded(url):
         from ..remote.zarr_store import UrlStore
 
@@ -98,6 +104,8 @@ class _FieldMember(Member):
 
     def read(self, reader: Reader, start: int, stop: int) -> Cells:
         (value,) = self.dataset[start:stop].values()
+        if self.string_kind:
+            return string_cells(value, self.string_kind)
         if isinstance(value, Csr):
             width = value.shape[1]
             return Cells(value.data, offsets=value.indptr, indices=value.indices, width=width)
@@ -116,6 +124,8 @@ def open_source(item: Any, options: Options) -> Contents:
 
 
 def _open_as_stored(item: Any, options: Options) -> Contents:
+    if isinstance(item, Part):
+        return item.open()
     if isinstance(item, ForeignObject):
         if option := "format" if options.format else min(options.own, default=None):
             raise ValueError(f"{option}= is an option of files, and the source is {item}")
@@ -135,6 +145,7 @@ def _open_as_stored(item: Any, options: Options) -> Contents:
             attrs=field.attrs,
             categories=field.categories,
             ragged=True,
+            string_kind=field.kind if field.kind in STRING_KINDS else None,
             dataset=item.select(name),
         )
         for name, field in item.fields.items()

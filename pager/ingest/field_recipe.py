@@ -11,7 +11,14 @@ import numpy as np
 from ..errors import SchemaError
 from ..formats.dtypes import is_float
 from ..formats.outside.contents import Cells
-from ..formats.schema import COLUMN_CATEGORIES, MEANINGS, TIME_DTYPE, Field, column_categories
+from ..formats.schema import (
+    COLUMN_CATEGORIES,
+    MEANINGS,
+    STRING_KINDS,
+    TIME_DTYPE,
+    Field,
+    column_categories,
+)
 from .kinds import KINDS, spelled
 from .options import Options, members_of
 from .rendering import Renderer
@@ -31,6 +38,8 @@ class FieldRecipe:
         self._is_like = name in (options.like or {})
         if kind := options.kinds.get(name):
             self._check_kind(kind)
+        elif target and target.kind in STRING_KINDS and not self.stacked:
+            kind = target.kind
         known: Mapping[str, Any] = {}
         if target:
             known = column_categories(target) if self.stacked else {str(choice): target.categories}
@@ -72,6 +81,10 @@ class FieldRecipe:
         return dataclasses.replace(self.target, categories=None, attrs=own.attrs | times)
 
     def _check_target(self, own: Field, target: Field) -> None:
+        if own.kind != target.kind and {own.kind, target.kind} & set(STRING_KINDS):
+            raise SchemaError(
+                f"field {self.name!r} is {own.kind} here, but {target.kind} in the dataset"
+            )
         had = target.categories is not None or bool(column_categories(target))
         differing = [
             key

@@ -10,6 +10,7 @@ from typing import Any
 
 from ..errors import FormatError
 from ..formats.outside import format_by_name, parquet
+from ..formats.outside.image_tree import has_a_pictures_name
 from ..remote.urls import Url
 from .datasets import is_plain_folder
 from .places import Place, name_of, names_in, start_of, visible_files, within
@@ -91,6 +92,13 @@ def _advice(folder: Place, names: list[str]) -> FormatError:
     tops = dict.fromkeys(name.partition("/")[0] for name in names if "/" in name)
     for table in filter(None, (logged_table(within(folder, top)) for top in list(tops)[:8])):
         return FormatError(f"{start}, in which {table}")
+    pictures = list(filter(has_a_pictures_name, names))
+    if 2 * len(pictures) >= len(names) or (pictures and not any(map(format_by_name, names))):
+        how = "open it" if any("/" in name for name in pictures) else "open the folder above"
+        return FormatError(
+            f"{start} of pictures; {how} with format='images', which takes a folder with a folder "
+            "for each class"
+        )
     counts = collections.Counter(map(_suffix, names))
     suffix = max(
         counts, key=lambda s: (bool(format_by_name(f"a{s}")), s not in _NO_DATA, counts[s])

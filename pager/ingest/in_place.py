@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ..dataset import Dataset
 from ..errors import FormatError
-from ..formats.outside import is_slow_to_open
+from ..formats.outside import FOLDER_FORMATS, is_slow_to_open
 from ..formats.outside.arrays import Array, Lists, Reader
 from ..formats.outside.contents import Contents
 from ..formats.outside.members import InPlaceListMember, coded_cells
@@ -114,7 +114,7 @@ def open_in_place(items: list[Any], options: Options, may_convert: bool) -> Sour
         return FormatError(f"{path}: {what} cannot be read in place. {remedy}")
 
     for item in items:
-        if options.format != "zarr" and is_plain_folder(item):
+        if options.format not in FOLDER_FORMATS and is_plain_folder(item):
             if may_convert:
                 return None
             folder_files(item)  # raises, unless converting would help
@@ -146,7 +146,7 @@ def open_in_place(items: list[Any], options: Options, may_convert: bool) -> Sour
                 continue
             if may_convert:
                 return None
-            if not member.is_text or chosen is not None:
+            if not member.is_text or member.string_kind or chosen is not None:
                 raise needs_converting(path, repr(name))
             member.problem = f"text gets codes only when it is converted. {remedy}"
         recipe.meet(contents)

@@ -4,6 +4,7 @@ import dataclasses
 import warnings
 from typing import Any
 
+from ..formats.outside import FOLDER_FORMATS
 from ..formats.outside.partitions import partition_keys
 from ..remote.urls import Url
 from .folders import files_in
@@ -24,7 +25,8 @@ class Inventory:
     def open_folders(self, options: Options) -> tuple[list[Any], Options]:
         """Gives files in place of folders, and the options with their partition columns."""
         below = list[str]()
-        for at, (item, matches) in enumerate(self._matches if options.format != "zarr" else ()):
+        opened = () if options.format in FOLDER_FORMATS else self._matches
+        for at, (item, matches) in enumerate(opened):
             files, has_folders = list[Any](), False
             for match in matches:
                 files += (found := files_in(match))

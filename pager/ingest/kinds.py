@@ -1,6 +1,7 @@
 """The option `kinds`, which says what a field is in place of what its values would make it."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -8,9 +9,9 @@ import numpy as np
 
 from ..formats.outside.contents import Cells
 from ..formats.outside.labels import Labels
+from ..formats.outside.strings import string_cells, strings_in
 from ..formats.schema import Field
 
-_NOT_STORED = ("text", "bytes")
 _NO_CLASS = -1  # among class labels
 
 
@@ -32,7 +33,7 @@ def _as_lists(cells: Cells, classes: Labels) -> Cells:
     if cells.indices is not None:
         raise Unfit("it is a sparse matrix")
     if cells.offsets is not None:
-        return cells
+        return dataclasses.replace(cells, string_kind=None)
     rows, *shape = cells.values.shape
     if not shape:
         if not cells.untyped:
@@ -55,7 +56,9 @@ def _as_lists(cells: Cells, classes: Labels) -> Cells:
 
 
 def _as_codes(cells: Cells, classes: Labels) -> Cells:
-    """Makes text of integers: the names of their classes, or else their digits."""
+    """Makes labels of strings, and of integers: the names of their classes, or their digits."""
+    if cells.string_kind:
+        return _coded_strings(cells)
     if cells.indices is not None:
         raise Unfit("it is a sparse matrix")
     if cells.labels is not None or cells.untyped:
@@ -77,7 +80,53 @@ def _as_codes(cells: Cells, classes: Labels) -> Cells:
     return dataclasses.replace(cells, values=codes, labels=labels)
 
 
+def _coded_strings(cells: Cells) -> Cells:
+    code_of: dict[bytes, int] = {}
+    absent = [False] * cells.rows if cells.absent is None else cells.absent.tolist()
+    codes = [
+        0 if is_absent else code_of.setdefault(string, len(code_of))
+        for string, is_absent in zip(strings_in(cells), absent, strict=True)
+    ]
+    try:
+        labels: list[str | None] = [string.decode() for string in code_of]
+    except UnicodeDecodeError:
+        raise Unfit("it holds bytes that are not UTF-8 text") from None
+    return Cells(np.array(codes, np.int32), cells.absent, labels)
+
+
+def _as_strings(kind: str, cells: Cells, classes: Labels) -> Cells:
+    """Makes a string of each row: of its label, of its integer, or of its list of uint8."""
+    if cells.string_kind:
+        return dataclasses.replace(cells, string_kind=kind)
+    is_single = cells.offsets is None and cells.values.ndim == 1
+    if is_single and cells.untyped:
+        return string_cells([None] * cells.rows, kind)
+    if is_single and (cells.labels is not None or cells.values.dtype.kind in "iub"):
+        coded = _as_codes(cells, classes)
+        labels = [*(coded.labels or ()), None]
+        codes = coded.values.astype(np.intp)
+        if coded.missing is not None:
+            codes[coded.missing] = -1
+        return string_cells([labels[code] for code in codes.tolist()], kind)
+    if is_single:
+        raise Unfit(f"it holds {cells.values.dtype}, and neither strings nor integers")
+    lists = _as_lists(cells, classes)
+    values = lists.values
+    if lists.labels is not None:
+        raise Unfit("each of its rows has several texts")
+    if values.dtype != np.uint8 or values.ndim > 1 or lists.missing is not None:
+        raise Unfit("its rows are lists, and not just of uint8")
+    return dataclasses.replace(lists, values=np.ascontiguousarray(values), string_kind=kind)
+
+
+def _string_kind(kind: str) -> Kind:
+    recast = functools.partial(_as_strings, kind)
+    return Kind(lambda field: field.kind == kind, recast, stacks=False, needs_values=True)
+
+
 KINDS = {
+    "text": _string_kind("text"),
+    "bytes": _string_kind("bytes"),
     "ragged": Kind(
         lambda field: field.kind == "ragged", _as_lists, stacks=False, needs_values=False
     ),
@@ -101,10 +150,9 @@ def checked_kinds(kinds: Any) -> dict[str, str]:
         )
     for name, kind in kinds.items():
         if not isinstance(kind, str) or kind not in KINDS:
-            is_foreseen = isinstance(kind, str) and kind in _NOT_STORED
+            *others, last = map(repr, KINDS)
             raise ValueError(
-                f"kinds= takes {' or '.join(map(repr, KINDS))} for {name!r}, not {kind!r:.60}"
-                + "; a dataset holds text only as the codes of categories" * is_foreseen
+                f"kinds= takes {', '.join(others)} or {last} for {name!r}, not {kind!r:.60}"
             )
     return {str(name): kind for name, kind in kinds.items()}
 

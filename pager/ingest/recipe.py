@@ -8,7 +8,7 @@ from ..errors import CorruptionError, FormatError, SchemaError
 from ..formats.outside.contents import Cells, Contents, Damage
 from ..formats.outside.labels import Labels, class_labels, flag_labels
 from ..formats.outside.packing import packing_doubt
-from ..formats.schema import Field, column_categories, row_bytes
+from ..formats.schema import STRING_KINDS, Field, column_categories, row_bytes
 from .classes import Classes
 from .field_recipe import FieldRecipe
 from .options import Choice, Options, chosen_members, members_of
@@ -94,8 +94,7 @@ class Recipe:
                 if problem:
                     self.leave_out(output, column.name, problem, path)
                     break
-                classes = self._classes.labels_of(column.name)
-                column.meet(members[column.name], path, contents.inferred, classes)
+                column.meet(contents, self._classes.labels_of(column.name))
         self._note_doubts(contents)
         lengths = {name: members[name].rows for name in self.members()}
         if len(set(lengths.values())) > 1:
@@ -240,6 +239,11 @@ class Recipe:
         messages = [*self.doubts, *self._left_out.values()]
         used = set(self.members())
         messages += [text for (name, _), text in self._misleading.items() if name in used]
+        messages += [
+            f"field {name!r} has missing values, which become empty; the first is in {place}"
+            for name, output in self.outputs.items()
+            if fields[name].kind in STRING_KINDS and (place := output.columns[0].first_gap)
+        ]
         for message in messages:
             warnings.warn(message, RuntimeWarning, stacklevel=stacklevel + 1)
         return fields

@@ -10,8 +10,9 @@ from ..casts import NOT_A_TIME, Changed, cast_exactly
 from ..errors import SchemaError
 from ..formats.dtypes import is_float
 from ..formats.outside.contents import Cells
-from ..formats.schema import TIME_DTYPE, Field
+from ..formats.schema import STRING_KINDS, TIME_DTYPE, Field
 from ..values import Csr, Ragged
+from ..writing.strings import Strings
 from .kinds import spelled
 from .survey import MemberSurvey
 
@@ -33,6 +34,12 @@ class Renderer:
 
     def render(self, cells: Cells) -> Any:
         field = self.field
+        if field.kind in STRING_KINDS:
+            if cells.offsets is None:  # all are missing, and had no type when they were read
+                return Strings(
+                    field.kind, np.zeros(0, np.uint8), np.zeros(cells.rows + 1, np.int64)
+                )
+            return Strings(field.kind, cells.values, cells.offsets)
         if cells.offsets is None and field.kind == "sparse":
             cells = self._compressed(cells)
         elif cells.indices is not None and field.kind == "dense":

@@ -5,11 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import SchemaError
+from ..errors import FormatError, SchemaError
 from ..formats.dtypes import is_float
-from ..formats.outside.contents import Cells, Member
+from ..formats.outside.contents import Cells, Contents, Member
 from ..formats.outside.labels import Labels
-from ..formats.schema import COLUMN_CATEGORIES, MEANINGS, SCALING, TIME_DTYPE, Field
+from ..formats.outside.strings import first_invalid_row
+from ..formats.schema import (
+    COLUMN_CATEGORIES,
+    MEANINGS,
+    SCALING,
+    STRING_KINDS,
+    TIME_DTYPE,
+    Field,
+    string_field,
+)
 from ..sizes import MiB, format_size
 from .kinds import KINDS, Unfit, spelled
 
@@ -30,6 +39,8 @@ class _Type:
     text: bool
 
     def __str__(self) -> str:
+        if self.kind in STRING_KINDS:
+            return f"a field of {self.kind}"
         what = "text" if self.text else self.dtype or "empty"
         form = {
             "dense": "{} with rows",
@@ -79,6 +90,8 @@ class MemberSurvey:
         self.has_missing = self._absent = False
         self.inferred = self.misread = False  # text was taken for numbers, in this pass
         self._most_codes = 0  # in any pass
+        self._next_row = 0  # within the file
+        self.first_gap: str | None = None  # the place of the first string that is missing
         self.start_pass()
 
     def start_pass(self) -> None:
@@ -89,6 +102,13 @@ class MemberSurvey:
     def is_text(self) -> bool:
         has_codes = self._known is not None or self._kind == "category"
         return has_codes or bool(self.type and self.type.text)
+
+    @property
+    def string_kind(self) -> str | None:
+        """The kind of strings that the member's cells are to be, if that is settled."""
+        if self._kind is None and self._known is None:
+            return self.member.string_kind
+        return self._kind if self._kind in STRING_KINDS else None
 
     @property
     def may_be_text(self) -> bool:
@@ -105,12 +125,13 @@ class MemberSurvey:
     def categories(self) -> tuple[str, ...] | None:
         return tuple(self._codes) if self.is_text else None
 
-    def meet(self, member: Member, path: str, inferred: bool, classes: Labels) -> None:
+    def meet(self, contents: Contents, classes: Labels) -> None:
         """Checks that a file's member means the same as those so far.
 
         Call this for each file, before its cells. `classes` are the names of its numbers.
         """
-        self._classes = classes
+        member, path, inferred = contents.members[self.name], contents.path, contents.inferred
+        self._classes, self._next_row = classes, contents.first_row
         if not self._first_path:
             self._first_path, self.inferred = path, inferred
             self.member = Member(
@@ -118,6 +139,8 @@ class MemberSurvey:
                 ragged=member.ragged or self._kind == "ragged",
                 single=member.single and self._kind != "ragged",
                 may_be_text=member.may_be_text,
+                string_kind=member.string_kind,
+                has_classes=member.has_classes,
             )
         self.inferred &= inferred
         self._widens |= member.is_unpacked
@@ -134,9 +157,13 @@ class MemberSurvey:
         """Learns from the cells, and returns them with this column's codes."""
         cells = self._as_asked(cells, path)
         kind = "dense" if cells.offsets is None else "ragged" if cells.indices is None else "sparse"
+        if cells.string_kind:
+            self._check_strings(cells, path)
+        self._note_gaps(cells, path)
+        self._next_row += cells.rows
         dtype = cells.values.dtype
         found = _Type(
-            kind,
+            cells.string_kind or kind,
             None if cells.untyped else dtype if dtype.isnative else dtype.newbyteorder("="),
             (cells.width,) if kind == "sparse" else cells.values.shape[1:],
             cells.labels is not None,
@@ -158,13 +185,28 @@ class MemberSurvey:
         return self.recoded(cells)
 
     def _as_asked(self, cells: Cells, path: str) -> Cells:
-        if self._kind is None:
+        needs_codes = cells.string_kind and self._known is not None
+        kind = self._kind or ("category" if needs_codes else self.string_kind)
+        if kind is None:
             return cells
         try:
-            return KINDS[self._kind].recast(cells, self._classes)
+            return KINDS[kind].recast(cells, self._classes)
         except Unfit as unfit:
-            option = spelled(self.field_name, self._kind)
-            raise SchemaError(f"{path}: {option} does not fit {self.name!r}: {unfit}") from None
+            is_option = self._kind and not self._has_target
+            asked = spelled(self.field_name, kind) if is_option else f"the kind {kind!r}"
+            raise SchemaError(f"{path}: {asked} does not fit {self.name!r}: {unfit}") from None
+
+    def _check_strings(self, cells: Cells, path: str) -> None:
+        if cells.string_kind == "text" and (row := first_invalid_row(cells)) is not None:
+            raise FormatError(
+                f"{path}: row {self._next_row + row} of {self.name!r} is not UTF-8 text; "
+                f"{spelled(self.field_name, 'bytes')} takes any bytes"
+            )
+
+    def _note_gaps(self, cells: Cells, path: str) -> None:
+        gaps = cells.absent if cells.string_kind else cells.missing if cells.untyped else None
+        if gaps is not None and gaps.any() and not self.first_gap:
+            self.first_gap = f"row {self._next_row + int(gaps.argmax())} of {path}"
 
     def absorb(self, other: "MemberSurvey") -> None:
         """Takes in what a copy of the survey has learnt from a later file."""
@@ -174,6 +216,7 @@ class MemberSurvey:
         self.type = self._joined(self.type, other.type, other.last_path)
         self.has_missing |= other.has_missing
         self._absent |= other._absent
+        self.first_gap = self.first_gap or other.first_gap
         self._lengths |= other._lengths if len(self._lengths) < 2 else set()
         self.misread |= other.misread
         self._learn(list(other._codes))
@@ -211,6 +254,9 @@ class MemberSurvey:
         are_lists = old.item_shape is not None and old.item_shape == new.item_shape
         if are_lists and (old.kind, old.shape) != (new.kind, new.shape):
             remedy = f"; {spelled(self.field_name, 'ragged')} takes rows of any length"
+        if all(each.text or each.kind in STRING_KINDS for each in (old, new)):
+            kind = "bytes" if "bytes" in (old.kind, new.kind) else "text"
+            remedy = f"; {spelled(self.field_name, kind)} takes both"
         place = "further up" if path == self._first_path else f"in {self._first_path}"
         raise SchemaError(f"{self.name!r} is {new} in {path}, but {old} {place}{remedy}")
 
@@ -221,7 +267,7 @@ class MemberSurvey:
         return f"; to cast both, convert {wider} first and give that as like="
 
     def _learn(self, labels: list[str | None]) -> None:
-        codes, is_limited = self._codes, self._kind != "category"
+        codes, is_limited = self._codes, self._kind != "category" and not self.member.has_classes
         for label in labels:
             if label not in codes and label is not None:
                 codes[label] = len(codes)
@@ -250,8 +296,10 @@ class MemberSurvey:
         assert self.type
         kind, dtype, shape = self.type.kind, self.type.dtype, self.type.shape
         attrs = self.member.attrs
-        if self._kind == "category":
+        if self._kind in ("category", *STRING_KINDS):
             attrs = {key: value for key, value in attrs.items() if key not in _FLAGS}
+        if kind in STRING_KINDS:
+            return dataclasses.replace(string_field(kind), attrs=attrs)
         is_dense = len(self._lengths) == 1 and not self.member.ragged
         if kind == "ragged" and self.member.single and self._lengths <= {1}:
             kind = "dense"
