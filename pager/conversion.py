@@ -17,6 +17,7 @@ from .ingest.options import Options
 from .ingest.parts import parts_of
 from .ingest.paths import listed
 from .ingest.recipe import Recipe
+from .ingest.revision import Revision
 from .ingest.shards import convert_shards
 from .ingest.stream import observe, size_of, write_while_it_fits
 from .progress import Advance, progress_bar
@@ -49,11 +50,27 @@ def convert_items(
     path: str | os.PathLike[str],
     executor: Executor | None = None,
 ) -> Dataset:
-    inventory, recipe, inherited = Inventory(items), None, None
+    inventory = Inventory(items)
     files, options = inventory.open_folders(options)
     inventory.warn_of_strays(stacklevel=3)
     if executor is not None:
         files = [part for item in files for part in parts_of(item, options)]
+    while True:
+        try:
+            return _convert_files(files, options, progress, writer_options, path, executor)
+        except Revision as revision:
+            options = revision.applied_to(options)
+
+
+def _convert_files(
+    files: list[Any],
+    options: Options,
+    progress: bool | None,
+    writer_options: dict[str, Any],
+    path: str | os.PathLike[str],
+    executor: Executor | None,
+) -> Dataset:
+    recipe, inherited = None, None
     total, hasty = sum(map(size_of, files)), True
     while True:
         with (
@@ -74,7 +91,7 @@ def convert_items(
                 with contextlib.closing(batches):
                     if not write_while_it_fits(batches, recipe, writer._write, report, hasty):
                         raise _Again
-            fields = recipe.finish(stacklevel=3)
+            fields = recipe.finish(stacklevel=4)
             writer._describe(fields, recipe.attrs)
             break
         hasty = False

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..errors import CorruptionError
-from .contents import CellBatch, Contents, Request, damage, require
+from .contents import CellBatch, Cells, Contents, Request, damage, require
 
 FILE_MAGIC = b"ARROW1"
 
@@ -29,17 +29,18 @@ def open_arrow(path: str) -> Contents:
     members, routes = schema_members(reader.schema, path)
 
     def stream(request: Request) -> Iterator[CellBatch]:
+        def cells(batch: Any) -> dict[str, Cells | str]:
+            return batch_cells(batch, request.names, routes, request.strings)
+
         with reading():
-            yield CellBatch(batch_cells(no_rows(reader.schema), request.names, routes), 0.0)
+            yield CellBatch(cells(no_rows(reader.schema)), 0.0)
             count = reader.num_record_batches if is_file else 0
             for at, batch in enumerate(map(reader.get_batch, range(count)) if is_file else reader):
                 batch.validate(full=True)
                 done = (at + 1) / count if is_file else source.tell() / len(mapping)
                 step = max(request.batch_bytes * len(batch) // max(batch.nbytes, 1), 1)
                 for start in range(0, len(batch), step):
-                    yield CellBatch(
-                        batch_cells(batch.slice(start, step), request.names, routes), done
-                    )
+                    yield CellBatch(cells(batch.slice(start, step)), done)
                     mapping.madvise(mmap.MADV_DONTNEED)  # keeps memory flat
 
     return Contents(path, members, attrs_of(reader.schema.metadata), stream=stream)

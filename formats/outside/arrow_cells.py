@@ -1,7 +1,7 @@
 """Arrow's columns as members and cells. Import this only once pyarrow is known to exist."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ..errors import FormatError
-from .contents import Cells, Member, plain_attrs
+from .arrow_strings import arrow_strings, file_cells, is_embedded_file, string_kind_of
+from .contents import Binary, Cells, Member, plain_attrs
 
 _is = pa.types
 _TEXTS = ("string", "large_string", "string_view", "binary", "large_binary", "binary_view")
@@ -27,6 +28,11 @@ def attrs_of(metadata: Any) -> dict[str, Any]:
     return plain_attrs({key: value for key, value in pairs if not key.startswith(own)})
 
 
+def _file_member(name: str) -> Member:
+    why_not = f"holds files, and is no field unless kinds={{{name!r}: 'bytes'}} or fields= names it"
+    return Member(by_default=False, why_not=why_not, string_kind="bytes", replaces=f"{name}/bytes")
+
+
 def schema_members(schema: Any, path: str) -> tuple[dict[str, Member], dict[str, Route]]:
     members, routes = dict[str, Member](), dict[str, Route]()
 
@@ -34,6 +40,8 @@ def schema_members(schema: Any, path: str) -> tuple[dict[str, Member], dict[str,
         if _is.is_struct(field.type):
             for at, inner in enumerate(field.type):
                 add(f"{name}/{inner.name}", inner, (*route, at))
+            if is_embedded_file(field.type) and name not in members:
+                members[name], routes[name] = _file_member(name), route
             return
         if name in members:
             raise FormatError(f"{path}: it has more than one column named {name!r}")
@@ -47,21 +55,31 @@ def schema_members(schema: Any, path: str) -> tuple[dict[str, Member], dict[str,
         if kind == "pandas.period":
             zone = {"units": f"periods of {stated.decode(errors='replace')}"}
         attrs, is_decimal = attrs_of(field.metadata) | zone, "decimal" in str(field.type)
-        members[name], routes[name] = Member(attrs=attrs, is_decimal=is_decimal), route
+        is_binary = string_kind_of(field.type) == "bytes"
+        members[name] = Member(attrs=attrs, is_decimal=is_decimal, is_binary=is_binary)
+        routes[name] = route
 
     for field in schema:
         add(field.name, field, (field.name,))
     return members, routes
 
 
-def batch_cells(batch: Any, names: Iterable[str], routes: dict[str, Route]) -> dict[str, Any]:
-    cells = {}
+def batch_cells(
+    batch: Any, names: Iterable[str], routes: dict[str, Route], strings: Collection[str] = ()
+) -> dict[str, Cells | str]:
+    """The cells of these members. Those in `strings` get no labels."""
+    cells: dict[str, Cells | str] = {}
     for name in names:
         column, *inner = routes[name]
         array = batch.column(column)
         for at in inner:
             array = array.flatten()[at]
-        cells[name] = cells_of(array)
+        if is_embedded_file(array.type):
+            cells[name] = file_cells(array)
+        elif name in strings and string_kind_of(array.type):
+            cells[name] = arrow_strings(array)
+        else:
+            cells[name] = cells_of(array)
     return cells
 
 
@@ -111,6 +129,8 @@ def cells_of(array: Any) -> Cells | str:
         return cells_of(array.storage)
     if _is.is_run_end_encoded(kind):
         return cells_of(pc.run_end_decode(array))
+    if _is.is_fixed_size_binary(kind):
+        return Binary(f"it holds {kind}")
     return f"its type, {kind}, is not supported"
 
 
@@ -118,7 +138,7 @@ def _coded(array: Any) -> Cells | str:
     try:
         labels = array.dictionary.cast(pa.large_binary()).cast(pa.large_string()).to_pylist()
     except pa.ArrowInvalid:
-        return "it holds bytes that are not UTF-8 text"
+        return Binary("it holds bytes that are not UTF-8 text")
     codes = array.indices.cast(pa.int32()).fill_null(0).to_numpy()
     return Cells(codes, _missing(array.indices), labels)
 
@@ -151,7 +171,7 @@ def _decimals(array: Any) -> Cells | str:
 def _lists(array: Any) -> Cells | str:
     items = cells_of(array.flatten())
     if isinstance(items, str):
-        return items
+        return str(items)  # and no `Binary`, since a field of bytes takes no lists
     if items.offsets is not None:  # the inner lists must make further axes
         lengths = np.diff(items.offsets)
         if items.absent is not None or (lengths != lengths[:1]).any():

@@ -8,8 +8,9 @@ from .contents import CellBatch, Contents, Request
 
 _LEAST_SAMPLE, _LONGEST_STEP = 8, 31
 
-# Takes names of columns. Yields tables that have at least those, each with the share done so far.
-Tables = Callable[[list[str]], Iterator[tuple[Any, float]]]
+# Takes the names of some columns, and of the members that are wanted of them. Yields tables that
+# have at least those columns, each with the share done so far.
+Tables = Callable[[list[str], list[str]], Iterator[tuple[Any, float]]]
 
 
 def _nbytes(column: Any) -> int:
@@ -44,9 +45,9 @@ def open_tables(name: str, schema: Any, tables: Tables) -> Contents:
         return list(dict.fromkeys(str(routes[member][0]) for member in request.names))
 
     def stream(request: Request) -> Iterator[CellBatch]:
-        yield CellBatch(batch_cells(no_rows(schema), request.names, routes), 0.0)
-        for table, done in tables(columns_of(request)):
+        yield CellBatch(batch_cells(no_rows(schema), request.names, routes, request.strings), 0.0)
+        for table, done in tables(columns_of(request), request.names):
             for batch in _batches(table.select(columns_of(request)), request.batch_bytes):
-                yield CellBatch(batch_cells(batch, request.names, routes), done)
+                yield CellBatch(batch_cells(batch, request.names, routes, request.strings), done)
 
     return Contents(name, members, attrs_of(schema.metadata), stream=stream)

@@ -85,6 +85,8 @@ class Member:
     is_text: bool = False
     may_be_text: bool = False  # the option text= can name it
     string_kind: str | None = None  # "text" or "bytes", if it is that unless an option says else
+    is_binary: bool = False  # its type is one of bytes, even if they spell text
+    replaces: str | None = None  # the default member whose values it gives under a better name
     has_classes: bool = False  # its labels are categories however many they are
     ragged: bool = False  # even if all its lists have one length
     single: bool = False  # if all its lists have one item, that is the row
@@ -100,6 +102,10 @@ class Member:
         """
         raise NotImplementedError
 
+    def read_strings(self, reader: Reader, start: int, stop: int) -> Cells | str:
+        """As `read`, for a field of text or bytes. A member of strings then builds no labels."""
+        return self.read(reader, start, stop)
+
 
 @dataclasses.dataclass
 class Request:
@@ -114,6 +120,7 @@ class Request:
     batch_bytes: int
     threads: int
     spelled_out: frozenset[str] = frozenset()  # among `texts`: the caller makes text of numbers
+    strings: frozenset[str] = frozenset()  # are wanted as strings, so labels would be a detour
     is_picked: bool = False  # the user has named the members
     most_rows: int = limits.MAX_COUNT  # of a batch, where members read themselves
 
@@ -133,6 +140,9 @@ class Contents:
     in_place: bool = False  # its arrays stay readable, without a descriptor
     inferred: bool = False  # types and widths come from the values, and may widen
     stream: Callable[[Request], Iterator[CellBatch]] | None = None  # unless members read themselves
+    keeps_strings: bool = False  # those that cannot be categories become text or bytes, unasked
+    # If rows may lack members: makes one of any name. `stream` then adds those that it finds.
+    make_member: Callable[[str], Member] | None = None
     first_row: int = 0  # of a part of a source, for messages
     doubts: list[str] = dataclasses.field(default_factory=list)  # to warn of, once it is read
     resources: contextlib.ExitStack = dataclasses.field(default_factory=contextlib.ExitStack)
@@ -154,7 +164,10 @@ class Contents:
             stop = min(rows, start + request.most_rows)
             for member in members.values() if rows else ():
                 stop = min(stop, max(member.reach(request.reader, start, share), start + 1))
-            cells = {name: m.read(request.reader, start, stop) for name, m in members.items()}
+            cells = {}
+            for name, member in members.items():
+                read = member.read_strings if name in request.strings else member.read
+                cells[name] = read(request.reader, start, stop)
             yield CellBatch(cells, stop / max(rows, 1))
             if (start := stop) == rows:
                 return
@@ -162,6 +175,10 @@ class Contents:
 
 class Damage(str):
     """A member's problem that comes from damaged bytes."""
+
+
+class Binary(str):
+    """The problem of a member whose rows are bytes, which only a field of bytes can hold."""
 
 
 def problem_of(error: Exception) -> str:

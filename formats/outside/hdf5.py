@@ -69,7 +69,8 @@ def _read(path: str, dataset: Any, key: Any) -> NDArray[Any]:
 
 def _array(path: str, dataset: Any) -> Array:
     dtype, shape = dataset.dtype.base, (dataset.shape or ()) + dataset.dtype.shape
-    if not dataset.chunks or 0 in shape:
+    # The chunks of a vector of strings or lists only point to those, which may be of any size.
+    if not dataset.chunks or 0 in shape or (dtype.kind == "O" and len(shape) == 1):
         return _Contiguous(path, dtype, shape, dataset)
     chunks = dataset.chunks + dataset.dtype.shape
     band_bytes = chunks[0] * math.prod(shape[1:]) * (256 if dtype.hasobject else dtype.itemsize)

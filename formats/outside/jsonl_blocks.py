@@ -116,9 +116,11 @@ class Parser:
         table = self._table(lines, pa.schema([f for f in self._schema if f.name in wanted]))
         columns = [column.combine_chunks() for column in table.columns]
         batch = pa.RecordBatch.from_arrays(columns, schema=table.schema)
-        cells = batch_cells(batch, names, self._routes)
+        cells = batch_cells(batch, names, self._routes, request.strings)
         for name, found in cells.items():
-            if isinstance(found, Cells) and found.labels is None and not found.untyped:
+            if isinstance(found, str) or found.string_kind:
+                continue
+            if found.labels is None and not found.untyped:
                 if name in request.texts - request.spelled_out:
                     raise SchemaError(
                         f"{name!r} is {found.values.dtype} in {self._text.path}, but text in "

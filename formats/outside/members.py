@@ -14,9 +14,11 @@ from ..errors import CorruptionError, FormatError, SchemaError
 from ..index import Int64s
 from ..limits import MAX_DIMENSIONS
 from .arrays import Array, Chunked, InChunkFiles, InFile, Lists, Reader
-from .contents import Cells, Member
+from .contents import Binary, Cells, Member
+from .strings import string_cells
 
 _OBJECT_BYTES = 256  # a guess, for a string or a list
+_FIRST_OBJECTS = 16  # are read before their size is known
 _OFFSETS_AHEAD = 1 << 18
 
 
@@ -93,6 +95,7 @@ def array_members(name: str, array: Array, **more: Any) -> dict[str, Member]:
 class ArrayMember(Member):
     values: Array
     mask: Array | None = None  # true where a value is missing
+    _object_bytes: int = 0  # of each in the last batch, for objects that may be of any size
 
     @classmethod
     def of(cls, values: Array, mask: Array | None = None, **more: Any) -> Member:
@@ -107,18 +110,37 @@ class ArrayMember(Member):
         return cls(rows=values.shape[0], array=array, values=values, mask=mask, **more)
 
     def reach(self, reader: Reader, start: int, nbytes: int) -> int:
-        size = element_bytes(self.values.dtype)
-        return start + nbytes // max(size * math.prod(self.values.shape[1:]), 1)
+        size = element_bytes(self.values.dtype) + self._object_bytes
+        rows = nbytes // max(size * math.prod(self.values.shape[1:]), 1)
+        if self.values.dtype.kind in "OT":  # batches grow as they show the size of their objects
+            rows = min(rows, max(4 * start, _FIRST_OBJECTS))
+        return start + rows
 
     def read(self, reader: Reader, start: int, stop: int) -> Cells | str:
         values = self.values.read(reader, start, stop)
         if self.categories is not None:
             return coded_cells(values, self.categories, self.values.path)
         cells = Cells(values) if is_numeric(values.dtype) else _object_cells(values)
+        if not isinstance(cells, str) and self.values.dtype.kind in "OT":
+            nbytes = cells.values.nbytes + sum(len(label or "") for label in cells.labels or ())
+            self._object_bytes = nbytes // max(values.size, 1)
         if self.mask is None or isinstance(cells, str):
             return cells
         mask = self.mask.read(reader, start, stop).astype(bool)
         return dataclasses.replace(cells, missing=mask) if mask.any() else cells
+
+    def read_strings(self, reader: Reader, start: int, stop: int) -> Cells | str:
+        has_lists = len(self.values.shape) > 1 or _list_items(self.values.dtype) is not None
+        if has_lists or not self.is_text:
+            return self.read(reader, start, stop)
+        strings = _python_strings(self.values.read(reader, start, stop))
+        if isinstance(strings, str):
+            return strings
+        for row in np.flatnonzero(self.mask.read(reader, start, stop)) if self.mask else ():
+            strings[row] = None
+        cells = string_cells(strings, "bytes")
+        self._object_bytes = cells.values.nbytes // max(cells.rows, 1)
+        return cells
 
 
 def coded_cells(codes: NDArray[Any], categories: tuple[str, ...] | None, path: str) -> Cells:
@@ -138,22 +160,35 @@ def _is_unicode(values: NDArray[Any]) -> bool:
     return bool(points.max(initial=0) <= sys.maxunicode)
 
 
+def _list_items(dtype: np.dtype[Any]) -> Any:
+    """The dtype of the items, if this is h5py's dtype for lists."""
+    items = dict(dtype.metadata or ()).get("vlen")
+    return None if items in (None, str, bytes) else items
+
+
+def _python_strings(values: NDArray[Any]) -> list[str | bytes | None] | str:
+    """All values of the array, or the reason why they are no strings."""
+    if not _is_unicode(values):
+        return "it holds numbers that are no Unicode characters"
+    strings: list[Any] = values.ravel().tolist()
+    is_plain = all(isinstance(string, str | bytes | None) for string in strings)
+    return strings if is_plain else "it holds objects"
+
+
 def _object_cells(values: NDArray[Any]) -> Cells | str:
-    if (items := dict(values.dtype.metadata or ()).get("vlen")) not in (None, str, bytes):
+    if (items := _list_items(values.dtype)) is not None:
         if values.ndim > 1 or not is_numeric(np.dtype(items)):
             return f"it holds lists of {items} in the shape {values.shape[1:]}"
         offsets = np.cumsum([0, *map(len, values)])
         return Cells(np.concatenate([np.empty(0, items), *values]), offsets=offsets)
-    if not _is_unicode(values):
-        return "it holds numbers that are no Unicode characters"
-    texts, codes = values.ravel().tolist(), dict[Any, int]()
-    if not all(isinstance(text, str | bytes | None) for text in texts):
-        return "it holds objects"
+    texts, codes = _python_strings(values), dict[Any, int]()
+    if isinstance(texts, str):
+        return texts
     numbers = np.array([codes.setdefault(text, len(codes)) for text in texts], np.int32)
     try:
         labels = [text.decode() if isinstance(text, bytes) else text for text in codes]
     except UnicodeDecodeError:
-        return "it holds bytes that are not UTF-8 text"
+        return (Binary if values.ndim == 1 else str)("it holds bytes that are not UTF-8 text")
     return Cells(numbers.reshape(values.shape), labels=labels)
 
 

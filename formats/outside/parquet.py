@@ -113,8 +113,9 @@ def open_parquet(
         raise ValueError(f"{path}: text= names {unknown}, but its partitions are {[*constants]}")
     members |= {name: _partition_member(name, constants[name], texts) for name in constants}
 
-    def cells(batch: Any, names: Iterable[str]) -> dict[str, Cells | str]:
-        stored = batch_cells(batch, [name for name in names if name in routes], routes)
+    def cells(batch: Any, request: Request) -> dict[str, Cells | str]:
+        names = [name for name in request.names if name in routes]
+        stored = batch_cells(batch, names, routes, request.strings)
         return stored | {
             name: _partition_cells(value, len(batch), name in texts)
             for name, value in constants.items()
@@ -168,7 +169,7 @@ def open_parquet(
                 is_empty = False
                 yield batch
             if is_empty:
-                yield CellBatch(cells(no_rows(schema), members), 1.0)
+                yield CellBatch(cells(no_rows(schema), request), 1.0)
 
     def stored_batches(request: Request) -> Generator[CellBatch, None, None]:
         options = {
@@ -179,7 +180,7 @@ def open_parquet(
         def batches(task: _Task, threads: bool = False) -> Iterator[CellBatch]:
             for batch in read(task, list(request.names), request.batch_bytes, threads, **options):
                 with reading():
-                    yield CellBatch(cells(batch, list(request.names)), task.done)
+                    yield CellBatch(cells(batch, request), task.done)
 
         chosen = leaves_of(request.names)
         tasks = list(_tasks(metadata, chosen, request.batch_bytes // 2))

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ..dtypes import DTYPES
 from ..errors import FormatError
+from ..schema import STRING_KINDS
 from .arrays import Array
 from .contents import Contents, Member, problem_of
 from .members import (
@@ -24,6 +25,7 @@ from .members import (
 from .sparse import sparse_member
 
 OWN = "gpu-pager"  # the attribute that holds what Zarr has no words for
+_STRING_KIND = "pager_kind"  # marks an array that was a field of text or of bytes
 MAX_DEPTH = 64
 _OBSERVATIONS = ("X", "raw/X", "raw.X"), ("layers/", "obs/", "obsm/", "obsp/")
 _ENCODING = ("encoding-type", "encoding-version", "h5sparse_format", "h5sparse_shape", OWN)
@@ -127,9 +129,13 @@ def _member(name: str, node: Node, parent: Node) -> Member | None:
         if "categories" in attrs and "_index" in parent.attrs:  # as AnnData 0.7 has it
             categories = parent.texts(f"__categories/{name.rpartition('/')[2]}")
             del attrs["categories"]
-        return ArrayMember.of(
-            _as_exported(node.array, own), attrs=attrs, categories=categories, **node.notes
-        )
+        notes, kind = node.notes, node.attrs.get(_STRING_KIND)
+        if kind in STRING_KINDS and node.array.dtype.kind in "OT" and len(node.array.shape) == 1:
+            notes = notes | {"string_kind": kind}
+            if not isinstance(own.get("attrs"), dict):
+                attrs = {key: value for key, value in attrs.items() if key != _STRING_KIND}
+        array = _as_exported(node.array, own)
+        return ArrayMember.of(array, attrs=attrs, categories=categories, **notes)
     encoding = str(node.attrs.get("encoding-type", node.attrs.get("h5sparse_format", "")))
     parts = {key: child.array for key, child in node.children.items() if child.array}
     parts |= {key: _as_exported(parts[key], own) for key in parts.keys() & {"data", "values"}}

@@ -1,8 +1,11 @@
 """The `Dataset` objects of Hugging Face's library `datasets`, which is never imported here."""
 
+import functools
+import os
 from collections.abc import Iterator
 from typing import Any
 
+from ..errors import FormatError
 from ..formats.outside.contents import Contents
 from ..frameworks import imported
 
@@ -39,6 +42,31 @@ def is_hugging_face(value: Any) -> bool:
     return True
 
 
+def _with_the_files(table: Any, column: str) -> Any:
+    """Reads the files of a column that has only their paths, as the library does to decode them."""
+    import pyarrow as pa
+
+    from ..formats.outside.arrow_strings import parts_of_files
+
+    contents, paths = parts_of_files(table[column].combine_chunks())
+    if not contents.null_count:
+        return table
+    files = contents.to_pylist()
+    for row, path in enumerate(paths.to_pylist()):
+        if files[row] is None and path is not None:
+            if not os.path.isfile(path):
+                raise FormatError(
+                    f"{_NAME}: {column!r} names {path!r}, which is no local file; save_to_disk "
+                    "embeds the files that it can fetch"
+                )
+            with open(path, "rb") as file:
+                files[row] = file.read()
+    whole = pa.StructArray.from_arrays(
+        [pa.array(files, pa.large_binary()), paths], ["bytes", "path"]
+    )
+    return table.set_column(table.column_names.index(column), column, whole)
+
+
 def open_hugging_face(dataset: Any) -> Contents:
     """Gives the rows in the object's order, with the types that they are stored in.
 
@@ -46,17 +74,19 @@ def open_hugging_face(dataset: Any) -> Contents:
     """
     from ..formats.outside.arrow_tables import open_tables
 
-    def tables(columns: list[str]) -> Iterator[tuple[Any, float]]:
+    def tables(columns: list[str], names: list[str]) -> Iterator[tuple[Any, float]]:
         stored = dataset.with_format("arrow").select_columns(columns)
-        rows, step = len(stored), max(_CELLS // len(columns), _LEAST_ROWS)
+        of_files = [name for name in names if name in columns and contents.members[name].replaces]
+        rows, step = len(stored), max(0 if of_files else _CELLS // len(columns), _LEAST_ROWS)
         for start in range(0, rows, step):
             stop = min(start + step, rows)
-            yield stored[start:stop], stop / rows
+            yield functools.reduce(_with_the_files, of_files, stored[start:stop]), stop / rows
 
     contents = open_tables(_NAME, dataset.features.arrow_schema, tables)
     if not dataset.format["output_all_columns"]:
         shown = set(dataset.format["columns"])
         structs = tuple(f"{column}/" for column in shown)
         for name, member in contents.members.items():
-            member.by_default = name in shown or name.startswith(structs)
+            if name not in shown and not name.startswith(structs):
+                member.by_default, member.why_not = False, None
     return contents

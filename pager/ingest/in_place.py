@@ -23,6 +23,7 @@ from .field_recipe import FieldRecipe
 from .folders import folder_files
 from .options import Options, chosen_members
 from .recipe import Recipe
+from .revision import Revision
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -150,7 +151,12 @@ def open_in_place(items: list[Any], options: Options, may_convert: bool) -> Sour
                 raise needs_converting(path, repr(name))
             member.problem = f"text gets codes only when it is converted. {remedy}"
         recipe.meet(contents)
-        recipe.observe({name: members[name].read(reader, 0, 0) for name in recipe.members()}, path)
+        try:
+            recipe.observe({n: members[n].read(reader, 0, 0) for n in recipe.members()}, path)
+        except Revision as revision:
+            if may_convert:
+                return None
+            raise FormatError(f"{revision}. {remedy}") from None
         files.append(contents)
     source = _source(files, recipe, recipe.finish(stacklevel=3))
     if source is None and not may_convert:

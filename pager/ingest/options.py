@@ -77,6 +77,7 @@ class Options:
     like_labels: dict[str, Labels]  # the class labels of the columns that `like` was made of
     kinds: dict[str, str]  # by field
     partition_keys: dict[str, PartitionKey] = dataclasses.field(default_factory=dict)
+    late_members: tuple[str, ...] = ()  # an earlier pass has found them, in only some rows
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:

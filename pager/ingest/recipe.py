@@ -5,13 +5,15 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..errors import CorruptionError, FormatError, SchemaError
-from ..formats.outside.contents import Cells, Contents, Damage
+from ..formats.outside.contents import Binary, Cells, Contents, Damage
 from ..formats.outside.labels import Labels, class_labels, flag_labels
 from ..formats.outside.packing import packing_doubt
 from ..formats.schema import STRING_KINDS, Field, column_categories, row_bytes
 from .classes import Classes
 from .field_recipe import FieldRecipe
+from .kinds import spelled
 from .options import Choice, Options, chosen_members, members_of
+from .revision import Revision
 from .survey import MemberSurvey, Unusable
 
 _LISTED = 40  # names in a message
@@ -40,10 +42,12 @@ class Recipe:
         self._options, self._inherited = options, inherited or {}
         self.outputs: dict[str, FieldRecipe] = {}
         self.attrs: dict[str, Any] = {}
-        self._first_path, self._defaults = "", set[str]()
+        self._first_path, self._defaults = "", dict[str, None]()
         self.doubts: dict[str, None] = {}
         self._left_out: dict[str, str] = {}
         self._misleading: dict[tuple[str, str], str] = {}  # by member and cause, of the first file
+        self._keeps_strings = True  # all files so far would have no strings left out
+        self._unseen: set[str] = set()  # members that options name, and no file has declared
 
     def _columns(self) -> list[MemberSurvey]:
         return [column for output in self.outputs.values() for column in output.columns]
@@ -52,11 +56,20 @@ class Recipe:
         return list({c.name: 0 for c in self._columns()})
 
     def texts(self) -> set[str]:
-        return {c.name for c in self._columns() if c.is_text}
+        return {c.name for c in self._columns() if c.is_text or c.string_kind}
 
     def spelled_out(self) -> frozenset[str]:
         kinds = self._options.kinds
-        return frozenset(c.name for c in self._columns() if kinds.get(c.field_name) == "category")
+        return frozenset(
+            c.name
+            for c in self._columns()
+            if kinds.get(c.field_name) == "category" or c.string_kind
+        )
+
+    def strings(self) -> frozenset[str]:
+        """The members of which only fields of text or bytes are made."""
+        columns = self._columns()
+        return frozenset({c.name for c in columns} - {c.name for c in columns if not c.string_kind})
 
     def start_pass(self) -> None:
         for column in self._columns():
@@ -72,11 +85,15 @@ class Recipe:
         Call this for each file, before its batches.
         """
         path, members = contents.path, contents.members
-        defaults = [name for name, member in members.items() if member.by_default]
+        self._keeps_strings &= contents.keeps_strings
+        self._add_absent_members(contents)
+        defaults = self._default_members(contents)
         if not self._first_path:
             self._choose(contents, self._options.fields or {name: name for name in defaults})
-            self._first_path, self._defaults, self.attrs = path, set(defaults), contents.attrs
-        wanted = self._defaults if self._options.fields is None else set(self.members())
+            self._first_path, self.attrs = path, contents.attrs
+            self._defaults = dict.fromkeys(defaults)
+        self.check_for_late_members(contents)
+        wanted = set(self._defaults if self._options.fields is None else self.members())
         extra = set(defaults) - wanted if self._options.fields is None else set()
         if (lacking := wanted - members.keys()) or extra:
             what, names = ("lacks", lacking) if lacking else ("has", extra)
@@ -107,9 +124,39 @@ class Recipe:
                 f"Pick some with fields={''.join(doubts[:1])}"
             )
 
+    def _default_members(self, contents: Contents) -> list[str]:
+        """The members that are fields without `fields`. `kinds` may ask for a better name."""
+        members = contents.members
+        asked = members.keys() & {
+            *self._options.kinds,
+            *self._inherited,
+            *(self._options.like or ()),
+        }
+        better = {members[name].replaces: name for name in asked if members[name].replaces}
+        return [better.get(name, name) for name, member in members.items() if member.by_default]
+
+    def _add_absent_members(self, contents: Contents) -> None:
+        """Gives a file whose rows may lack members all those that are expected of it."""
+        if contents.make_member is None:
+            return
+        options = self._options
+        named = chosen_members(options.fields) if options.fields else list(options.kinds)
+        if not self._first_path and not self._inherited:
+            self._unseen = set(named) - contents.members.keys()
+        known = () if options.fields else (*self._defaults, *options.late_members, *self._inherited)
+        for name in (*known, *named):
+            contents.members.setdefault(name, contents.make_member(name))
+
+    def check_for_late_members(self, contents: Contents) -> None:
+        """Raises `Revision` if such a file has shown members that the rows before it lack."""
+        is_open_ended = contents.make_member and self._options.fields is None
+        if is_open_ended and contents.members.keys() - self._defaults.keys():
+            members = (*self._defaults, *contents.members)
+            raise Revision(f"{contents.path} has further members", members=members)
+
     def _note_doubts(self, contents: Contents) -> None:
         for name, member in contents.members.items() if self._options.fields is None else ():
-            if member.why_not and not member.by_default:
+            if member.why_not and name not in self._defaults and not member.by_default:
                 self.doubts[f"{name!r} {member.why_not}"] = None
         for name in self.members():
             member = contents.members[name]
@@ -189,22 +236,40 @@ class Recipe:
 
     def observe(self, cells: Mapping[str, Cells | str], path: str) -> dict[str, list[Cells]]:
         """Learns from a batch, and returns the cells that each field is to be rendered from."""
-        observed = {}
+        observed, unfit = {}, []
         for name, output in list(self.outputs.items()):
             found = []
             try:
                 for column in output.columns:
                     if isinstance(each := cells[column.name], str):
-                        raise Unusable(each)
+                        raise Unusable(each, "bytes" if isinstance(each, Binary) else None)
                     found.append(column.observe(each, path))
                     if self._inherited and name not in self._inherited and column.is_text:
                         raise Unusable("it is text, and the dataset does not have it")
                     column.field()
             except Unusable as unusable:
-                self.leave_out(output, column.name, unusable.args[0], path)
+                unfit.append((output, column.name, unusable))
             else:
                 observed[name] = found
+        self._settle(unfit, path)
         return observed
+
+    def _settle(self, unfit: list[tuple[FieldRecipe, str, Unusable]], path: str) -> None:
+        """Leaves out these outputs, each for a member, unless they are to be text or bytes."""
+        is_wanted = self._keeps_strings or self._options.fields is not None
+        kinds, message = {}, ""
+        for output, member, unusable in unfit:
+            reason, kind = unusable.args[0], unusable.string_kind
+            is_settled = output.stacked or output.target or output.name in self._options.kinds
+            if kind and not (is_settled or self._inherited):
+                reason += f"; {spelled(output.name, kind)} keeps it as {kind}"
+                if is_wanted:
+                    kinds[output.name] = kind
+                    message = f"{path}: {member!r} cannot be a field: {reason}"
+                    continue
+            self.leave_out(output, member, reason, path)
+        if kinds:
+            raise Revision(message, kinds)
 
     def absorb(self, other: "Recipe") -> None:
         """Takes in what a copy of the recipe has learnt from a later file."""
@@ -220,7 +285,7 @@ class Recipe:
                     column.absorb(theirs)
                     column.field()
             except Unusable as unusable:
-                self.leave_out(output, column.name, unusable.args[0], theirs.last_path)
+                self._settle([(output, column.name, unusable)], theirs.last_path)
 
     def has_the_codes_of(self, other: "Recipe") -> bool:
         return all(
@@ -234,6 +299,11 @@ class Recipe:
 
     def finish(self, stacklevel: int) -> dict[str, Field]:
         """Returns the final fields, and gives the warnings, which concern only the final result."""
+        for column in self._columns():
+            if column.name in self._unseen and not column.has_values:
+                raise ValueError(
+                    f"{self._first_path}: there is no field {column.name!r} in any row"
+                )
         fields = {name: output.field() for name, output in self.outputs.items()}
         self.attrs = self._classes.described(self.attrs)
         messages = [*self.doubts, *self._left_out.values()]
@@ -244,6 +314,8 @@ class Recipe:
             for name, output in self.outputs.items()
             if fields[name].kind in STRING_KINDS and (place := output.columns[0].first_gap)
         ]
+        singles = (output.columns[0] for output in self.outputs.values() if not output.stacked)
+        messages += filter(None, (column.bulk_doubt() for column in singles))
         for message in messages:
             warnings.warn(message, RuntimeWarning, stacklevel=stacklevel + 1)
         return fields

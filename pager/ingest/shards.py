@@ -22,6 +22,7 @@ from ..writing.filler import PageFiller
 from ..writing.intake import take_batch
 from .options import Options
 from .recipe import Recipe
+from .revision import Revision
 from .stream import as_written, observe, size_of, with_rows, write_while_it_fits
 
 _THREADS = 2  # of a task
@@ -108,6 +109,8 @@ def _results(
             writer._transaction.show_life()
             try:
                 shard = futures.pop(number).result()
+            except Revision:
+                raise
             except PagerError as error:
                 raise _TaskFailed(error) from None
             yield number, shard

@@ -42,10 +42,12 @@ def observe(
             recipe.meet(contents)
             request = Request(recipe.members(), recipe.texts(), reader, _BATCH_BYTES, threads)
             request.is_picked, request.spelled_out = bool(options.fields), recipe.spelled_out()
+            request.strings = recipe.strings()
             request.most_rows = recipe.most_rows(_BATCH_BYTES)
             batches: Any = contents.batches(request)
             with contextlib.closing(batches if contents.stream else ahead(batches)) as batches:
                 for cells, done in batches:
+                    recipe.check_for_late_members(contents)
                     observed = recipe.observe(cells, contents.path)
                     request.names = recipe.members()
                     yield contents.path, observed, (before + done * size) / total

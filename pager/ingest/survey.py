@@ -23,12 +23,18 @@ from ..sizes import MiB, format_size
 from .kinds import KINDS, Unfit, spelled
 
 MAX_LABEL_BYTES = 16 * MiB
+_BULKY_LABEL_BYTES = 1 * MiB
 _FLAGS = ("flag_values", "flag_meanings")  # name numbers, which codes replace
 _FLOAT, _INT, _UINT = np.dtype(np.float64), np.dtype(np.int64), np.dtype(np.uint64)
 
 
 class Unusable(Exception):
     """A member cannot be a field, for the reason that is the argument."""
+
+    def __init__(self, reason: str, string_kind: str | None = None) -> None:
+        """`string_kind` is the kind of field, "text" or "bytes", that could hold it after all."""
+        super().__init__(reason)
+        self.string_kind = string_kind
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,7 +93,7 @@ class MemberSurvey:
         self.type: _Type | None = None
         self._first_path, self.last_path, self.member = "", "", Member()
         self._lengths: set[int] = set()  # two are enough to tell that they differ
-        self.has_missing = self._absent = False
+        self.has_values = self.has_missing = self._absent = False
         self.inferred = self.misread = False  # text was taken for numbers, in this pass
         self._most_codes = 0  # in any pass
         self._next_row = 0  # within the file
@@ -141,6 +147,7 @@ class MemberSurvey:
                 may_be_text=member.may_be_text,
                 string_kind=member.string_kind,
                 has_classes=member.has_classes,
+                is_binary=member.is_binary,
             )
         self.inferred &= inferred
         self._widens |= member.is_unpacked
@@ -155,6 +162,7 @@ class MemberSurvey:
 
     def observe(self, cells: Cells, path: str) -> Cells:
         """Learns from the cells, and returns them with this column's codes."""
+        self.has_values |= not cells.untyped
         cells = self._as_asked(cells, path)
         kind = "dense" if cells.offsets is None else "ragged" if cells.indices is None else "sparse"
         if cells.string_kind:
@@ -214,6 +222,7 @@ class MemberSurvey:
         self.inferred &= other.inferred
         self._widens |= other._widens
         self.type = self._joined(self.type, other.type, other.last_path)
+        self.has_values |= other.has_values
         self.has_missing |= other.has_missing
         self._absent |= other._absent
         self.first_gap = self.first_gap or other.first_gap
@@ -275,11 +284,31 @@ class MemberSurvey:
                 if is_limited and len(codes) > max(self._max_categories, len(self._known or ())):
                     raise Unusable(
                         f"it has more than max_categories={self._max_categories} different values; "
-                        f"{spelled(self.field_name, 'category')} takes any number"
+                        f"{spelled(self.field_name, 'category')} takes any number",
+                        self._kind_for_many(),
                     )
         self._most_codes = max(self._most_codes, len(codes))
         if is_limited and self._label_bytes > MAX_LABEL_BYTES + 64 * self._max_categories:
-            raise Unusable(f"its different texts take more than {format_size(MAX_LABEL_BYTES)}")
+            reason = f"its different texts take more than {format_size(MAX_LABEL_BYTES)}"
+            raise Unusable(reason, self._kind_for_many())
+
+    def _kind_for_many(self) -> str | None:
+        """The kind of field that holds the member's texts without categories, if one does."""
+        assert self.type
+        if (self.type.kind, self.type.shape) != ("dense", ()):
+            return None
+        return "bytes" if self.member.is_binary else "text"
+
+    def bulk_doubt(self) -> str | None:
+        """What to warn of, if categories that nobody has asked for make the manifest large."""
+        is_chosen = self._kind or self._has_target or self.member.has_classes
+        if is_chosen or self._label_bytes < _BULKY_LABEL_BYTES or not self._kind_for_many():
+            return None
+        return (
+            f"field {self.field_name!r} has {len(self._codes)} categories, whose "
+            f"{format_size(self._label_bytes)} are read whenever the dataset is opened; "
+            f"{spelled(self.field_name, 'text')} keeps the texts with the rows"
+        )
 
     def recoded(self, cells: Cells) -> Cells:
         if cells.labels is None and not (self.is_text and cells.untyped):

@@ -166,3 +166,19 @@ def test_a_users_own_module_called_datasets(tmp_path, convert, monkeypatch):
     own.Dataset = type("Dataset", (list,), {})
     own.DatasetDict = lambda: None
     assert len(convert(own.Dataset([saved(tmp_path, np.arange(3))]))) == 3
+
+
+def test_pictures_and_text_come_when_asked(datasets, convert, tmp_path):
+    (file := tmp_path / "a.jpg").write_bytes(b"\xff\xd8 on disk")
+    pictures = [{"bytes": b"\xff\xd8 within", "path": None}, {"bytes": None, "path": str(file)}]
+    rows = datasets.Dataset.from_dict({"image": pictures * 50, "id": list(map(str, range(100)))})
+    rows = rows.cast_column("image", datasets.Image()).select(range(99, 0, -1))
+    ds = convert(rows, kinds={"image": "bytes", "id": "text"})
+    assert ds[:]["image"] == ([b"\xff\xd8 on disk", b"\xff\xd8 within"] * 50)[:99]
+    assert ds[:]["id"] == list(rows["id"])
+    with pytest.warns(RuntimeWarning) as caught:
+        assert list(convert(rows.with_format("numpy")).fields) == ["image/path", "id"]
+    assert "kinds={'image': 'bytes'}" in str(caught[0].message)
+    file.unlink()
+    with pytest.raises(pager.FormatError, match=r"a\.jpg', which is no local file"):
+        convert(rows, fields="image")

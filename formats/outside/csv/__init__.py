@@ -73,7 +73,7 @@ def open_csv(
     missing = (*(MISSING if keep_default_na else [""]), *_strings(na_values))
     source = Text(path, encoding)
     sample = read_sample(source)
-    if b"\0" in sample:
+    if b"\0" in sample and encoding is None:
         raise FormatError(f"{path}: it is not text; if it is, name its encoding with encoding=")
     layout = find_layout(path, sample, sep, _header(header), skiprows, missing, bool(quoting))
     dates = dict(date_format) if isinstance(date_format, Mapping) else {}
@@ -94,6 +94,7 @@ def open_csv(
             any_date,
             dates,
             skip_blank_lines,
+            tuple(_strings(na_values)),
         )
         parser = Parser(source, layout, spelling, request, doubts)
         nbytes = request.batch_bytes // 4

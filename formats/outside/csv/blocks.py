@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import csv
 
 from ...errors import FormatError
 from ..arrow_cells import cells_of
+from ..arrow_strings import arrow_strings
 from ..contents import CellBatch, Cells, Request
 from ..text import Lines, Text, last_line_end
 from .cells import Doubt, Spelling, first_padded, note_mark, read_words
@@ -132,7 +134,8 @@ class Parser:
             return "error"
 
         mark = spelling.decimal or ("," if "," in spelling.marks else ".")
-        coded = pa.dictionary(pa.int32(), pa.string())
+        types = dict.fromkeys(texts, pa.dictionary(pa.int32(), pa.string()))
+        types |= dict.fromkeys(self._request.strings, pa.string())
         try:
             table = csv.read_csv(
                 pa.BufferReader(text or b"\n"),
@@ -146,7 +149,7 @@ class Parser:
                     invalid_row_handler=odd_row,
                 ),
                 csv.ConvertOptions(
-                    column_types=dict.fromkeys(texts, coded),
+                    column_types=types,
                     include_columns=names,
                     null_values=spelling.missing,
                     true_values=["true", "True", "TRUE"],
@@ -189,8 +192,11 @@ class Parser:
                 if not self._request.is_picked:
                     raise FormatError(f"{problem}; list the columns that you want in fields=")
                 self._doubts.append(f"{problem}; see that no cell before it holds a separator")
-        cells = {}
+        cells: dict[str, Cells | str] = {}
         for name in names:
+            if name in self._request.strings:
+                cells[name] = self._strings(table[name].combine_chunks(), name)
+                continue
             try:
                 found = self._column(table[name], mark, name in texts, dates.get(name))
                 if found is None or (has_hex and pa.types.is_integer(table[name].type)):
@@ -208,6 +214,23 @@ class Parser:
         self._check_zeros(text, block, cells)
         return cells
 
+    def _strings(self, column: Any, name: str) -> Cells:
+        """The cells as they are written. Only those that the user has listed are missing."""
+        if listed := self._spelling.listed_missing:
+            is_missing = pc.is_in(column, pa.array(listed, column.type))
+            column = pc.if_else(is_missing, pa.scalar(None, column.type), column)
+        if self._layout.sep == "\t":
+            has_both = pc.and_(pc.match_substring(column, "\t"), pc.match_substring(column, "\n"))
+            if pc.any(has_both).as_py():
+                self._doubt_quotes(name)
+        return arrow_strings(column)
+
+    def _doubt_quotes(self, name: str) -> None:
+        self._doubts.append(
+            f"{self._text.path}: a quoted cell of column {name!r} spans what look like "
+            f"several rows; {_UNQUOTED}"
+        )
+
     def _check_zeros(self, text: bytes, block: Lines, cells: dict[str, Cells | str]) -> None:
         """Warn once of each column of numbers in which some are written like 007."""
         numbers = [
@@ -215,6 +238,7 @@ class Parser:
             for name, each in cells.items()
             if not (isinstance(each, str) or name in self._padded or each.labels is not None)
             and each.values.dtype.kind in "iuf"
+            and not each.string_kind
         ]
         if not (numbers and _may_have_padding(text, self._layout.sep)):
             return
@@ -235,10 +259,7 @@ class Parser:
                 "as text; give their layout with date_format=, or name it in text="
             )
         if self._layout.sep == "\t" and any("\t" in w and "\n" in w for w in filter(None, labels)):
-            self._doubts.append(
-                f"{self._text.path}: a quoted cell of column {name!r} spans what look like "
-                f"several rows; {_UNQUOTED}"
-            )
+            self._doubt_quotes(name)
         self._request.texts.add(name)
 
     def _without_missing_numbers(self, cells: Cells | str) -> Cells | str:
@@ -316,6 +337,10 @@ def _has_empty_rows(cells: dict[str, Cells | str]) -> bool:
 def _missing_cells(cells: Cells | str) -> Any:
     if isinstance(cells, str):
         return None
+    if cells.offsets is not None:  # strings, which may be blank if they start with no letter
+        is_blank = np.diff(cells.offsets) == 0
+        is_blank[~is_blank] = cells.values[cells.offsets[:-1][~is_blank]] <= ord(" ")
+        return is_blank if is_blank.any() else None
     if not cells.labels or None not in cells.labels:
         return cells.missing
     return np.array([label is None for label in cells.labels])[cells.values]

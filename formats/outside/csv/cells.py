@@ -40,6 +40,7 @@ class Spelling:
     date_format: str | None  # for any column that fits it
     date_formats: dict[str, str]  # by column
     skips_blank_rows: bool
+    listed_missing: tuple[str, ...]  # those among `missing` that the user has named
     marks: dict[str, str] = dataclasses.field(default_factory=dict)  # a cell with each mark
 
     @lazy
