@@ -15,7 +15,8 @@ LARGE_LIBRARIES = {
     *("accelerate", "cuda", "jax", "lightning", "sklearn", "torch", "xgboost"),
     *("anndata", "deltalake", "matplotlib", "netCDF4", "polars", "tensorstore", "xarray"),
     *("aiohttp", "dask", "distributed", "gcsfs", "huggingface_hub", "moto", "obstore", "s3fs"),
-    *("adlfs", "azure", "datasets", "megatron", "pyiceberg", "transformers"),
+    *("adlfs", "azure", "datasets", "duckdb", "megatron", "pyiceberg", "transformers"),
+    "webdataset",
 }
 
 

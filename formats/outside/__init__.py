@@ -27,6 +27,8 @@ from . import (
     raw,
     rowpage,
     safetensors,
+    tar,
+    tar_entries,
     unsupported,
     vecs,
     zarr,
@@ -54,6 +56,7 @@ FORMATS: dict[str, Callable[..., Contents]] = {
     "hdf5": hdf5.open_hdf5,
     "xgboost": rowpage.open_row_page,
     "images": images.open_images,
+    "tar": tar.open_tar,
 }
 FOLDER_FORMATS = ("zarr", "images")  # a folder in one of these is one source, not many files
 _OTHER_NAMES = {
@@ -65,6 +68,7 @@ _OTHER_NAMES = {
     "row.page": "xgboost",
     "idx": "megatron",
     "ndjson": "jsonl",
+    "webdataset": "tar",
 }
 _UNMARKED = {**vecs.DTYPES, **bigann.DTYPES}  # only the name tells these apart
 _MARKED = ("npy", "npz", "parquet", "arrow", "hdf5")  # their first bytes tell these
@@ -84,6 +88,8 @@ def _extension(path: str) -> str:
 
 def format_by_name(path: str) -> str | None:
     """The format that the file's extension stands for, if any."""
+    if tar_entries.has_the_name(path):
+        return "tar"
     extension = "jsonl" if jsonl.has_the_name(path) else _extension(path)
     return _OTHER_NAMES.get(extension, extension if extension in FORMATS else None)
 
@@ -91,6 +97,8 @@ def format_by_name(path: str) -> str | None:
 def _by_magic(path: str, head: bytes) -> str | None:
     if head.startswith(npy.MAGIC):
         return "npy"
+    if tar_entries.has_the_magic(head):  # its first file could pass for HDF5
+        return "tar"
     if any(head.startswith(hdf5.MAGIC, at) for at in (0, 512, 1024, 2048)):
         return "hdf5"
     if head.startswith(arrow.FILE_MAGIC + bytes(2)):
@@ -141,7 +149,8 @@ def _detect(path: str, options: dict[str, Any]) -> str:
         head, size = file.read(_HEAD_BYTES), os.fstat(file.fileno()).st_size
     named = format_by_name(path)
     unsupported.check_not_a_pointer(path, head)
-    if found := _by_magic(path, head):
+    found = _by_magic(path, head)
+    if found and not (found == "tar" and options):
         return found
     if safetensors.is_safetensors(head) and head[4:8] == bytes(4) and named not in _UNMARKED:
         return "safetensors"
@@ -157,6 +166,8 @@ def _detect(path: str, options: dict[str, Any]) -> str:
         megatron.check_not_tokens(path)
     if arrow.is_stream(head):
         return "arrow"
+    if named == "tar" and not options:
+        return "tar"
     if named == "jsonl" and options.keys() <= options_of("jsonl"):
         return named
     if not options:  # else the caller knows it for text, whatever it starts with

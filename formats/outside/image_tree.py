@@ -1,12 +1,11 @@
 """Which files below a folder are pictures, and of which class, in the order of torchvision."""
 
-import collections
 import os
 import re
 from collections.abc import Iterator
 
 from ..errors import FormatError
-from .strings import printable_name
+from .oddities import Oddities
 
 EXTENSIONS = (
     *(".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp"),  # torchvision's
@@ -23,26 +22,6 @@ def has_a_pictures_name(name: str) -> bool:
 
 def _is_visible(folder_name: str) -> bool:
     return not folder_name.startswith(".") and folder_name not in _TOOL_FOLDERS
-
-
-class Oddities:
-    """Counts the files that call for each warning, and remembers the first of them."""
-
-    def __init__(self, path: str) -> None:
-        self._path = path
-        self._counts = collections.Counter[str]()
-        self._firsts: dict[str, str] = {}
-
-    def note(self, what: str, name: str) -> None:
-        self._counts[what] += 1
-        self._firsts.setdefault(what, name)
-
-    def doubts(self) -> list[str]:
-        return [
-            f"{self._path}: {what}: {printable_name(self._firsts[what])!r}"
-            + f" and {count - 1} more" * (count > 1)
-            for what, count in self._counts.items()
-        ]
 
 
 class ImageTree:

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from .ahead import ahead
 from .contents import CellBatch, Cells, Contents, Member, Request
-from .image_tree import ImageTree, Oddities
+from .image_tree import ImageTree
 from .members import check_piece
+from .oddities import Oddities
 from .strings import printable_name, string_cells
 
 _MOST_ROWS = 1 << 14  # of a batch

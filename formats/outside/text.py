@@ -18,7 +18,7 @@ from .contents import damage
 
 MAX_RECORD_BYTES = 128 << 20
 Compressions = Mapping[bytes, Callable[[IO[bytes]], Any]]  # what unpacks each, by a file's start
-_COMPRESSIONS: Compressions = {
+COMPRESSIONS: Compressions = {
     rb"\x1f\x8b\x08": gzip.open,
     rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
     rb"\xfd7zXZ\x00": lzma.open,
@@ -77,7 +77,7 @@ class Text:
             except LookupError:
                 raise ValueError(f"{encoding=} is not a known encoding") from None
         self.path, self._encoding = path, encoding
-        self._compressions = {**_COMPRESSIONS, **(more_compressions or {})}
+        self._compressions = {**COMPRESSIONS, **(more_compressions or {})}
 
     def blocks(
         self, nbytes: int, cut: Callable[[bytes], int] = last_line_end

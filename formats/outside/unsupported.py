@@ -48,10 +48,8 @@ _BY_START: dict[bytes, tuple[str, str]] = {
     rb"\x28\xb5\x2f\xfd": ("a file compressed with zstd", _UNPACK),
     rb"\x04\x22\x4d\x18": ("a file compressed with LZ4", _UNPACK),
     rb"7z\xbc\xaf\x27\x1c": ("a 7-Zip archive", _UNPACK),
-    rb".{257}ustar(\x0000|  \0)": ("a tar archive", _UNPACK),
 }
 _BY_NAME = {
-    r"\.(tar\.(gz|bz2|xz)|tgz)$": ("a tar archive", _UNPACK),
     r"\.(npy|npz|parquet|arrow|nc|h5|h5ad)\.(gz|bz2|xz)$": (
         "a compressed file that holds no CSV or LIBSVM",
         _UNPACK,

@@ -1,9 +1,10 @@
 """From what a user calls a source to its files."""
 
 import glob
+import math
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ..dataset import Dataset
@@ -14,6 +15,8 @@ from ..remote.urls import Url, parse_place
 from .objects import foreign_object
 
 _SPARKS = re.compile(r"_(SUCCESS$|(common_)?metadata$|committed_|started_)")  # beside its shards
+_NUMBERS = re.compile(r"\{([0-9]+)\.\.([0-9]+)\}")
+_MOST_NUMBERED = 1 << 20
 
 
 def listed(source: Any, storage_options: Mapping[str, Any] | None) -> list[Any]:
@@ -31,12 +34,28 @@ def listed(source: Any, storage_options: Mapping[str, Any] | None) -> list[Any]:
             "a source is a path, a pattern, an open Zarr array or group, or a list of those, not "
             f"a {type(source).__name__}; arrays in memory go to pager.write"
         )
-    items = [_item(each, storage_options) for each in source]
+    items = [_item(each, storage_options) for given in source for each in _numbered(given)]
     if not items:
         raise ValueError("there are no files to read")
     if any(isinstance(item, str) and not item for item in items):
         raise ValueError("the path is empty")
     return items
+
+
+def _numbered(given: Any) -> Iterator[Any]:
+    """Spells out the ranges in a path such as `shard-{000..099}.tar`, as WebDataset writes them."""
+    path = os.fsdecode(given) if isinstance(given, str | bytes | os.PathLike) else ""
+    ranges = [sorted(map(int, ends)) for ends in _NUMBERS.findall(path)]
+    if not ranges or os.path.lexists(path) or glob.glob(path, recursive=True):
+        yield given
+        return
+    if math.prod(last - first + 1 for first, last in ranges) > _MOST_NUMBERED:
+        raise ValueError(f"the ranges in braces of a path may name at most {_MOST_NUMBERED} files")
+    before, first, last, after = _NUMBERS.split(path, maxsplit=1)
+    is_padded = any(re.match("0[0-9]", end) for end in (first, last))
+    width, step = max(len(first), len(last)) * is_padded, 1 if int(first) <= int(last) else -1
+    for number in range(int(first), int(last) + step, step):
+        yield from _numbered(f"{before}{number:0{width}}{after}")
 
 
 def _item(given: Any, storage_options: Mapping[str, Any] | None) -> Any:

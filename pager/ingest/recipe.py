@@ -149,10 +149,11 @@ class Recipe:
 
     def check_for_late_members(self, contents: Contents) -> None:
         """Raises `Revision` if such a file has shown members that the rows before it lack."""
-        is_open_ended = contents.make_member and self._options.fields is None
-        if is_open_ended and contents.members.keys() - self._defaults.keys():
-            members = (*self._defaults, *contents.members)
-            raise Revision(f"{contents.path} has further members", members=members)
+        if contents.make_member and self._options.fields is None:
+            members = tuple(contents.members)  # in one step, as another thread may add to them
+            if members - self._defaults.keys():
+                message = f"{contents.path} has further members"
+                raise Revision(message, members=(*self._defaults, *members))
 
     def _note_doubts(self, contents: Contents) -> None:
         for name, member in contents.members.items() if self._options.fields is None else ():

@@ -10,6 +10,7 @@ import lzma
 import math
 import shutil
 import struct
+import tarfile
 import zipfile
 
 import numpy as np
@@ -326,6 +327,43 @@ def jsonl(folder):
     return case
 
 
+def tar(folder):
+    """Headers keep their checksums, so that the damage reaches what lies behind those."""
+    sizes = [b"%011o\0" % size for size in (0, 1, 513, 2**21, 2**33 - 1)]
+    sizes += [b"\xff" * 10 + b"\xfe\0", b"\x80" + b"\x7f" * 11]
+    words = [b"size=-512\n", b"GNU.sparse.major=1\n", b"99999999999 ", b"\xff", b".", b"/"]
+
+    def case(rng, work):
+        layout = rng.choice([tarfile.PAX_FORMAT, tarfile.GNU_FORMAT])
+        with tarfile.open(fileobj=(out := io.BytesIO()), mode="w", format=layout) as archive:
+            for name in ("a.cls", "a.txt", "b.cls", "b" * 120 + ".jpg", "é.txt"):
+                entry = tarfile.TarInfo(name)
+                entry.size = 2
+                archive.addfile(entry, io.BytesIO(b"12"))
+        raw = bytearray(out.getvalue()[: -4096 * rng.randrange(2) or None])
+        starts = [at for at in range(0, len(raw), 512) if raw.startswith(b"ustar", at + 257)]
+        at, chance = rng.choice(starts), rng.random()
+        if chance < 0.3:
+            raw[at + 124 : at + 136] = rng.choice(sizes)
+        elif chance < 0.5:
+            raw[at + 156] = rng.choice(b"0125LKSxg")
+        elif chance < 0.8:
+            spot = at + rng.choice([0, 512])
+            raw[spot : spot + 40] = bytes(mutate_bytes(rng, raw[spot : spot + 40], words))[
+                :40
+            ].ljust(40)
+        raw[at + 148 : at + 156] = b" " * 8
+        raw[at + 148 : at + 155] = b"%06o\0" % sum(raw[at : at + 512])
+        raw = mutate_bytes(rng, raw) if chance >= 0.8 else raw
+        if rng.random() < 0.3:
+            raw = gzip.compress(raw, mtime=0)
+            raw = mutate_bytes(rng, raw) if rng.random() < 0.3 else raw
+        return uses(written(work / "a.tar", raw), False)
+
+    scale_down()
+    return case
+
+
 def zipped(entries, compression=zipfile.ZIP_STORED):
     with zipfile.ZipFile(out := io.BytesIO(), "w", compression) as archive:
         for name, raw in entries.items():
@@ -460,6 +498,7 @@ def zarr(folder):
         (csv, 100, ["name its encoding", "line #"]),
         (libsvm, 80, ["does not fit LIBSVM"]),
         (jsonl, 100, ["line #: this is not one JSON object", "cannot be read"]),
+        (tar, 100, ["cut short", "no valid header", "negative size", "the limit"]),
         (npz, 150, ["it has the index", "out of order", "make no ... matrix"]),
         (zarr, 100, ["past the end of the file", "Zstd decompression", "the limit is"]),
     ],

@@ -3,7 +3,6 @@
 import gzip
 import pickle
 import sqlite3
-import tarfile
 import zipfile
 
 import numpy as np
@@ -12,7 +11,6 @@ import pytest
 import scipy.io
 import scipy.sparse
 import zarr
-from support import saved
 
 import pager
 
@@ -27,11 +25,6 @@ def database(file):
     connection = sqlite3.connect(file)
     connection.execute("create table t (a)")
     connection.close()
-
-
-def archive(file):
-    with tarfile.open(file, "w:gz" if file.suffix == ".gz" else "w") as out:
-        out.add(saved(file.parent, np.arange(3)), "a.npy")
 
 
 def workbook(file):
@@ -54,8 +47,7 @@ POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12
         ("a.mat", lambda file: scipy.io.savemat(file, {"x": np.eye(2)}), "MATLAB"),
         ("a.mtx", lambda file: scipy.io.mmwrite(file, scipy.sparse.eye(2)), "Matrix Market"),
         ("a.db", database, "SQLite"),
-        ("a.tar", archive, "tar archive"),
-        ("a.tar.gz", archive, "tar archive"),
+        ("a.jpg", holding(b"\xff\xd8\xff\xe0" + bytes(60)), "format='images'"),
         ("a.xlsx", workbook, "Excel"),
         ("a.pkl", holding(pickle.dumps(np.arange(3))), "pickle"),
         ("a.csv.zst", holding(pa.compress(b"a,b\n1,2\n", "zstd", asbytes=True)), "zstd"),
