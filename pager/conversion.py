@@ -13,6 +13,7 @@ from typing import Any
 from . import linux
 from .dataset import Dataset, dataset_of
 from .ingest.inventory import Inventory
+from .ingest.objects import ForeignObject
 from .ingest.options import Options
 from .ingest.parts import parts_of
 from .ingest.paths import listed
@@ -53,13 +54,19 @@ def convert_items(
     inventory = Inventory(items)
     files, options = inventory.open_folders(options)
     inventory.warn_of_strays(stacklevel=3)
+    objects = [item for item in files if isinstance(item, ForeignObject)]
+    if not all(each.can_travel for each in objects):
+        executor = None
     if executor is not None:
         files = [part for item in files for part in parts_of(item, options)]
-    while True:
-        try:
-            return _convert_files(files, options, progress, writer_options, path, executor)
-        except Revision as revision:
-            options = revision.applied_to(options)
+    with contextlib.ExitStack() as resources:
+        for each in objects:
+            resources.callback(each.close)
+        while True:
+            try:
+                return _convert_files(files, options, progress, writer_options, path, executor)
+            except Revision as revision:
+                options = revision.applied_to(options)
 
 
 def _convert_files(
@@ -109,9 +116,11 @@ def convert(
 ) -> Dataset:
     """Stream any source that `open` takes into the dataset at `path`, in one commit.
 
-    The source may also be a `Dataset` of this library or of Hugging Face's.
-    The options are those of the source and those of `Writer`. With an `executor`, each file is a
-    task of its own, and the rows stay in the same order. `progress=None` shows a bar on a terminal.
+    The source may also be a `Dataset` of this library or of Hugging Face's, anything with
+    `__arrow_c_stream__`, or an object with `__len__` and `__getitem__` whose rows are dicts or
+    tuples. The options are those of the source and those of `Writer`. With an `executor`, each file
+    or run of an object's rows is a task of its own, and the rows stay in the same order.
+    `progress=None` shows a bar on a terminal.
     """
     if executor is not None and not callable(getattr(executor, "submit", None)):
         raise TypeError(f"executor must be a concurrent.futures.Executor, not {executor!r:.60}")

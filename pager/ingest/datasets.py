@@ -116,20 +116,20 @@ class _FieldMember(Member):
         return dataclasses.replace(cells, offsets=offsets)
 
 
-def open_source(item: Any, options: Options) -> Contents:
-    contents = _open_as_stored(item, options)
+def open_source(item: Any, options: Options, scratch: str | None = None) -> Contents:
+    contents = _open_as_stored(item, options, scratch)
     if options.mask_and_scale:
         unpack(contents)
     return contents
 
 
-def _open_as_stored(item: Any, options: Options) -> Contents:
+def _open_as_stored(item: Any, options: Options, scratch: str | None) -> Contents:
     if isinstance(item, Part):
         return item.open()
     if isinstance(item, ForeignObject):
         if option := "format" if options.format else min(options.own, default=None):
             raise ValueError(f"{option}= is an option of files, and the source is {item}")
-        return item.open()
+        return item.open(scratch)
     if options.format is None and is_dataset(item):
         item = dataset_of(read_snapshot(home_of(item)))
     if isinstance(item, Url):

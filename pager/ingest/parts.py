@@ -8,10 +8,11 @@ from typing import Any
 
 from ..formats.outside.contents import Contents
 from ..formats.outside.images import image_parts
+from .objects import MapStyle
 from .options import Options
 
 _MOST_PARTS = 64  # of one item, as each makes a data file
-_LEAST_PICTURES = 256  # in a part
+_LEAST_PICTURES, _LEAST_ROWS = 256, 16  # in a part; a row of an object may take long to make
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -31,4 +32,7 @@ def parts_of(item: Any, options: Options) -> list[Any]:
     """The items that give the same rows as this one, each for a task of its own."""
     if options.format == "images" and isinstance(item, str) and not options.own:
         return list(map(Part, image_parts(item, functools.partial(_cut, least=_LEAST_PICTURES))))
+    if isinstance(item, MapStyle) and not (options.format or options.own):
+        runs = _cut(len(item.value), _LEAST_ROWS)
+        return [Part(functools.partial(item.open_rows, rows)) for rows in runs]
     return [item]

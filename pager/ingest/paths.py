@@ -25,14 +25,19 @@ def listed(source: Any, storage_options: Mapping[str, Any] | None) -> list[Any]:
     Paths and patterns become strings or URLs; datasets and Zarr objects stay as they are. Objects
     of other libraries are wrapped.
     """
-    if _is_open(source) or isinstance(source, str | bytes | os.PathLike) or foreign_object(source):
+    if _is_open(source) or isinstance(source, str | bytes | os.PathLike):
         source = [source]
+    elif wrapped := foreign_object(source):
+        return [wrapped]
+    elif hasattr(type(source), "file_uris") and hasattr(type(source), "scan"):
+        raise TypeError("a DeltaTable is no source; give its rows, as source.scan()")
     if hasattr(source, "read"):  # its lines would be taken for paths
         raise TypeError("a source cannot be an open file; give its path")
     if not isinstance(source, Iterable) or hasattr(source, "shape") or hasattr(source, "keys"):
         raise TypeError(
             "a source is a path, a pattern, an open Zarr array or group, or a list of those, not "
-            f"a {type(source).__name__}; arrays in memory go to pager.write"
+            f"a {type(source).__name__}; arrays in memory go to pager.write. pager.convert also "
+            "takes Arrow streams, and datasets with one or more rows that are dicts or tuples"
         )
     items = [_item(each, storage_options) for given in source for each in _numbered(given)]
     if not items:

@@ -141,8 +141,10 @@ class Recipe:
             return
         options = self._options
         named = chosen_members(options.fields) if options.fields else list(options.kinds)
-        if not self._first_path and not self._inherited:
-            self._unseen = set(named) - contents.members.keys()
+        if not self._first_path:  # strings that are appended may all be missing, with a warning
+            strings = {n for n, field in self._inherited.items() if field.kind in STRING_KINDS}
+            expected = {*named, *(() if options.fields else self._inherited)} - strings
+            self._unseen = expected - contents.members.keys()
         known = () if options.fields else (*self._defaults, *options.late_members, *self._inherited)
         for name in (*known, *named):
             contents.members.setdefault(name, contents.make_member(name))

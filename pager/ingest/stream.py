@@ -37,7 +37,7 @@ def observe(
     sizes, before = list(map(size_of, files)), 0
     total = sum(sizes)
     for item, size in zip(files, sizes, strict=True):
-        contents, reader = open_source(item, options), HostReader(scratch_folder=scratch)
+        contents, reader = open_source(item, options, scratch), HostReader(scratch_folder=scratch)
         with contents.resources, contextlib.closing(reader):
             recipe.meet(contents)
             request = Request(recipe.members(), recipe.texts(), reader, _BATCH_BYTES, threads)

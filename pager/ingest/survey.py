@@ -254,7 +254,9 @@ class MemberSurvey:
                 if old.text or kinds in ("MM", "mm") or old.dtype == new.dtype:
                     return _Type(old.kind, np.promote_types(old.dtype, new.dtype), shape, old.text)
                 if self.inferred and set(kinds) <= set("iuf"):
-                    return _Type(old.kind, _FLOAT if "f" in kinds else _UINT, shape, False)
+                    wide = np.promote_types(old.dtype, new.dtype)
+                    is_uint64 = "f" not in kinds and wide.kind == "f"  # beside signed integers
+                    return _Type(old.kind, _UINT if is_uint64 else wide, shape, False)
                 if not set(kinds) & set("mM"):
                     if self._widens:
                         return _Type(old.kind, _FLOAT, shape, False)

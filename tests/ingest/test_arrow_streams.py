@@ -1,0 +1,136 @@
+"""DataFrames and other Arrow streams as sources."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from support import lists_of, texts_of
+
+import pager
+
+pytestmark = [
+    pytest.mark.filterwarnings("error::RuntimeWarning"),
+    pytest.mark.usefixtures("no_fsync"),
+]
+
+ROWS = 300
+COLUMNS = {  # the last rows change the types of the first two
+    "n": [*range(ROWS - 1), None],
+    "tokens": [[1, 2]] * (ROWS - 1) + [[3]],
+    "city": ["Oslo", "Lima"] * (ROWS // 2),
+    "id": [f"é{number}" for number in range(ROWS)],
+    "raw": [b"", b"a\0"] * (ROWS // 2),
+}
+
+
+def one_shot(table):
+    return pa.RecordBatchReader.from_batches(table.schema, iter(table.to_batches(7)))
+
+
+def duckdb_query(table, folder):
+    settings = {"autoinstall_known_extensions": False, "threads": 1}
+    return pytest.importorskip("duckdb").connect(config=settings).from_arrow(one_shot(table))
+
+
+def delta(table, folder):
+    deltalake = pytest.importorskip("deltalake")
+    deltalake.write_deltalake(folder / "delta", table)
+    with pytest.raises(TypeError, match=r"source\.scan\(\)"):
+        pager.convert(deltalake.DeltaTable(folder / "delta"), folder / "refused")
+    return deltalake.DeltaTable(folder / "delta").scan()
+
+
+OBJECTS = {
+    "table": lambda table, folder: table,
+    "batch": lambda table, folder: table.to_batches()[0],
+    "reader": lambda table, folder: one_shot(table),
+    "pandas": lambda table, folder: table.to_pandas(),
+    "pandas in Arrow": lambda table, folder: table.to_pandas(types_mapper=pd.ArrowDtype),
+    "polars": lambda table, folder: pytest.importorskip("polars").from_arrow(table),
+    "duckdb": duckdb_query,
+    "delta": delta,
+}
+
+
+@pytest.mark.parametrize("kind", OBJECTS)
+def test_no_row_or_column_is_lost_over_several_passes(tmp_path, convert, kind):
+    with ThreadPoolExecutor(1) as pool:
+        source = OBJECTS[kind](pa.table(COLUMNS), tmp_path)
+        ds = convert(source, max_categories=100, executor=pool)
+    rows = ds[:]
+    assert list(rows) == list(COLUMNS)
+    assert np.array_equal(rows["n"], [*range(ROWS - 1), np.nan], equal_nan=True)
+    assert (lists_of(rows["tokens"]), texts_of(ds, "city")) == (COLUMNS["tokens"], COLUMNS["city"])
+    assert (rows["id"], rows["raw"]) == (COLUMNS["id"], COLUMNS["raw"])
+
+
+def test_a_stream_is_not_held_in_memory_and_leaves_no_file(convert, tmp_path):
+    held, before = [], pa.total_allocated_bytes()
+
+    def batches():
+        for number in range(40):
+            held.append(pa.total_allocated_bytes() - before)
+            words = pa.array([str(number)]).dictionary_encode()
+            yield pa.record_batch({"x": [bytes(100_000)], "word": words})
+
+    reader = pa.RecordBatchReader.from_batches(next(batches()).schema, batches())
+    ds = convert(reader, max_categories=20)
+    assert max(held) < 1_000_000
+    assert ds[:]["word"] == list(map(str, range(40)))
+    assert os.listdir(tmp_path) == ["converted-0"]
+
+
+def test_a_stream_that_fails_commits_nothing(path):
+    def batches():
+        yield pa.record_batch({"x": [1]})
+        raise ZeroDivisionError("of the producer")
+
+    with pytest.raises(Exception, match="of the producer"):
+        pager.convert(
+            pa.RecordBatchReader.from_batches(pa.schema({"x": pa.int64()}), batches()), path
+        )
+    assert not (path / "manifest.json").exists()
+
+
+def test_the_types_and_the_index_of_pandas(convert):
+    frame = pd.DataFrame(
+        {
+            0: pd.array([1, None], "Int8"),
+            "kind": pd.Categorical(["b", "a"]),
+            "when": pd.to_datetime(["2024-01-01", None]).tz_localize("UTC"),
+            "note": pd.array(["x", None], "string"),
+            "vector": [np.float32([1, 2]), np.float32([3, 4])],
+            "thing": [object(), object()],
+        },
+        pd.Index([7, 5], name="user"),
+    )
+    with pytest.warns(RuntimeWarning) as caught:
+        ds = convert(frame, fill={"0": -1}, kinds={"note": "text"})
+    assert ["'thing' is left out" in str(warning.message) for warning in caught] == [True, False]
+    assert list(rows := ds[:]) == ["0", "kind", "when", "note", "vector", "user"]
+    assert (rows["0"].dtype, rows["0"].tolist(), rows["user"].tolist()) == ("i1", [1, -1], [7, 5])
+    assert (ds.fields["kind"].categories, rows["note"]) == (("a", "b"), ["x", ""])
+    assert (rows["vector"].dtype, rows["vector"].tolist()) == ("f4", [[1, 2], [3, 4]])
+    assert ds.fields["when"].attrs["timezone"] == "UTC"
+    assert list(convert(pd.DataFrame({"x": [1, 2]}, [5, 3])).fields) == ["x"]
+    assert len(convert(pd.DataFrame({"x": [1]})[:0])) == 0
+    with pytest.warns(RuntimeWarning, match="index has no name"):
+        convert(pd.DataFrame({"x": [1]}, ["a"]))
+    with pytest.raises(pager.FormatError, match="column 'x'"):
+        convert(pd.DataFrame({"x": ["a", 1]}))
+
+
+def test_embedded_files_and_lists_of_tables(convert):
+    table = pa.table({"image": [{"bytes": b"\xff", "path": "a.jpg"}]})
+    ds = convert([table, table])
+    assert (set(ds.fields), ds[:]["image"]) == ({"image", "image/path"}, [b"\xff"] * 2)
+
+
+def test_what_is_no_table(convert):
+    with pytest.raises(TypeError, match=r"no table.*pager\.write"):
+        convert(pa.chunked_array([[1]]))
+    with pytest.raises(TypeError, match=r"pager\.convert"):
+        pager.open(pd.DataFrame({"x": [1]}))
