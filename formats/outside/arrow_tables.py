@@ -3,6 +3,9 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from .arrow_cells import attrs_of, batch_cells, no_rows, schema_members
 from .contents import CellBatch, Contents, Request
 
@@ -13,6 +16,26 @@ _LEAST_SAMPLE, _LONGEST_STEP = 8, 31
 Tables = Callable[[list[str], list[str]], Iterator[tuple[Any, float]]]
 
 
+def _own_bytes(array: Any) -> int:
+    """The size of the array's own rows. Arrow would count all that it shares with other slices."""
+    kind = array.type
+    if not len(array):
+        return 0
+    if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
+        views = np.frombuffer(array.buffers()[1], np.uint32, 4 * len(array), 16 * array.offset)
+        return views.nbytes + int(views[::4].sum(dtype=np.int64))  # each starts with its length
+    if pa.types.is_dictionary(kind):
+        mean = int(array.dictionary.nbytes) // max(len(array.dictionary), 1)
+        return int(array.indices.nbytes) + mean * len(array)
+    if isinstance(kind, pa.BaseExtensionType):
+        return _own_bytes(array.storage)
+    if pa.types.is_struct(kind):
+        return sum(map(_own_bytes, array.flatten()))
+    if hasattr(array, "value_lengths") and not pa.types.is_map(kind):
+        return 8 * len(array) + _own_bytes(array.flatten())
+    return int(array.nbytes)
+
+
 def _nbytes(column: Any) -> int:
     """The size of a column. If each row is a chunk, as after a shuffle, a sample tells it.
 
@@ -21,8 +44,8 @@ def _nbytes(column: Any) -> int:
     count = column.num_chunks
     step = min(count // _LEAST_SAMPLE, _LONGEST_STEP) if count == len(column) else 0
     if step < 2:
-        return int(column.nbytes)
-    return step * sum(int(column.chunk(at).nbytes) for at in range(0, count, step))
+        return sum(map(_own_bytes, column.chunks))
+    return step * sum(_own_bytes(column.chunk(at)) for at in range(0, count, step))
 
 
 def _batches(table: Any, nbytes: int) -> Iterator[Any]:

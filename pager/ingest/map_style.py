@@ -81,7 +81,8 @@ def open_map_style(dataset: Any, name: str, rows: range) -> Contents:
             row, width = first if number == rows.start else _row(dataset, number, name)
             if None not in (width, first.width) and width != first.width:
                 raise SchemaError(
-                    f"{name}: row {number} has {width} values, but row {rows.start} has {first.width}"
+                    f"{name}: row {number} has {width} values, but row {rows.start} has "
+                    f"{first.width}"
                 )
             late = [key for key, value in row.items() if key not in members and value is not None]
             members.update((member, Member()) for member in late)

@@ -83,6 +83,23 @@ def test_a_stream_is_not_held_in_memory_and_leaves_no_file(convert, tmp_path):
     assert os.listdir(tmp_path) == ["converted-0"]
 
 
+@pytest.mark.parametrize(
+    "kind", [pa.string_view(), pa.dictionary(pa.int32(), pa.string())], ids=str
+)
+def test_slices_that_share_their_strings_make_batches_of_the_usual_size(convert, monkeypatch, kind):
+    sizes, write = [], pager.Writer._write
+
+    def measuring(writer, batch):
+        sizes.append(batch["x/y"].values.nbytes)
+        write(writer, batch)
+
+    monkeypatch.setattr(pager.Writer, "_write", measuring)
+    texts = [f"{number:0100}" for number in range(256)]
+    table = pa.table({"x": pa.StructArray.from_arrays([pa.array(texts, kind)], ["y"])})
+    assert convert(table, kinds={"x/y": "text"})[:]["x/y"] == texts
+    assert 1000 <= min(sizes) <= max(sizes) <= 2000
+
+
 def test_a_stream_that_fails_commits_nothing(path):
     def batches():
         yield pa.record_batch({"x": [1]})
