@@ -20,14 +20,16 @@ USAGE = "SRC... DST"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("sources", nargs="+", metavar="SRC", help="files, or quoted patterns")
+    parser.add_argument(
+        "sources", nargs="+", metavar="SRC", help="files, folders or quoted patterns"
+    )
     parser.add_argument("path", metavar="DST", help="the dataset's folder or URL")
     parser.add_argument("--mode", choices=MODES, default="create", help="default: %(default)s")
     parser.add_argument(
         "--page-bytes", default="32MiB", metavar="SIZE", help="default: %(default)s"
     )
     parser.add_argument("--compression", choices=["auto"], help="encode what shrinks, losslessly")
-    parser.add_argument("--jobs", type=int, default=1, metavar="N", help="files at a time")
+    parser.add_argument("--jobs", type=int, default=1, metavar="N", help="tasks at a time")
     add_source_arguments(parser)
 
 

@@ -144,6 +144,7 @@ def _open_as_stored(item: Any, options: Options, scratch: str | None) -> Content
             rows=len(item),
             attrs=field.attrs,
             categories=field.categories,
+            has_classes=options.fields is not None,  # if it is picked, it stays what it is
             ragged=True,
             string_kind=field.kind if field.kind in STRING_KINDS else None,
             dataset=item.select(name),

@@ -185,6 +185,19 @@ def test_few_texts_stay_categories_and_stacks_take_no_text(tmp_path, convert):
         convert(file, fields={"x": ["x", "n"]}, max_categories=1)
 
 
+def test_the_picked_categories_of_a_dataset_stay_categories(tmp_path, convert):
+    ds = convert(parquet(tmp_path, ["a", "b"]))
+    assert convert(ds, fields="x", max_categories=1).fields["x"].categories == ("a", "b")
+
+
+def test_blanks_after_every_separator_are_no_part_of_a_text(tmp_path, convert):
+    for header, first in [("n, x", "a"), ("n,x", " a")]:
+        (tmp_path / "a.csv").write_text(f"{header}\n1, a\n2, b \n")
+        assert convert(tmp_path / "a.csv", kinds=TEXT)[0]["x"] == first
+    (tmp_path / "a.csv").write_text('n, x\n1, a\n2, " b,  c"\n')
+    assert convert(tmp_path / "a.csv", kinds=TEXT)[:]["x"] == ["a", " b,  c"]
+
+
 def test_bulky_categories_get_a_hint(tmp_path, convert):
     file = parquet(tmp_path, [f"{number:011000}" for number in range(100)])
     with pytest.warns(RuntimeWarning, match=r"100 categories.*kinds=\{'x': 'text'\}"):
@@ -224,6 +237,13 @@ def test_zarr_arrays_that_state_their_kind(tmp_path, values, kind):
     assert (ds.fields["x"].kind, ds.fields["x"].attrs, ds[:]["x"]) == (kind, {"note": 1}, values)
     with pytest.raises(pager.FormatError, match=r"'x' cannot be read in place.*cache="):
         pager.open(store)
+
+
+def test_an_export_comes_back(tmp_path, convert):
+    ds = pager.write(tmp_path / "a", {"x": TEXTS[:4] + NULS, "b": BLOBS, "n": np.arange(6)})
+    ds.to_zarr(tmp_path / "a.zarr")
+    back = convert(tmp_path / "a.zarr")
+    assert (back.fields, back[:]["x"], back[:]["b"]) == (ds.fields, TEXTS[:4] + NULS, BLOBS)
 
 
 def test_large_objects_come_a_few_at_a_time(tmp_path, convert):

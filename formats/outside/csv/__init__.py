@@ -74,7 +74,9 @@ def open_csv(
     source = Text(path, encoding)
     sample = read_sample(source)
     if b"\0" in sample and encoding is None:
-        raise FormatError(f"{path}: it is not text; if it is, name its encoding with encoding=")
+        raise FormatError(
+            f"{path}: it has NUL bytes, so it is not text; if it is, name its encoding with encoding="
+        )
     layout = find_layout(path, sample, sep, _header(header), skiprows, missing, bool(quoting))
     dates = dict(date_format) if isinstance(date_format, Mapping) else {}
     if unknown := [name for name in (*_strings(text), *dates) if name not in layout.names]:
@@ -96,7 +98,7 @@ def open_csv(
             skip_blank_lines,
             tuple(_strings(na_values)),
         )
-        parser = Parser(source, layout, spelling, request, doubts)
+        parser = Parser(source, sample, layout, spelling, request, doubts)
         nbytes = request.batch_bytes // 4
         nbytes *= min(len(layout.names) // 256 + 1, 8)  # each column of each block costs time
         threads = max(min(request.threads, 4 * request.batch_bytes // nbytes), 1)

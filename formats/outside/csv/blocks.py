@@ -79,6 +79,16 @@ class _Rows:
             return self._outside_quotes(rb'(?<![^%b\r\n]) +(?=")|(?<=") +' % self._sep, text)
         return text
 
+    def has_padded_separators(self, sample: bytes) -> bool:
+        """Whether a blank follows each separator, which makes it a part of the layout."""
+        bare = re.sub(_QUOTED, b"q", sample) if self._layout.quoting else sample
+        return bool(re.search(self._sep + b" ", bare)) and not re.search(
+            self._sep + rb"[^ \r\n]", bare
+        )
+
+    def without_padding(self, text: bytes) -> bytes:
+        return self._outside_quotes(rb"(?<=%b) +" % self._sep, text)
+
     def without_blank(self, text: bytes) -> bytes:
         empty = b'|""' * (len(self._layout.names) > 1)  # alone, that is how a gap is written
         blank = rb"(?<![^\r\n])(?:[ \t%b]%b)++(?![^\r\n])" % (self._sep, empty)
@@ -87,12 +97,20 @@ class _Rows:
 
 class Parser:
     def __init__(
-        self, text: Text, layout: CsvLayout, spelling: Spelling, request: Request, doubts: list[str]
+        self,
+        text: Text,
+        sample: bytes,
+        layout: CsvLayout,
+        spelling: Spelling,
+        request: Request,
+        doubts: list[str],
     ) -> None:
         self._doubts = doubts
         self._padded: set[str] = set()
         self._text, self._layout, self._spelling, self._request = text, layout, spelling, request
         self.rows = _Rows(layout)
+        # Only strings need this, as all other cells lose their blanks one by one.
+        self._unpads = bool(request.strings) and self.rows.has_padded_separators(sample)
         sep = re.escape(layout.sep.encode())
         self._empty_cells = rb"(?<![^\r\n])%b+[\r\n]+[^\r\n%b]" % (sep, sep)  # above other rows
         self._spare = layout.names[len(layout.names) - layout.spare :]
@@ -104,6 +122,7 @@ class Parser:
                 f"{self._text.at(block.offset + quote)}: a quote is never closed; {_UNQUOTED}"
             )
         text = self.rows.tidy(block.text)
+        text = self.rows.without_padding(text) if self._unpads else text
         cells = self._cells(text, block)
         skips = self._spelling.skips_blank_rows and _has_empty_rows(cells)
         if skips and (rest := self.rows.without_blank(text)) != text:
