@@ -9,8 +9,17 @@ from .compose.joins import concat, zip
 from .compose.mixes import Mix, mix
 from .conversion import convert
 from .dataset import Dataset
-from .errors import BudgetError, CorruptionError, DeviceError, FormatError, PagerError, SchemaError
+from .errors import (
+    BudgetError,
+    CorruptionError,
+    DecodeError,
+    DeviceError,
+    FormatError,
+    PagerError,
+    SchemaError,
+)
 from .formats.schema import Field
+from .images.options import Images
 from .loader import Loader
 from .lookup import Lookup
 from .opening import open
@@ -26,9 +35,11 @@ __all__ = [
     "CorruptionError",
     "Csr",
     "Dataset",
+    "DecodeError",
     "DeviceError",
     "Field",
     "FormatError",
+    "Images",
     "Loader",
     "Lookup",
     "Mix",

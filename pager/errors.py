@@ -2,12 +2,14 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 from .formats.errors import CorruptionError, FormatError, PagerError, SchemaError
 
 __all__ = [
     "BudgetError",
     "CorruptionError",
+    "DecodeError",
     "DeviceError",
     "FormatError",
     "PagerError",
@@ -22,6 +24,13 @@ class DeviceError(PagerError):
 
 class BudgetError(PagerError):
     """`memory` is too small for what was asked."""
+
+
+class DecodeError(CorruptionError):
+    """A picture is damaged, of an unknown format or too large. The pass goes on after its batch."""
+
+    rows: list[int]  # the numbers of the batch's damaged rows
+    batch: dict[str, Any]  # whole, with those pictures black
 
 
 @contextlib.contextmanager

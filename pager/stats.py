@@ -6,6 +6,7 @@ from typing import Any
 from .sizes import format_size
 
 _LIMITS = {
+    "decoder": "the decoding of pictures",
     "disk": "the disk",
     "host": "the host's cores and memory",
     "link": "the link to the GPU",
@@ -26,21 +27,39 @@ class Stats:
     staging_bytes: int = 0  # pinned host memory
     device: str | None = None
     transport: str | None = None  # the one that carried the most
-    limit: str | None = None  # the stage that held reading back: "disk", "host", "link" or "loop"
+    limit: str | None = None  # what held reading back: "disk", "host", "link", "decoder" or "loop"
     pinned_bytes: int = 0  # of cached files, that are pinned now for the GPU to read
     # A loader's, by the name or the place of each dataset. A single dataset has the place 0.
     dataset_rows: dict[Any, int] = dataclasses.field(default_factory=dict)  # handed out
     dataset_epochs: dict[Any, float] = dataclasses.field(default_factory=dict)  # on all ranks
+    host_bytes: int = 0  # the most RAM held for the windows of text and bytes fields
 
     def __str__(self) -> str:
         if self.limit is None:
             return "nothing read yet"
         kept = f" ({format_size(self.kept_bytes)} kept)" if self.kept_bytes else ""
         pinned = f"; {format_size(self.pinned_bytes)} of files pinned" if self.pinned_bytes else ""
+        on_host = f", text and bytes {format_size(self.host_bytes)}" if self.host_bytes else ""
         return (
             f"{self.rows:,} rows; {format_size(self.bytes_read)} read ({self.transport}), "
             f"{format_size(self.bytes_transferred)} transferred to {self.device}\n"
             f"waited {self.wait_seconds:.2f} s; limited by {_LIMITS[self.limit]}\n"
             f"peak memory: arena {format_size(self.arena_bytes)}{kept}, "
-            f"staging {format_size(self.staging_bytes)}{pinned}"
+            f"staging {format_size(self.staging_bytes)}{on_host}{pinned}"
         )
+
+
+def joined_stats(on_device: Stats, on_host: Stats) -> Stats:
+    """Add what a loader's streams on the host have done to what those of its device have."""
+    slower = max(
+        on_device, on_host, key=lambda each: (each.limit not in (None, "loop"), each.wait_seconds)
+    )
+    larger = max(on_device, on_host, key=lambda each: each.bytes_read)
+    return dataclasses.replace(
+        on_device,
+        bytes_read=on_device.bytes_read + on_host.bytes_read,
+        wait_seconds=on_device.wait_seconds + on_host.wait_seconds,
+        transport=larger.transport,
+        limit=slower.limit,
+        host_bytes=on_host.arena_bytes,
+    )

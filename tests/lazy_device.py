@@ -14,6 +14,7 @@ import numpy as np
 import pager
 from pager.devices.base import stopping
 from pager.devices.cpu import CpuDevice
+from pager.images import codec
 from pager.memory import MallocResource
 from pager.native import _core
 from pager.sinks.numpy import NumpySink
@@ -81,6 +82,8 @@ def stand_in(patch, driver):
     patch.setattr(pager.sinks, "open_device", devices.get)
     patch.setitem(pager.sinks._SINKS, "cupy", Sink)
     patch.setattr(pins, "map_descriptor", unreadable)
+    # nvImageCodec then decodes with libjpeg-turbo, into memory of the host.
+    patch.setattr(codec, "backend_of", lambda _: codec.Backend("jpeg_turbo", -99999, 6))
 
 
 def eventually(condition, seconds=30):

@@ -30,6 +30,13 @@ static struct {
 #include "../pager/cuda/decode.cu"
 #include "../pager/cuda/fetch.cu"
 #include "../pager/cuda/gather.cu"
+#include "../pager/cuda/resize.cu"
+
+typedef struct {
+    const Picture *pictures;
+    unsigned char *batch;
+    int height, width;
+} Resizing;
 
 typedef struct Stream Stream;
 typedef struct {
@@ -38,7 +45,7 @@ typedef struct {
 } Event;
 
 typedef struct {
-    enum { COPY, SUM, GATHER, DECODE, SHORTS, PICK, WAIT } kind;
+    enum { COPY, SUM, GATHER, DECODE, SHORTS, RESIZE, PICK, WAIT } kind;
     void *target;
     const void *source;
     size_t count;
@@ -68,8 +75,10 @@ static void run(Event until) {
             if (work.kind == DECODE) decode(work.source, work.target);
             if (work.kind == SHORTS) copy(*(CopyList *)work.target);
             if (work.kind == PICK) pick(*(PickLaunch *)work.target);
+            const Resizing *r = work.target;
+            if (work.kind == RESIZE) resize(r->pictures, r->batch, r->height, r->width);
         }
-        if (work.kind == GATHER || work.kind == SHORTS || work.kind == PICK) free(work.target);
+        if (gridDim.x && work.kind != DECODE) free(work.target);
         if (work.kind == WAIT) run(work.event);
     }
 }
@@ -130,8 +139,14 @@ int cuMemcpyHtoDAsync(void *target, const void *source, size_t nbytes, void *str
     LOCKED(1, queue(stream, (Queued){COPY, target, source, nbytes, {0}}));
 }
 
-/* Kernels are numbered from 1, in the order of `Gpu`. */
+/* Kernels are numbered from 1, in the order of `Gpu`. The one that resizes follows them. */
 static Queued launch(uintptr_t kernel, unsigned blocks, void **arguments) {
+    if (kernel == 6) {
+        Resizing *resizing = malloc(sizeof *resizing);
+        *resizing = (Resizing){*(void **)arguments[0], *(void **)arguments[1], *(int *)arguments[2],
+                               *(int *)arguments[3]};
+        return (Queued){RESIZE, resizing, NULL, blocks, {0}};
+    }
     if (kernel == 3)
         return (Queued){DECODE, *(void **)arguments[1], *(void **)arguments[0], blocks, {0}};
     if (kernel == 1)

@@ -12,7 +12,7 @@ import sys
 import pytest
 
 LARGE_LIBRARIES = {
-    *("accelerate", "cuda", "jax", "lightning", "sklearn", "torch", "xgboost"),
+    *("accelerate", "cuda", "jax", "lightning", "nvidia", "sklearn", "torch", "xgboost"),
     *("anndata", "deltalake", "matplotlib", "netCDF4", "polars", "tensorstore", "xarray"),
     *("aiohttp", "dask", "distributed", "gcsfs", "huggingface_hub", "moto", "obstore", "s3fs"),
     *("adlfs", "azure", "datasets", "megatron", "pyiceberg", "transformers"),

@@ -5,13 +5,15 @@ import dataclasses
 import functools
 import itertools
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from typing import Any, Self
 
 from ..compose.mixes import Mix
 from ..dataset import Dataset, check_dataset
 from ..devices import check_device_name
-from ..order.passes import Run, Supply
+from ..errors import DecodeError
+from ..images.options import Images
+from ..order.passes import Step, Supply
 from ..order.ranks import (
     check_ranks,
     resolve_ranks,
@@ -20,19 +22,18 @@ from ..order.ranks import (
 )
 from ..order.schedule import Schedule
 from ..order.states import shuffle_keys
-from ..plan.batches import Options, Want
-from ..plan.columns import constant_column
-from ..plan.sharing import plans_for
+from ..plan.batches import Options
 from ..progress import progress_bar
-from ..sinks import check_framework, choose_sink
+from ..sinks import check_framework
 from ..sizes import parse_count, parse_size
-from ..stats import Stats
-from ..transfer.prefetch import Prefetcher
+from ..stats import Stats, joined_stats
 from ..transfer.transport import check_transport
-from .batcher import Batcher
+from .fields import Ways, check_decode, check_stay_on_host
 from .orders import Shuffling, check_shuffle, divide_batch, order_for, selections_of
 from .outputs import batch_fields, batch_outputs
-from .passes import Batchers, Claim
+from .passes import Batchers, Claim, Surviving, with_later_steps
+from .pictures import BATCHES_AHEAD
+from .starting import Starter
 from .tally import Tally
 
 
@@ -69,6 +70,7 @@ class Loader:
         steps: int | None = None,
         lanes: int | None = None,
         even_steps: bool = True,
+        decode: Mapping[str, Images] | None = None,
     ) -> None:
         if not isinstance(ds, Mix):
             check_dataset(ds)
@@ -92,20 +94,31 @@ class Loader:
             even_steps=bool(even_steps),
         )
         self._schedule = Schedule(order, shuffle_keys(*shuffling))
-        self._device, self._framework = check_device_name(device), framework
-        check_framework(framework, self._device)
-        self._source = ds._source if isinstance(ds, Mix) else None
-        self._fields = batch_fields(ds.fields, index, self._source)
-        largest = {} if self._source is None else {self._source: len(self._selections) - 1}
+        device, source = check_device_name(device), ds._source if isinstance(ds, Mix) else None
+        check_framework(framework, device)
+        ways = Ways(batch_fields(ds.fields, index, source), check_decode(decode, ds.fields))
+        check_stay_on_host(dtypes, ways)
+        largest = {} if source is None else {source: len(self._selections) - 1}
         for selection in self._selections.values():
             largest |= selection.largest_computed
         if index is not None:
             largest[index] = max(each.view.last_number for each in self._selections.values())
-        self._outputs = batch_outputs(self._fields, dtypes, largest)
+        outputs = batch_outputs(ways.as_arrays, dtypes, largest)
         self._given_ranks = check_ranks(rank, world_size)
         self._memory = None if memory is None else parse_size(memory, "memory")
         full, transport = shuffling.shuffle == "full", check_transport(transport)
-        self._options = Options(full, shuffling.shuffle_bytes, index, transport, verify)
+        self._starter = Starter(
+            self._selections,
+            ways,
+            outputs,
+            Options(full, shuffling.shuffle_bytes, index, transport, verify),
+            device=device,
+            framework=framework,
+            source=source,
+            is_mix=isinstance(ds, Mix),
+            batch_size=self._batch_size,
+            seed=shuffling.seed,
+        )
         self._progress, self._closed = progress, False
         if self._given_ranks[1]:
             divide_batch(0, self._given_ranks[1], self._batch_size, self._lanes)
@@ -113,14 +126,14 @@ class Loader:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy, as for a spawned process, has the settings and the epoch, and starts afresh."""
-        running = ("_ranks", "_stats", "_batchers", "_tally")
+        running = ("_ranks", "_stats", "_host_stats", "_batchers", "_tally")
         state = {name: value for name, value in vars(self).items() if name not in running}
         return state | {"_schedule": copy.deepcopy(self._schedule)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._ranks: tuple[int, int] | None = None
-        self._stats, self._tally = Stats(), Tally(self._selections)
+        self._stats, self._host_stats, self._tally = Stats(), Stats(), Tally(self._selections)
         self._batchers = Batchers(self._memory, self._stats)
 
     @property
@@ -162,13 +175,17 @@ class Loader:
     @property
     def stats(self) -> Stats:
         rows, epochs = self._tally.rows(), self._tally.epochs()
-        return dataclasses.replace(self._stats, dataset_rows=rows, dataset_epochs=epochs)
+        stats = joined_stats(self._stats, self._host_stats)
+        return dataclasses.replace(stats, dataset_rows=rows, dataset_epochs=epochs)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        return self._pass(None)
+        return Surviving(self._pass(None)) if self._starter.ways.decode else self._pass(None)
 
-    def _pass(self, sizes: list[int] | None) -> Iterator[dict[str, Any]]:
-        """Yield the next pass. If the batches' `sizes` are given, the state means nothing."""
+    def _pass(self, sizes: list[int] | None) -> Generator[Any, None, None]:
+        """Yield the next pass. If the batches' `sizes` are given, the state means nothing.
+
+        A batch with a damaged picture is yielded as its `DecodeError`.
+        """
         schedule, stats, batchers = self._schedule, self._stats, self._batchers
         with batchers.lock:
             if self._closed:
@@ -176,10 +193,11 @@ class Loader:
             ranks = self._ranks or resolve_ranks(*self._given_ranks)
             this = schedule.next_pass(divide_batch(*ranks, self._batch_size, self._lanes))
             supplies = this.supplies()
-            claim = Claim(functools.partial(self._start, supplies), _layout_of(supplies))
+            start = functools.partial(self._starter.start, supplies, stats, self._host_stats)
+            claim = Claim(start, _layout_of(supplies))
             batchers.begin(claim)
             if self._ranks is None and self._given_ranks == (None, None) and ranks[1] == 1:
-                warn_of_jax_processes(self._framework == "jax")
+                warn_of_jax_processes(self._starter.framework == "jax")
             if self._ranks is None:
                 warn_of_data_loader_workers()
             self._ranks = ranks
@@ -187,9 +205,17 @@ class Loader:
             stream_rows = self._tally.begin(this, supplies)
         row_bytes = max(self._selections[supply.name].nbytes(1) for supply in supplies)
         label = f"epoch {schedule.epoch}"
+        steps = _batches_of(supplies, sizes) if sizes else this.batches()
+        ahead = BATCHES_AHEAD if self._starter.ways.decode else 0
         with progress_bar(self._progress, label, this.rows_left * row_bytes) as advance:
-            for runs, rows in _batches_of(supplies, sizes) if sizes else this.batches():
-                batch = batchers.batch(claim, runs, rows)
+            for runs, rows, later in with_later_steps(steps, ahead):
+                if not runs:
+                    this.steps += 1
+                    continue
+                try:
+                    batch: Any = batchers.batch(claim, runs, rows, later)
+                except DecodeError as error:
+                    batch = error
                 stats.rows += rows
                 for stream, _, _, count in runs:
                     stream_rows[stream] += count
@@ -197,23 +223,6 @@ class Loader:
                 this.steps, schedule.latest = this.steps + 1, this
                 yield batch
                 del batch  # so that its memory can serve the next one
-
-    def _start(self, supplies: list[Supply], memory: int | None) -> Batcher:
-        device, make_sink = choose_sink(self._framework, self._device)
-        sink, options = make_sink(self._outputs, device), self._options
-        is_alone = len(supplies) == len(supplies[0].shares) == 1
-        wants = [
-            Want.of(self._selections[name], shares, part, options, is_alone)
-            for name, shares, part in supplies
-        ]
-        plans = plans_for(wants, memory, device, self._stats, options)
-        prefetcher = Prefetcher(plans, device, self._stats, verify=options.verify)
-        constants = []
-        if self._source is not None:
-            places = {name: place for place, name in enumerate(self._selections)}
-            columns = (constant_column(self._source, places[supply.name]) for supply in supplies)
-            constants = [column for column in columns for _ in supplies[0].shares]
-        return Batcher(prefetcher, sink, self._fields, device, constants)
 
     def close(self) -> None:
         """End the threads and free the arena, as dropping the loader does. Batches stay valid."""
@@ -233,7 +242,7 @@ def _layout_of(supplies: list[Supply]) -> object:
     return [shuffle.overlap for supply in supplies if (shuffle := supply.shares[0].shuffle)]
 
 
-def _batches_of(supplies: list[Supply], sizes: list[int]) -> Iterator[tuple[list[Run], int]]:
+def _batches_of(supplies: list[Supply], sizes: list[int]) -> Iterator[Step]:
     ((share,),) = (supply.shares for supply in supplies)
     for start, rows in zip(itertools.accumulate(sizes, initial=0), sizes, strict=False):
         yield [(0, share, start, rows)], rows

@@ -51,6 +51,7 @@ class Batcher:
     ) -> None:
         """If there are `constants`, each stream has one, for the last of the fields."""
         self._prefetcher, self._sink, self._fields = prefetcher, sink, fields
+        self.meter, self.check_process = prefetcher.meter, prefetcher.check_process
         self._columns, self._constants = Columns(fields), constants
         self._natives: dict[int, bytes] = {}  # by the id of a plan's columns
         self._vector_counts = [len(field_vectors(field)) for field in fields.values()]
@@ -68,8 +69,11 @@ class Batcher:
     def arena_bytes(self) -> int:
         return self._prefetcher.arena_bytes
 
-    def batch(self, runs: Sequence[StreamRun], rows: int) -> dict[str, Any]:
-        """Return the rows of these runs, filled on the framework's current stream."""
+    def batch(self, runs: Sequence[StreamRun], rows: int, later: object = ()) -> dict[str, Any]:
+        """Return the rows of these runs, filled on the framework's current stream.
+
+        It has no use for the `later` batches, since its plans know what follows.
+        """
         self._prefetcher.check_process()
         if not rows:
             return self._empty()

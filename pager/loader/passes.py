@@ -1,16 +1,50 @@
 """Gives each pass over a loader a batcher. Passes share one, unless they run at the same time."""
 
+import collections
+import itertools
 import threading
 import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any
 
-from ..errors import BudgetError
+from ..errors import BudgetError, DecodeError
 from ..forks import fork_safe
-from ..order.passes import Run
+from ..order.passes import Run, Step
 from ..stats import Stats
 from .batcher import Batcher
+from .joint import JointBatcher
+
+AnyBatcher = Batcher | JointBatcher
+
+
+def with_later_steps(
+    steps: Iterator[Step], count: int
+) -> Iterator[tuple[list[Run], int, Sequence[Step]]]:
+    """Yield the runs and the rows of each step, and up to `count` of the batches that follow."""
+    if not count:
+        for runs, rows in steps:
+            yield runs, rows, ()
+        return
+    upcoming = collections.deque(itertools.islice(steps, count))
+    while upcoming:
+        upcoming.extend(itertools.islice(steps, 1))
+        yield *upcoming.popleft(), [step for step in upcoming if step[0]]
+
+
+class Surviving(Iterator[dict[str, Any]]):
+    """A pass that raises the `DecodeError`s among its batches and goes on, as no generator can."""
+
+    def __init__(self, batches: Generator[dict[str, Any] | DecodeError, None, None]) -> None:
+        self._batches, self.close = batches, batches.close
+
+    def __next__(self) -> dict[str, Any]:
+        if isinstance(batch := next(self._batches), DecodeError):
+            try:
+                raise batch
+            finally:
+                del batch  # or its traceback would keep it, and this pass, alive
+        return batch
 
 
 class Claim:
@@ -18,13 +52,13 @@ class Claim:
 
     __slots__ = ("__weakref__", "layout", "own", "start")
 
-    def __init__(self, start: Callable[[int | None], Batcher], layout: object) -> None:
+    def __init__(self, start: Callable[[int | None], AnyBatcher], layout: object) -> None:
         """`start` makes a batcher for the pass, within so much memory.
 
         A batcher can serve another pass only if their `layout`s are equal.
         """
         self.start, self.layout = start, layout
-        self.own: Batcher | None = None
+        self.own: AnyBatcher | None = None
 
 
 class Batchers:
@@ -36,7 +70,7 @@ class Batchers:
 
     def __init__(self, memory: int | None, stats: Stats) -> None:
         self.lock = fork_safe(threading.RLock())
-        self.main: Batcher | None = None
+        self.main: AnyBatcher | None = None
         self._layout: object = None  # of the main batcher
         self._memory, self._stats = memory, stats
         self._user: Callable[[], Claim | None] = lambda: None  # of the main batcher
@@ -52,10 +86,12 @@ class Batchers:
             self._divide(1)
         self._hand_over(claim)
 
-    def batch(self, claim: Claim, runs: list[Run], rows: int) -> dict[str, Any]:
+    def batch(
+        self, claim: Claim, runs: list[Run], rows: int, later: Sequence[Step]
+    ) -> dict[str, Any]:
         with self.lock:
             batcher = self.main if self._user() is claim else claim.own
-            batch = (batcher or self._take_turn(claim)).batch(runs, rows)
+            batch = (batcher or self._take_turn(claim)).batch(runs, rows, later)
             if self._others:
                 held = sum(each.arena_bytes for each in self._all())
                 self._stats.arena_bytes = max(self._stats.arena_bytes, held)
@@ -67,7 +103,7 @@ class Batchers:
             for batcher in self._all():
                 batcher.close()
 
-    def _take_turn(self, claim: Claim) -> Batcher:
+    def _take_turn(self, claim: Claim) -> AnyBatcher:
         """Find a batcher for a pass that has none."""
         if self._user() not in (None, claim) and not self._is_crowded:
             others = [other for other in self._live_others() if other is not claim]
@@ -83,7 +119,7 @@ class Batchers:
                 self._give_up_dividing()
         return self._hand_over(claim)
 
-    def _hand_over(self, claim: Claim) -> Batcher:
+    def _hand_over(self, claim: Claim) -> AnyBatcher:
         if self.main and self._layout != claim.layout:
             unfit, self.main = self.main, None
             unfit.close()
@@ -103,7 +139,7 @@ class Batchers:
             stacklevel=5,
         )
 
-    def _start(self, claim: Claim) -> Batcher:
+    def _start(self, claim: Claim) -> AnyBatcher:
         if self._closed:
             raise ValueError("the loader is closed")
         return claim.start(self._memory and self._memory // self._parts)
@@ -119,5 +155,5 @@ class Batchers:
     def _live_others(self) -> list[Claim]:
         return [claim for reference in self._others if (claim := reference())]
 
-    def _all(self) -> list[Batcher]:
+    def _all(self) -> list[AnyBatcher]:
         return [each for each in (self.main, *(c.own for c in self._live_others())) if each]

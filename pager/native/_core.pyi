@@ -225,3 +225,19 @@ def best_fit(sizes: Any, bin_size: int, bins: Any, /) -> None:
 
 def split_strings(values: Any, offsets: Any, is_text: bool, /) -> list[Any]:
     """Make a `str` or a `bytes` of the uint8 values between each two int64 offsets."""
+
+CODEC_FUNCTIONS: tuple[str, ...]  # those of nvImageCodec, as they lie in a Codec
+PIXELS_ALIGNMENT: int
+
+def jpeg_sizes(values: int, offsets: int, rows: int, sizes: int, /) -> None:
+    """Write the int64 width and height of each row that is a plain JPEG, and 0 for the others."""
+
+def open_codec(gpu: bytes | None, codec: int, /) -> int:
+    """Open the Codec at that address, and return the status of nvImageCodec. 0 is success."""
+
+def close_codec(gpu: bytes | None, codec: int, /) -> None: ...
+def run_codec(codec: int, job: int, fence: Fence, /) -> None:
+    """Run a CodecJob as codec.h says."""
+
+def upload(target: int, source: int, ranges: Any, fence: Fence, /) -> None:
+    """Copy ranges, each an int64 offset and a length, after the fence. Returns when it is done."""

@@ -137,6 +137,34 @@ class PackStruct(ctypes.Structure):
     )
 
 
+class SideStruct(ctypes.Structure):
+    __slots__ = ()
+    _fields_ = [(name, ctypes.c_double) for name in ("start", "stop", "low", "high")]
+
+
+class PictureStruct(ctypes.Structure):
+    __slots__ = ()
+    _fields_ = (
+        *_words("jpeg", "jpeg_bytes", "width", "height", "row", "flip"),
+        ("across", SideStruct),
+        ("down", SideStruct),
+        *_words("pixels"),
+    )
+
+
+class CodecStruct(ctypes.Structure):
+    __slots__ = ()
+    _fields_ = (
+        *_words(*_core.CODEC_FUNCTIONS, "extension_entry", "device", "threads", "resize_kernel"),
+        *_words("instance", "extension", "decoder", "stream", "event"),
+    )
+
+
+class CodecJobStruct(ctypes.Structure):
+    __slots__ = ()
+    _fields_ = _words("pictures", "count", "batch", "height", "width", "scratch", "scratch_bytes")
+
+
 class StructArrays:
     """Many structs of one kind, as the last axis of an int64 array that NumPy can compute on.
 

@@ -37,6 +37,13 @@ int fence_cover_context(Fence *fence, const Gpu *gpu) {
     return status ? status : gpu->cuCtxRecordEvent(gpu->context, event);
 }
 
+int fence_await(const Fence *fence, const Gpu *gpu, void *stream) {
+    int status = 0;
+    for (size_t at = 0; at < fence->used && !status; at++)
+        status = gpu->cuStreamWaitEvent(stream, fence->events[at].event, 0);
+    return status;
+}
+
 int fence_query(const Fence *fence, const Gpu *gpu) {
     int status = 0;
     for (size_t at = 0; !status && at < fence->used; at++)

@@ -22,6 +22,9 @@ int fence_cover_stream(Fence *fence, const Gpu *gpu, void *stream);
 /* Cover all that has been queued on any stream. Drivers before 12.5 wait for it instead. */
 int fence_cover_context(Fence *fence, const Gpu *gpu);
 
+/* Have `stream` wait for all the work, before it runs what is queued next. */
+int fence_await(const Fence *fence, const Gpu *gpu, void *stream);
+
 /* 0 once all the work has finished, and ERROR_NOT_READY before. */
 int fence_query(const Fence *fence, const Gpu *gpu);
 

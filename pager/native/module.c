@@ -1,4 +1,5 @@
 /* The extension module. _core.pyi documents it. */
+#include "bind_codec.h"
 #include "bind_fence.h"
 #include "bind_gather.h"
 #include "bind_order.h"
@@ -7,6 +8,7 @@
 #include "bind_strings.h"
 
 #include "adapter.h"
+#include "codec.h"
 #include "draw.h"
 #include "filler.h"
 #include "launch.h"
@@ -31,6 +33,11 @@ static PyMethodDef functions[] = {
     {"cover_line", py_cover_line, METH_VARARGS, NULL},
     {"best_fit", py_best_fit, METH_VARARGS, NULL},
     {"split_strings", py_split_strings, METH_VARARGS, NULL},
+    {"jpeg_sizes", py_jpeg_sizes, METH_VARARGS, NULL},
+    {"open_codec", py_open_codec, METH_VARARGS, NULL},
+    {"close_codec", py_close_codec, METH_VARARGS, NULL},
+    {"run_codec", py_run_codec, METH_VARARGS, NULL},
+    {"upload", py_upload, METH_VARARGS, NULL},
     {0},
 };
 
@@ -50,15 +57,19 @@ PyMODINIT_FUNC PyInit__core(void) {
 #define CONSTANT(name) &&PyModule_AddIntConstant(module, #name, name) == 0
 #define FORMAT(name, version, parameters) "(si)"
 #define VALUES(name, version, parameters) , #name, version
+#define TEXT(name, parameters) "s"
+#define NAMES(name, parameters) , #name
     if (module ACCESSES(CONSTANT) FAULTS(CONSTANT) KINDS(CONSTANT) FAMILIES(CONSTANT)
             ADAPTERS(CONSTANT) CONSTANT(INLINE_WORDS) CONSTANT(PLACE_BITS) CONSTANT(REGISTERS)
                 CONSTANT(REGISTER_BYTE) CONSTANT(REGISTER_PART) CONSTANT(REGISTER_ROW)
                     PIECE_STATES(CONSTANT) CONSTANT(POSITION_BITS) CONSTANT(PICK_BUCKETS)
                         CONSTANT(INLINE_ROWS) CONSTANT(CHANCE_BITS) CONSTANT(MARK_ENTRIES)
-                            CONSTANT(FILL) CONSTANT(FILL_BYTES) &&
+                            CONSTANT(FILL) CONSTANT(FILL_BYTES) CONSTANT(PIXELS_ALIGNMENT) &&
         PyModule_AddIntConstant(module, "FRAME_ENTRY_BYTES", sizeof(Frame)) == 0 &&
         add(module, "DRIVER_FUNCTIONS",
             Py_BuildValue("(" DRIVER_FUNCTIONS(FORMAT) ")" DRIVER_FUNCTIONS(VALUES))) &&
+        add(module, "CODEC_FUNCTIONS",
+            Py_BuildValue("(" CODEC_FUNCTIONS(TEXT) ")" CODEC_FUNCTIONS(NAMES))) &&
         add(module, "DriverFailure",
             driver_failure = PyErr_NewException("pager.native._core.DriverFailure", NULL, NULL)) &&
         add(module, "Fault", fault_type = PyStructSequence_NewType(&fault_description)) &&

@@ -73,7 +73,8 @@ class Course:
             positions = tuple(zip(starts.tolist(), stops.tolist(), strict=True))  # type: ignore[assignment]
         first = row - skipped
         following = functools.partial(self._share_from, settings, lane, first + stop - start)
-        return Share(settings.framed(leg.epoch, leg.frame), positions, following, begins), first
+        shuffle = settings.framed(leg.epoch, leg.frame)
+        return Share(shuffle, positions, following, leg.epoch, begins), first
 
     def _share_from(self, settings: Settings, lane: int, row: int) -> Share:
         return self.share(settings, lane, row)[0]

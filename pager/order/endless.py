@@ -12,7 +12,7 @@ from ..formats.lazy import lazy
 from . import states
 from .course import Course
 from .keys import key_of
-from .passes import Ranks, Run, Supply
+from .passes import Ranks, Run, Step, Supply
 from .shares import Share
 from .standing import Standing, Weighed, standing_from, standing_to
 from .states import Subject
@@ -80,7 +80,7 @@ class StepsPass:
             for name in self._names
         ]
 
-    def batches(self) -> Iterator[tuple[list[Run], int]]:
+    def batches(self) -> Iterator[Step]:
         lanes, streams = len(self._lanes), len(self._lanes) * len(self._names)
         by_lane = np.arange(streams).reshape(-1, lanes).T.ravel()
         current: list[Any] = [(None, 0, 0)] * streams

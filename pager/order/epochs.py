@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from . import states
-from .passes import MAX_RANKS, Ranks, Run, Supply
+from .passes import MAX_RANKS, Ranks, Step, Supply
 from .settings import Settings
 from .shares import Share, Stage, count, deal, left_after
 from .shuffle import Shuffle
@@ -33,7 +33,7 @@ def order_of(settings: Settings, epoch: int, first: Stage) -> Shuffle | None:
 def _fresh_share(settings: Settings, epoch: int, stage: Stage, lane: int) -> Share:
     positions = deal(left_after(settings.rows, ()), stage, lane)
     following = functools.partial(_fresh_share, settings, epoch + 1, stage, lane)
-    return Share(order_of(settings, epoch, stage), positions, following)
+    return Share(order_of(settings, epoch, stage), positions, following, epoch)
 
 
 def _check_even(rows: int, stage: Stage) -> None:
@@ -73,6 +73,7 @@ class EpochPass:
                 shuffle,
                 () if self._is_over else deal(left, self._stage, lane),
                 functools.partial(_fresh_share, settings, place.epoch + 1, stage, lane),
+                place.epoch,
             )
             for lane in lanes
         ]
@@ -101,7 +102,7 @@ class EpochPass:
     def supplies(self) -> list[Supply]:
         return [Supply(0, self.shares, self._part)]
 
-    def batches(self) -> Iterator[tuple[list[Run], int]]:
+    def batches(self) -> Iterator[Step]:
         stage, shares = self._stage, list(enumerate(self.shares))
         size, steps = stage.batch_size, stage.batches(self._rows)
         full_steps = max(steps - 2, self.steps)  # only the last two can be short
@@ -110,10 +111,7 @@ class EpochPass:
         for step in range(full_steps, steps):
             bounds = zip(shares, self._starts(step), self._starts(step + 1), strict=True)
             runs = [(*share, start, stop - start) for share, start, stop in bounds if start < stop]
-            if runs:
-                yield runs, sum(rows for *_, rows in runs)
-            else:  # without `even_steps`, other ranks have one more batch
-                self.steps += 1
+            yield runs, sum(rows for *_, rows in runs)  # none, if only other ranks have a batch
 
     def epochs(self) -> dict[Any, float]:
         stage = self._stage

@@ -10,6 +10,7 @@ MAX_RANKS = 1 << 20
 # A stream, one of its shares, the first row within that, and the count of rows. A rank has a stream
 # for each of its lanes of the first dataset, then for each of the second, and so on.
 Run = tuple[int, Share, int, int]
+Step = tuple[list[Run], int]  # the runs of a batch, and its count of rows
 
 
 class Ranks(NamedTuple):
@@ -53,8 +54,8 @@ class Pass(Protocol[_Place_co]):
 
     def supplies(self) -> list[Supply]: ...
 
-    def batches(self) -> Iterator[tuple[list[Run], int]]:
-        """Yield the runs of each batch that is left, and its count of rows."""
+    def batches(self) -> Iterator[Step]:
+        """Yield each step that is left. One with no runs counts, but is not to be handed out."""
 
     def epochs(self) -> dict[Any, float]:
         """Say how many epochs each dataset has been through, on all ranks together."""

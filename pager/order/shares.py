@@ -76,6 +76,7 @@ class Share:
     shuffle: Shuffle | None  # without one, a position is a row
     positions: tuple[tuple[int, int], ...]
     following: Callable[[], "Share"] = dataclasses.field(compare=False)  # makes the lane's next one
+    epoch: int = dataclasses.field(compare=False)
     turn: int | None = None  # if epochs follow with no gap, this tells it from the others
 
     @property

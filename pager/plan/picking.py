@@ -40,7 +40,7 @@ def can_pick(selection: Selection) -> bool:
     is_small = selection.source.rows < 1 << (62 - _core.POSITION_BITS)
     is_narrow = selection.nbytes(1) < 1 << 31
     fits = view.is_plain and view.rows > 0 and is_small and is_narrow
-    return fits and selection.is_dense and selection.traits.mappable
+    return fits and bool(selection.fields) and selection.is_dense and selection.traits.mappable
 
 
 def scratch_bytes(rows: int) -> int:

@@ -78,7 +78,9 @@ def choose_route(selection: Selection, demand: Demand, means: Means) -> Route:
         shuffle=shuffle,
         most_bytes=demand.most_bytes,
     )
-    estimates, gap_rows = estimate(packed=demand.full and traits.encoded), 0
+    # With no fields, as when all are read on the host, there are no sectors but only row numbers.
+    estimates = estimate(packed=(demand.full and traits.encoded) or not selection.fields)
+    gap_rows = 0
     is_scattered = estimates.packed and len(selection.view.firsts) > 1 and not demand.full
     view = selection.view
     if is_scattered and view.is_plain and view.is_ascending and not traits.computed:

@@ -16,7 +16,7 @@ class Meter:
     def __init__(self, stats: Stats, on_gpu: bool) -> None:
         self._stats, self._on_gpu = stats, on_gpu
         self._carried: collections.Counter[str] = collections.Counter()
-        self._seconds: dict[str, float] = dict.fromkeys(("host", "disk", "link"), 0.0)
+        self._seconds: dict[str, float] = dict.fromkeys(("host", "disk", "link", "decoder"), 0.0)
         self._began: float | None = None
 
     def start(self) -> float:
@@ -27,6 +27,9 @@ class Meter:
 
     def planned(self, since: float) -> float:
         return self._waited("host", since)
+
+    def decoded(self, since: float) -> None:
+        self._judge(self._waited("decoder", since))
 
     def timed(self, work: Callable[..., None]) -> Callable[..., None]:
         """Wrap work that the loop's own thread does, so that its time is put down to the host."""

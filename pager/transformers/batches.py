@@ -19,7 +19,7 @@ class Batches:
     """
 
     def __init__(self, loader: Loader, collator: Collator | None, replicas: int | None) -> None:
-        if collator is None and loader._framework != "torch":
+        if collator is None and loader._starter.framework != "torch":
             raise ValueError('the Trainer needs tensors; give its Loader framework="torch"')
         _, self._world_size = resolve_ranks(*loader._given_ranks)
         if replicas not in (None, self._world_size):

@@ -13,7 +13,7 @@ from pager.formats._crc32c import crc32c_sectors
 @pytest.mark.parametrize("name", [file.stem for file in (ROOT / "pager").rglob("*.cu")])
 def test_it_compiles_without_a_warning(name, architecture):
     nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
-    assert name in (*KERNELS.values(), "transpose")
+    assert name in (*KERNELS.values(), "resize", "transpose")
     _, program = nvrtc.nvrtcCreateProgram(kernel_source(name).encode(), b"kernel.cu", 0, [], [])
     options = [option.encode() for option in (*OPTIONS, f"--gpu-architecture={architecture}")]
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)

@@ -19,7 +19,7 @@ STRUCTS = {
 
 
 def test_every_size_and_offset_is_that_of_the_compiler(tmp_path):
-    lines = [f'#include "{header}.h"' for header in ("adapter", "gpu", "job")]
+    lines = [f'#include "{header}.h"' for header in ("adapter", "codec", "gpu", "job")]
     for name, struct in STRUCTS.items():
         claims = {f"sizeof({name})": ctypes.sizeof(struct)}
         for member, _ in struct._fields_:

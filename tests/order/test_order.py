@@ -76,7 +76,8 @@ def pass_of(settings, place, stage, rank):
 
 def batches_of(each_pass):
     positions = [p for pair in each_pass.shares[0].positions for p in range(*pair)]
-    batches = [positions[row : row + rows] for ((_, _, row, rows),), _ in each_pass.batches()]
+    runs = (run for own, _ in each_pass.batches() for run in own)
+    batches = [positions[row : row + rows] for _, _, row, rows in runs]
     assert sum(map(len, batches)) == each_pass.rows_left
     return batches
 

@@ -1,0 +1,64 @@
+"""A folder of JPEGs like ImageNet's, and the two ways to feed a model from it."""
+
+import io
+import warnings
+
+import numpy as np
+from corpus import make_cached
+from PIL import Image
+
+import pager
+
+BATCH_ROWS, SIZE, CLASSES = 256, 224, 100
+DISTINCT = 256  # pictures, of which all files are copies
+
+
+def jpeg(seed):
+    """About 500 x 375 and 80 kB, with detail at every scale."""
+    random = np.random.default_rng(seed)
+    size = (500, int(random.integers(333, 418)))[:: -1 if seed % 4 == 0 else 1]
+    pixels = 128.0
+    for scale, strength, colours in ((60, 45, 3), (12, 20, 3), (4, 14, 1), (1, 9, 1)):
+        shape = size[1] // scale + 1, size[0] // scale + 1
+        noise = random.standard_normal((colours, *shape), np.float32) * strength
+        pixels = pixels + np.dstack([Image.fromarray(each).resize(size) for each in noise])
+    picture = Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+    picture.save(file := io.BytesIO(), "JPEG", quality=90)
+    return file.getvalue()
+
+
+class Photos:
+    def __init__(self, folder, count):
+        self.files = [jpeg(seed) for seed in range(DISTINCT)]
+        self.folder, self.mean_bytes = folder / "photos", np.mean(list(map(len, self.files)))
+        for label in range(CLASSES):
+            (self.folder / f"{label:03}").mkdir(parents=True)
+        for number in range(count):
+            name = f"{number % CLASSES:03}/{number:06}.jpg"
+            (self.folder / name).write_bytes(self.files[number % DISTINCT])
+        pager.convert(self.folder, folder / "photos.pager", format="images")
+        self.ds = pager.open(make_cached(folder / "photos.pager")).select(["image", "label"])
+
+    def loader(self, **options):
+        decode = {"image": pager.Images(SIZE, crop="random", flip=True)}
+        usual = {"shuffle": True, "drop_last": True, "framework": "torch", "decode": decode}
+        return pager.Loader(self.ds, BATCH_ROWS, **usual | options)
+
+    def data_loader(self, workers, pin):
+        """It gives uint8 too, which spares it the conversion of `ToTensor`. It never ends."""
+        import torch
+        from torchvision import datasets, transforms
+
+        steps = transforms.RandomResizedCrop(SIZE), transforms.RandomHorizontalFlip()
+        folder = datasets.ImageFolder(
+            self.folder, transforms.Compose([*steps, transforms.PILToTensor()])
+        )
+        with warnings.catch_warnings(action="ignore"):  # of more workers than cores
+            return torch.utils.data.DataLoader(
+                folder,
+                BATCH_ROWS,
+                sampler=torch.utils.data.RandomSampler(folder, num_samples=10**9),
+                num_workers=workers,
+                pin_memory=pin,
+                timeout=60,
+            )

@@ -1,0 +1,1 @@
+"""Decodes a bytes field to a batch of pictures, for `Loader(decode=)`."""

@@ -1,0 +1,164 @@
+"""nvImageCodec: finds its libraries, and runs it in threads that have no need of the GIL."""
+
+import concurrent.futures
+import ctypes
+import functools
+import importlib.util
+import os
+import warnings
+import weakref
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..cuda.context import get_context
+from ..cuda.kernels import load_kernel
+from ..devices import Device
+from ..errors import DeviceError
+from ..formats.index import Int64s
+from ..formats.streams import align_up
+from ..memory.resource import Allocation
+from ..memory.views import address
+from ..native import _core
+from ..native.abi import CodecJobStruct, CodecStruct, PictureStruct
+from ..sizes import MiB
+from ..values import Ragged
+from .boxes import Keys, choose_boxes
+from .options import MAX_PIXELS, Images, shape_of
+
+CODECS = 2  # one reads headers while the other waits for the GPU
+CODEC_THREADS = 2  # of each, for the JPEGs that the hardware leaves to the host
+SCRATCH_BYTES = 256 * MiB  # of each, unless a single picture needs more
+
+_PICTURE: np.dtype[Any] = np.dtype(PictureStruct)
+
+
+class Backend(NamedTuple):
+    """What decodes, and where."""
+
+    extension: str  # of nvImageCodec
+    device: int
+    resize_kernel: int
+
+
+def backend_of(device: Device) -> Backend:
+    from cuda.pathfinder import load_nvidia_dynamic_lib
+
+    assert device.ordinal is not None
+    load_nvidia_dynamic_lib("nvjpeg")  # which the extension would not find in its wheel
+    kernel = load_kernel(get_context(device.ordinal), "resize")
+    return Backend("nvjpeg", device.ordinal, kernel.ptr)
+
+
+@functools.cache
+def _functions(extension: str) -> dict[str, int]:
+    """Load the library and one extension. Its Python would load all, and complain of some."""
+    spec = importlib.util.find_spec("nvidia.nvimgcodec")
+    if spec is None or spec.origin is None:
+        raise ModuleNotFoundError("nvImageCodec is not installed")
+    folder = Path(spec.origin).parent
+    library = ctypes.CDLL(str(folder / "libnvimgcodec.so.0"))
+    functions = {name: library[f"nvimgcodec{name}"] for name in _core.CODEC_FUNCTIONS}
+    (path,) = folder.glob(f"extensions/lib{extension}_ext.so*")
+    functions["extension_entry"] = ctypes.CDLL(str(path)).nvimgcodecExtensionModuleEntry
+    return {name: ctypes.cast(each, ctypes.c_void_p).value or 0 for name, each in functions.items()}
+
+
+def plain_jpegs(files: Ragged, images: Images, keys: Keys) -> NDArray[Any]:
+    """Make a `Picture` of each file that a GPU decodes as Pillow does."""
+    sizes: Int64s = np.empty((len(files), 2), np.int64)
+    _core.jpeg_sizes(address(files.values), address(files.offsets), len(files), address(sizes))
+    areas = sizes.prod(axis=1)
+    rows = np.flatnonzero((areas > 0) & (areas <= MAX_PIXELS))
+    boxes = choose_boxes(images, sizes[rows], keys[rows])
+    pictures: NDArray[np.void] = np.zeros(len(rows), _PICTURE)
+    pictures["jpeg"] = address(files.values) + files.offsets[rows]
+    pictures["jpeg_bytes"] = np.diff(files.offsets)[rows]
+    pictures["width"], pictures["height"] = sizes[rows].T
+    pictures["row"], pictures["flip"] = rows, boxes.flips
+    for axis, side in enumerate((pictures["across"], pictures["down"])):
+        side["start"], side["stop"] = boxes.starts[:, axis], boxes.stops[:, axis]
+        side["low"], side["high"] = boxes.lows[:, axis], boxes.highs[:, axis]
+    return pictures
+
+
+class Codec:
+    """One decoder of nvImageCodec, with a thread and with device memory for whole pictures."""
+
+    def __init__(self, device: Device, backend: Backend) -> None:
+        self._device = device
+        self._struct = CodecStruct(
+            **_functions(backend.extension),
+            device=backend.device,
+            threads=CODEC_THREADS,
+            resize_kernel=backend.resize_kernel,
+        )
+        if status := _core.open_codec(device.native, ctypes.addressof(self._struct)):
+            raise OSError(f"nvImageCodec 0.9 is needed, and this one gives the status {status}")
+        # Each job refers to the codec, so this cannot run during one.
+        self._finalizer = weakref.finalize(self, _close, os.getpid(), device.native, self._struct)
+        self._thread = concurrent.futures.ThreadPoolExecutor(1, "pager-decode")
+        self._scratch: Allocation | None = None
+        self._scratch_bytes = 0
+
+    def submit(
+        self, pictures: NDArray[Any], files: Ragged, images: Images, target: Allocation, fence: Any
+    ) -> "concurrent.futures.Future[None]":
+        """Decode pictures, which lie in `files`, into their rows of the batch at `target`."""
+        scratch, (height, width) = self._scratch_for(pictures), shape_of(images)
+        job = CodecJobStruct(
+            pictures=address(pictures),
+            count=len(pictures),
+            batch=target.ptr,
+            height=height,
+            width=width,
+            scratch=scratch.ptr,
+            scratch_bytes=self._scratch_bytes,
+        )
+        return self._thread.submit(self._run, job, fence, (pictures, files, target, scratch))
+
+    def _run(self, job: CodecJobStruct, fence: Any, kept_alive: object) -> None:
+        _core.run_codec(ctypes.addressof(self._struct), ctypes.addressof(job), fence)
+
+    def _scratch_for(self, pictures: NDArray[Any]) -> Allocation:
+        """Freeing device memory waits for the GPU, so the scratch grows in large steps."""
+        sizes = 3 * pictures["width"] * pictures["height"] + _core.PIXELS_ALIGNMENT
+        table_bytes = pictures.nbytes + _core.PIXELS_ALIGNMENT
+        least = table_bytes + int(sizes.max(initial=0))
+        wanted = max(min(table_bytes + int(sizes.sum()), SCRATCH_BYTES), least)
+        if self._scratch is None or wanted > self._scratch_bytes:
+            nbytes = align_up(max(min(2 * wanted, SCRATCH_BYTES), least), _core.PIXELS_ALIGNMENT)
+            self._scratch, self._scratch_bytes = self._device.allocate(nbytes), nbytes
+        return self._scratch
+
+    def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
+        self._finalizer()
+        self._scratch = None
+
+
+def _close(owner: int, gpu: bytes | None, struct: CodecStruct) -> None:
+    if os.getpid() == owner:
+        _core.close_codec(gpu, ctypes.addressof(struct))
+
+
+def open_codecs(device: Device) -> list[Codec]:
+    """Return none for the CPU, and none with a warning where nvImageCodec cannot be had."""
+    if device.ordinal is None:
+        return []
+    try:
+        backend = backend_of(device)
+        return [Codec(device, backend) for _ in range(CODECS)]
+    except DeviceError:
+        raise
+    except (ImportError, OSError, RuntimeError, AttributeError, ValueError) as error:
+        warnings.warn(
+            f"Pillow decodes all pictures on the CPU, which is far slower than the GPU: "
+            f"{str(error).partition(chr(10))[0]:.200}. Install what it takes with: "
+            "pip install 'gpu-pager[images-cuda13]', or images-cuda12 beside cuda12",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+        return []

@@ -1,0 +1,103 @@
+"""Batches with text or bytes, whose streams stay on the host in step with those of the device."""
+
+import collections
+import contextlib
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from ..errors import PagerError
+from ..formats.schema import Field
+from ..order.passes import Step
+from ..values import Ragged, join_vectors
+from .batcher import Batcher
+from .fields import Ways
+from .pictures import Damage, Pictures
+
+
+@dataclasses.dataclass
+class _Begun:
+    """A batch whose fields on the host have been read."""
+
+    step: Step
+    values: dict[str, Any]
+    decodings: Any = None
+
+
+class JointBatcher:
+    """Joins the batches of two batchers. With pictures, the one on the host runs ahead."""
+
+    def __init__(
+        self, ways: Ways, on_device: Batcher | None, on_host: Batcher, pictures: Pictures | None
+    ) -> None:
+        self._on_device, self._on_host, self._pictures = on_device, on_host, pictures
+        self._names = list(ways.stored)
+        self._strings = {n: field for n, field in ways.on_host.items() if n not in ways.decode}
+        self._split = on_host.meter.timed(_split)
+        self._begun: collections.deque[_Begun] = collections.deque()
+        self._in_step = True  # the decoder is working on just the batches in `_begun`
+
+    @property
+    def arena_bytes(self) -> int:
+        return self._on_device.arena_bytes if self._on_device else 0
+
+    def batch(self, runs: Any, rows: int, later: Sequence[Step] = ()) -> dict[str, Any]:
+        """As `Batcher.batch`. A `DecodeError` carries the batch, which counts as handed out."""
+        self._on_host.check_process()
+        damage: Damage | None = None
+        if self._pictures:
+            values, damage = self._decoded(self._pictures, (runs, rows), later)
+        else:
+            values = self._on_host.batch(runs, rows)
+        if self._on_device:
+            values |= self._on_device.batch(runs, rows)
+        self._split(values, self._strings)
+        batch = {name: values[name] for name in self._names}
+        if damage:
+            raise damage.error(batch)
+        return batch
+
+    def _decoded(
+        self, pictures: Pictures, step: Step, later: Sequence[Step]
+    ) -> tuple[dict[str, Any], Damage | None]:
+        # Ctrl-C can strike between any two lines. Unless they all ran, start afresh the next time.
+        in_step, self._in_step, begun = self._in_step, False, self._begun
+        if not in_step:
+            begun.clear()
+            pictures.stop()
+        wanted = [step, *later]
+        if not all(_is_same(each.step, own) for each, own in zip(begun, wanted, strict=False)):
+            while begun:
+                pictures.drop(begun.popleft().decodings)
+        if not begun:
+            self._begin(pictures, step)
+        # A later batch that cannot be read is no error yet. It is tried again when it is wanted.
+        with contextlib.suppress(PagerError, OSError, MemoryError):
+            for each in wanted[len(begun) :]:
+                self._begin(pictures, each)
+        first = begun.popleft()
+        arrays, damage = pictures.finish(first.decodings, step[0], first.values)
+        self._in_step = True
+        return first.values | arrays, damage
+
+    def _begin(self, pictures: Pictures, step: Step) -> None:
+        values = self._on_host.batch(*step)
+        self._begun.append(_Begun(step, values, pictures.start(step[0], values)))
+
+    def close(self) -> None:
+        self._begun.clear()
+        for part in (self._pictures, self._on_host, self._on_device):
+            if part:
+                part.close()
+
+
+def _is_same(first: Step, second: Step) -> bool:
+    """Shares that are not shuffled are equal in all epochs, but their crops are not."""
+    epochs = ([share.epoch for _, share, _, _ in runs] for runs, _ in (first, second))
+    return first == second and next(epochs) == next(epochs)
+
+
+def _split(values: dict[str, Any], fields: dict[str, Field]) -> None:
+    for name, field in fields.items():
+        stored: Ragged = values[name]
+        values[name] = join_vectors(field.kind, field.shape, [stored.offsets, stored.values])
