@@ -40,16 +40,21 @@ def gpu(on_gpu):
 
 
 @pytest.fixture(scope="session")
-def corpus(request, on_gpu):
+def folder(request, on_gpu):
+    """For the data of this run."""
+    device = device_name(choose_gpu("auto")) if on_gpu else "The CPU device"
+    MACHINE[:] = device, f"{usable_cores()} cores", "checksums on"
+    made = tempfile.mkdtemp(prefix="pager-bench-", dir=request.config.getoption("--dir"))
+    yield pathlib.Path(made)
+    shutil.rmtree(made)
+
+
+@pytest.fixture(scope="session")
+def corpus(request, folder, on_gpu):
     size = request.config.getoption("--size") or ("4GiB" if on_gpu else "512MiB")
     nbytes = parse_size(size, "--size", 256 * MiB)
-    device = device_name(choose_gpu("auto")) if on_gpu else "The CPU device"
-    MACHINE[:] = device, f"{usable_cores()} cores", f"{format_size(nbytes)} of data", "checksums on"
-    folder = tempfile.mkdtemp(prefix="pager-bench-", dir=request.config.getoption("--dir"))
-    try:
-        yield Corpus(pathlib.Path(folder), nbytes, on_gpu)
-    finally:
-        shutil.rmtree(folder)
+    MACHINE.append(f"a corpus of {format_size(nbytes)}")
+    return Corpus(folder, nbytes, on_gpu)
 
 
 @pytest.fixture(scope="session")
@@ -82,11 +87,12 @@ def results():
 
 
 def pytest_terminal_summary(terminalreporter, config):
-    if not RESULTS.cases and not RESULTS.notes:
+    if not (RESULTS.cases or RESULTS.jobs or RESULTS.notes):
         return
     terminalreporter.section("ratios")
-    for line in [*map(RESULTS.line, RESULTS.cases), *RESULTS.notes]:
+    jobs = [f"{job['name']}: {report.describe_job(job)}" for job in RESULTS.jobs]
+    for line in [*map(RESULTS.line, RESULTS.cases), *RESULTS.notes, *jobs]:
         terminalreporter.write_line(line)
     run = {"machine": MACHINE, "cases": list(RESULTS.cases.values()), "notes": RESULTS.notes}
-    paths = report.write(run, pathlib.Path(config.getoption("--out")))
+    paths = report.write(run | {"jobs": RESULTS.jobs}, pathlib.Path(config.getoption("--out")))
     terminalreporter.write_line(f"\nwrote {', '.join(map(str, paths))}")

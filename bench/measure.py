@@ -42,7 +42,7 @@ def confined(cores):
 
 class Results:
     def __init__(self):
-        self.cases, self.notes = {}, []
+        self.cases, self.jobs, self.notes = {}, [], []
 
     def run(
         self, benchmark, name, nbytes, function, *, rounds, ceiling, target=None, warm=True, **more
