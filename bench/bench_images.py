@@ -1,6 +1,5 @@
 """JPEGs with random crops to 224 and flips, in batches of 256: shuffled and cached."""
 
-import concurrent.futures
 import itertools
 import shutil
 import statistics
@@ -8,9 +7,11 @@ import time
 
 import numpy as np
 import pytest
+import torch
 from corpus import make_cached
+from jobs.resnet import training_step
 from measure import busy_seconds, confined, timed, verdict
-from photos import BATCH_ROWS, Photos
+from photos import BATCH_ROWS, Photos, decoding_alone
 from readers import consume
 
 import pager
@@ -32,8 +33,6 @@ def forever(loader):
 
 
 def wait_for_gpu():
-    import torch
-
     if torch.cuda.is_available():
         torch.cuda.synchronize()
 
@@ -49,29 +48,6 @@ def rate(batches, count, step=lambda batch: None, rounds=3):
     run()
     busy, seconds = busy_seconds(), [timed(run) for _ in range(rounds)]
     return count * BATCH_ROWS / statistics.median(seconds), (busy_seconds() - busy) / sum(seconds)
-
-
-def decoding_alone(files):
-    """nvImageCodec's own Python, with the best of some counts of decoders and threads."""
-    from nvidia import nvimgcodec
-
-    def speed(decoders, threads):
-        def run(decoder, streams, count):
-            images = decoder.decode(streams)
-            for _ in range(count):
-                images = decoder.decode(streams, images=images)
-            assert None not in images
-
-        each = [nvimgcodec.Decoder(max_num_cpu_threads=threads) for _ in range(decoders)]
-        streams = [list(map(nvimgcodec.CodeStream, files)) for _ in each]
-        with concurrent.futures.ThreadPoolExecutor(decoders) as pool:
-            for count in (3, 60 // decoders - 1):
-                began = time.perf_counter()
-                list(pool.map(run, each, streams, [count] * decoders))
-                wait_for_gpu()
-        return 60 * len(files) / (time.perf_counter() - began)
-
-    return max((speed(*setting), setting) for setting in [(1, 4), (2, 2)])
 
 
 def test_on_the_gpu(results, photos, gpu):
@@ -106,9 +82,7 @@ def test_beside_a_loop_that_holds_the_gil(results, photos):
 
 
 def test_resnet(results, photos, gpu):
-    from jobs.resnet import training_step
-
-    step = training_step("cuda")
+    step = training_step(torch.device("cuda"))
     with confined(CORES), photos.loader() as loader:
         batches = forever(loader)
         model, _ = rate(itertools.repeat(next(batches)), 30, step)

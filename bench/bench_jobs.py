@@ -23,10 +23,11 @@ from jobs.gpt import Gpt
 from jobs.graph import Graph
 from jobs.kmeans import KMeans
 from jobs.recommender import Recommender
+from jobs.resnet import ResNet
 from measure import busy_seconds, confined
 from readers import synchronize
 
-JOBS = [Autoencoder, Gpt, Recommender, KMeans, Graph]
+JOBS = [Autoencoder, Gpt, ResNet, Recommender, KMeans, Graph]
 CORES, ROUNDS = 4, 3
 # In seconds on a GPU. The CPU device only shows that the jobs work, and takes a tenth of these.
 ROUND, TRIAL, LEAD_IN, LEAST_WARM_UP, MOST_WARM_UP = 0.7, 0.3, 0.1, 1.5, 4.0

@@ -1,11 +1,14 @@
-"""A folder of JPEGs like ImageNet's, and the two ways to feed a model from it."""
+"""A folder of JPEGs like ImageNet's, two ways to feed a model from it, and the ceiling."""
 
+import concurrent.futures
 import io
+import time
 import warnings
 
 import numpy as np
 from corpus import make_cached
 from PIL import Image
+from readers import synchronize
 
 import pager
 
@@ -62,3 +65,26 @@ class Photos:
                 pin_memory=pin,
                 timeout=60,
             )
+
+
+def decoding_alone(files):
+    """nvImageCodec's own Python, with the best of some counts of decoders and threads."""
+    from nvidia import nvimgcodec
+
+    def speed(decoders, threads):
+        def run(decoder, streams, count):
+            images = decoder.decode(streams)
+            for _ in range(count):
+                images = decoder.decode(streams, images=images)
+            assert None not in images
+
+        each = [nvimgcodec.Decoder(max_num_cpu_threads=threads) for _ in range(decoders)]
+        streams = [list(map(nvimgcodec.CodeStream, files)) for _ in each]
+        with concurrent.futures.ThreadPoolExecutor(decoders) as pool:
+            for count in (3, 60 // decoders - 1):
+                began = time.perf_counter()
+                list(pool.map(run, each, streams, [count] * decoders))
+                synchronize(on_gpu=True)
+        return 60 * len(files) / (time.perf_counter() - began)
+
+    return max((speed(*setting), setting) for setting in [(1, 4), (2, 2)])

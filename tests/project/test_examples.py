@@ -9,6 +9,8 @@ import sys
 import numpy as np
 import pytest
 import scipy.sparse
+from pictures import photo
+from PIL import Image
 from support import ROOT, saved, write_vecs
 
 import pager
@@ -33,6 +35,20 @@ def test_the_classifier_learns_and_resumes(tmp_path):
     (first,) = losses_of("classifier.py", "--epochs", "1", *options)
     second, third = losses_of("classifier.py", "--epochs", "3", *options)
     assert third < second < first / 2
+
+
+def test_the_classifier_of_pictures_learns_a_rare_class(tmp_path, device):
+    for label, (name, count) in enumerate([("red", 200), ("green", 60), ("blue", 15)]):
+        (folder := tmp_path / "photos" / name).mkdir(parents=True)
+        (folder / ".DS_Store").write_bytes(b"Bud1")
+        tint = Image.new("RGB", (40, 30), tuple(255 * (np.arange(3) == label)))
+        for number in range(count):
+            picture = Image.blend(photo(40, 30, 1000 * label + number), tint, 0.4)
+            picture.save(folder / f"{number}.JPEG", "JPEG" if number % 9 else "PNG")
+    printed = run("pictures.py", tmp_path / "photos", "--size", "16")
+    results = re.findall(r"(\w+): accuracy ([0-9.]+) on (\d+)", printed)
+    counts = {name: int(count) for name, accuracy, count in results if float(accuracy) > 0.9}
+    assert counts == {"blue": 3, "green": 12, "red": 40}
 
 
 def test_the_graph_model_learns_from_looked_up_features(tmp_path):
