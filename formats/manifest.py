@@ -189,6 +189,8 @@ def _parse_field(item: Any, path: str) -> Field:
         raise ValueError(f"the items of a ragged row cannot have the shape {shape[1:]}")
     categories = None
     if item.get("categories") is not None:
+        if kind in STRING_KINDS:
+            raise ValueError(f"a {kind} field cannot have categories")
         categories = tuple(_member(item, "categories", list))
         if not all(isinstance(category, str) for category in categories):
             raise ValueError("a category is not a string")

@@ -92,8 +92,8 @@ def check_fits(schema: Schema, expected: Schema, subject: str, reference: str) -
         if (field.kind, field.dtype, field.shape) != (want.kind, want.dtype, want.shape):
             alike = (field.kind, field.shape) == (want.kind, want.shape)
             raise SchemaError(
-                f"field {name!r} of {subject} is {_describe(field)}, but in {reference} it is "
-                f"{_describe(want)}{f'; cast it to {want.dtype} first' if alike else ''}"
+                f"field {name!r} of {subject} is {describe(field)}, but in {reference} it is "
+                f"{describe(want)}{f'; cast it to {want.dtype} first' if alike else ''}"
             )
 
 
@@ -126,7 +126,14 @@ def column_categories(field: Field) -> dict[str, list[str]]:
     return {k: v for k, v in lists if isinstance(v, list) and set(map(type, v)) <= {str}}
 
 
-def _describe(field: Field) -> str:
+def type_name(field: Field) -> str:
+    """Say in a word or two what a row holds, as in `float32[3, 4]` or `text`."""
+    if field.kind in STRING_KINDS:
+        return field.kind
+    return f"{'sparse ' * (field.kind == 'sparse')}{field.dtype}{list(field.shape)}"
+
+
+def describe(field: Field) -> str:
     if field.kind in STRING_KINDS:
         return field.kind
     kind = "" if field.kind == "dense" else f"{field.kind} "

@@ -14,7 +14,7 @@ import numpy as np
 from .dataset import Dataset, dataset_of
 from .errors import PagerError, SchemaError
 from .formats.limits import MAX_NESTING, nests_too_deeply
-from .formats.schema import Field, check_fits, with_longer_categories
+from .formats.schema import STRING_KINDS, Field, check_fits, with_longer_categories
 from .sizes import parse_size
 from .sources.snapshot import read_snapshot
 from .store.places import begin_writing, home_of
@@ -60,7 +60,9 @@ def _checked_attrs(attrs: Mapping[str, Any] | None) -> dict[str, Any]:
 
 def _differs_only_in_length(given: Field, stored: Field) -> bool:
     """Whether the given rows would fit a dense field, were it ragged."""
-    if stored.kind != "dense" or given.kind == "sparse" or not (stored.shape and given.shape):
+    if stored.kind != "dense" or given.kind not in ("dense", "ragged"):
+        return False
+    if not (stored.shape and given.shape):
         return False
     return given.shape[0] != stored.shape[0] and given.shape[1:] == stored.shape[1:]
 
@@ -108,7 +110,7 @@ class Writer:
         self._filler: PageFiller | None = None
         self._failure: str | None = None
         self._lock, self._pid = threading.RLock(), os.getpid()
-        self._warned: set[str] = set()  # the fields that have had a stray code
+        self._warned: set[str] = set()  # the fields that have had a stray code or a missing value
         self._busy = False
         self._open = True
 
@@ -128,6 +130,7 @@ class Writer:
             fields = self._fields if self._filler else self._first_fields(taken.fields)
             if checks_codes:
                 self._warn_of_stray_codes(taken, fields)
+                self._warn_of_missing_strings(taken)
             if self._filler is None:
                 self._filler = PageFiller(taken.fields, self._page_bytes, self._files)
                 self._fields = fields
@@ -152,7 +155,7 @@ class Writer:
         for name, field in given.items():
             like = self._like.get(name, field)
             are_codes = field.dtype.kind in "iu" or field.dtype == like.dtype
-            categories = like.categories if are_codes else None
+            categories = like.categories if are_codes and field.kind not in STRING_KINDS else None
             described[name] = dataclasses.replace(field, categories=categories, attrs=like.attrs)
         conflict = (
             f"{self._home.path}: field {{name}} has other categories there than in like=, so the "
@@ -167,6 +170,17 @@ class Writer:
                     f"{self._home.path}: field {name!r} gets the code {found[0]}, which stands for "
                     f"none of its {found[1]} categories; -1 means missing, and "
                     'pager.convert(..., mode="append") adds new texts',
+                    RuntimeWarning,
+                    stacklevel=4,
+                )
+                self._warned.add(name)
+
+    def _warn_of_missing_strings(self, batch: GivenBatch) -> None:
+        for name, column in batch.columns.items():
+            if name not in self._warned and column.first_missing is not None:
+                warnings.warn(
+                    f"{self._home.path}: field {name!r} has missing values, the first in row "
+                    f"{column.first_missing} of the batch; they are stored as empty ones",
                     RuntimeWarning,
                     stacklevel=4,
                 )

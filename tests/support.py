@@ -52,6 +52,14 @@ def sparse_sample(rows, seed=0, columns=300):
     return pager.Csr(random.random(len(indices), np.float32), indices, indptr, (rows, columns))
 
 
+def string_sample(rows, longest=40_000):
+    """A field of text and one of bytes. Some values are empty, and a few longer than a page."""
+    lengths = np.diff(ragged_sample(rows, 2, longest=longest // 4).offsets).tolist()
+    words = [(f"{row}é\0字🙂" * length)[:length] for row, length in enumerate(lengths)]
+    blobs = ragged_sample(rows, 3, dtype=np.uint8, longest=longest)
+    return {"words": words, "blobs": list(map(bytes, lists_of(blobs)))}
+
+
 def mixed_sample(rows):
     return sample(rows) | {
         "tokens": ragged_sample(rows),
@@ -79,6 +87,8 @@ def to_host(array):
         offsets, *items = vectors_of(copy)
         assert len(copy) == len(array) and offsets[0] == 0 and {offsets[-1]} == set(map(len, items))
         return copy
+    if isinstance(array, list):
+        return list(array)
     library = type(array).__module__.partition(".")[0]
     if library == "torch":
         import torch
@@ -96,6 +106,8 @@ def joined(batches):
 
 
 def _concatenate(values):
+    if isinstance(values[0], list):
+        return list(itertools.chain.from_iterable(values))
     first, *items = zip(*map(vectors_of, values), strict=True)
     if items:
         first = [np.append(0, np.concatenate([np.diff(each) for each in first]).cumsum())]
@@ -107,6 +119,8 @@ def rows_of(data, key):
 
 
 def _rows(value, key):
+    if isinstance(value, list):
+        return [value[row] for row in np.arange(len(value))[key]]
     offsets, *items = vectors_of(value)
     if not items:
         return value[key]
@@ -128,6 +142,10 @@ def assert_same(actual, expected):
     """Bit for bit, and with the fields in the same order."""
     assert list(actual) == list(expected)
     for name, value in expected.items():
+        if isinstance(value, list):  # of text or bytes
+            same = type(actual[name]) is list and actual[name] == value
+            assert same, f"field {name!r} differs"
+            continue
         copy = to_host(actual[name])
         assert getattr(copy, "shape", None) == getattr(value, "shape", None), name
         for got, want in zip(vectors_of(copy), vectors_of(value), strict=True):

@@ -16,10 +16,10 @@ from .rounding import check_not_rounded
 Fetch = Callable[[int, int], NDArray[Any]]  # the entries from start up to stop, on the host
 
 _RAGGED_ADVICE = "give rows of different lengths as a list of them, or as pager.Ragged"
-_TEXT_ADVICE = "give text as integer codes, or convert a CSV or Parquet file, which makes them"
+_TEXT_ADVICE = "give text as one str for each row, or as integer codes"
 _ADVICE = {  # by the start of the name of a dtype that cannot be stored
     ("str", "bytes", "String"): _TEXT_ADVICE,
-    ("object",): f"put numbers in the place of None; {_TEXT_ADVICE}; {_RAGGED_ADVICE}",
+    ("object",): f"put numbers or strings in the place of None; {_TEXT_ADVICE}; {_RAGGED_ADVICE}",
     ("datetime", "timedelta"): 'give times as integers, with np.asarray(times).astype("int64")',
     ("void", "record"): "give records as a dict with an array for each member",
 }

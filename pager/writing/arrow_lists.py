@@ -13,20 +13,21 @@ _LIST_TYPES = ("ListType", "LargeListType", "ListViewType", "LargeListViewType")
 _FIXED_SIZE = "FixedSizeListType"
 
 
-def _is_a(value: object, *class_names: str) -> bool:
+def is_arrow(value: object, *class_names: str) -> bool:
+    """Whether it is of one of these classes of pyarrow."""
     return any(isinstance(value, imported("pyarrow", name) or ()) for name in class_names)
 
 
 def _is_list_type(kind: Any) -> bool:
-    return _is_a(kind, *_LIST_TYPES, _FIXED_SIZE) and not _is_a(kind, "MapType")
+    return is_arrow(kind, *_LIST_TYPES, _FIXED_SIZE) and not is_arrow(kind, "MapType")
 
 
 def is_arrow_lists(value: Any) -> bool:
-    return _is_a(value, "Array", "ChunkedArray") and _is_list_type(value.type)
+    return is_arrow(value, "Array", "ChunkedArray") and _is_list_type(value.type)
 
 
 def is_fixed_size(column: Any) -> bool:
-    return _is_a(column.type, _FIXED_SIZE)
+    return is_arrow(column.type, _FIXED_SIZE)
 
 
 def arrow_parts(name: str, column: Any) -> tuple[list[NDArray[Any]], Int64s]:

@@ -32,7 +32,7 @@ class _Page:
     def add(self, batch: GivenBatch, start: int, stop: int, nbytes: int) -> None:
         at = 0
         for name in self._names:
-            _, _, fetches, offsets = batch.columns[name]
+            fetches, offsets = batch.columns[name].fetches, batch.columns[name].offsets
             low, high = start, stop
             if offsets is not None:
                 low, high = int(offsets[start]), int(offsets[stop])

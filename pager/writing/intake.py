@@ -1,5 +1,6 @@
 """Checks a user's batch, and turns each field into the vectors that are stored."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -11,11 +12,14 @@ from ..errors import SchemaError
 from ..formats.index import Int64s
 from ..formats.limits import MAX_DIMENSIONS, MAX_FIELDS
 from ..formats.schema import Field, Schema, field_vectors, string_field
-from ..values import Csr, Ragged
+from ..formats.utf8 import first_invalid_row
+from ..values import Csr, Ragged, join_vectors
 from .arrays import Fetch, take_array
 from .arrow_lists import is_arrow_lists
+from .arrow_strings import string_kind
 from .lists import from_lists, is_list_of_lists
-from .strings import as_strings
+from .strings import GivenStrings, Strings, take_strings
+from .tables import is_table, table_columns, through_arrow
 
 
 class GivenField(NamedTuple):
@@ -23,6 +27,7 @@ class GivenField(NamedTuple):
     rows: int
     fetches: list[Fetch]  # of rows, or of items: one for each vector but the offsets
     offsets: Int64s | None = None
+    first_missing: int | None = None  # the first row of strings that had no value, and is empty
 
 
 class GivenBatch(NamedTuple):
@@ -34,26 +39,20 @@ class GivenBatch(NamedTuple):
 def is_batch(data: object) -> bool:
     if isinstance(data, Mapping | Ragged) or hasattr(data, "shape") or hasattr(data, "__dlpack__"):
         return True
-    return is_list_of_lists(data) or is_arrow_lists(data)
+    return is_list_of_lists(data) or is_arrow_lists(data) or bool(string_kind(data))
 
 
 def take_batch(data: Any, known: Schema | None = None) -> GivenBatch:
     """Check a whole batch. Dense arrays and ragged values are not copied.
 
-    Rows that are lists take the kind of the `known` field of their name, if they can.
+    Rows that are lists or strings take the kind of the `known` field of their name, if they can.
     """
     if not is_batch(data):
         raise TypeError(
-            f"a batch is an array or a dict of arrays, not a {type(data).__name__}; name each "
-            'field, as in {"x": rows, "y": labels}'
+            f"a batch is an array, a table or a dict of arrays, not a {type(data).__name__}; "
+            'name each field, as in {"x": rows, "y": labels}'
         )
-    if hasattr(type(data), "columns"):
-        names = "column_names" if hasattr(type(data), "column_names") else "columns"
-        raise TypeError(
-            f"a {type(data).__name__} is no batch; for a field of each column give "
-            f"{{str(name): table[name] for name in table.{names}}}, and for one matrix "
-            '{"x": table}'
-        )
+    data = table_columns(data) if is_table(data) else data
     lone = not isinstance(data, Mapping) or hasattr(data, "tocsr")  # SciPy's DOK is a dict
     values = {"data": data} if lone else data
     if not values:
@@ -75,9 +74,12 @@ def take_batch(data: Any, known: Schema | None = None) -> GivenBatch:
 
 
 def _column(name: str, value: Any, known: Field | None) -> GivenField:
-    if (strings := as_strings(value)) is not None:
-        column = _ragged_column(name, Ragged(strings.values, strings.offsets))
-        return column._replace(field=string_field(strings.kind))
+    value = through_arrow(value)
+    if (given := take_strings(name, value, known)) is not None:
+        column = _string_column(name, given, known)
+        if isinstance(value, Strings) or not (known and _has_a_code_for_each_row(known)):
+            return column
+        value = _as_codes(name, given, known)
     value = from_lists(name, value, known)
     if isinstance(value, Ragged):
         return _ragged_column(name, value)
@@ -85,6 +87,42 @@ def _column(name: str, value: Any, known: Field | None) -> GivenField:
         return _sparse_column(name, csr)
     shape, dtype, fetch = take_array(name, value)
     return GivenField(Field("dense", dtype, shape[1:]), shape[0], [fetch])
+
+
+def _string_column(name: str, given: GivenStrings, known: Field | None) -> GivenField:
+    """Bytes count as text where the `known` field is text."""
+    kind, values, offsets = given.strings
+    kind = "text" if known and known.kind == "text" else kind
+    column = _ragged_column(name, Ragged(values, offsets))
+    if kind == "text" and (row := first_invalid_row(values, offsets)) is not None:
+        start = int(offsets[row])
+        raise ValueError(
+            f"field {name!r} is text, but row {row} of the batch is not valid UTF-8: it starts "
+            f"with {values[start : min(offsets[row + 1], start + 40)].tobytes()!r}. A field that "
+            "is given as bytes from its first batch on holds any value"
+        )
+    first_missing = int(given.missing[0]) if len(given.missing) else None
+    return column._replace(field=string_field(kind), first_missing=first_missing)
+
+
+def _has_a_code_for_each_row(field: Field) -> bool:
+    return field.categories is not None and not field.shape and field.dtype.kind == "i"
+
+
+def _as_codes(name: str, given: GivenStrings, known: Field) -> Any:
+    """Look texts up among the categories of a field. A missing one gets the code -1."""
+    categories = enumerate(known.categories or ())
+    codes = {text.encode(errors="surrogatepass"): code for code, text in categories}
+    texts = join_vectors("bytes", (None,), [given.strings.offsets, given.strings.values])
+    found = np.fromiter(map(codes.get, texts, itertools.repeat(-2)), known.dtype, len(texts))
+    found[given.missing] = -1
+    for row in np.flatnonzero(found == -2)[:1]:
+        raise SchemaError(
+            f"field {name!r} has {texts[row].decode(errors='replace')!r:.60} in row {row} of the "
+            f"batch, which is none of its {len(codes)} categories; "
+            'pager.convert(..., mode="append") adds new texts'
+        )
+    return found
 
 
 def _whole(name: str, what: str, value: Any, kinds: str = "") -> NDArray[Any]:

@@ -15,6 +15,7 @@ from support import (
     joined,
     mixed_sample,
     read_manifest,
+    string_sample,
     write_manifest,
 )
 
@@ -64,7 +65,8 @@ def read_by_the_specification(path):
             page, logical = {}, []
             for field in fields:
                 arrays, shape = [], field["shape"]
-                structure = {"dense": [], "ragged": ["i8"], "sparse": ["i8", "i4"]}[field["kind"]]
+                structure = {"dense": [], "ragged": ["i8"], "sparse": ["i8", "i4"]}
+                structure = (structure | {"text": ["i8"], "bytes": ["i8"]})[field["kind"]]
                 for dtype in map(np.dtype, [*structure, field["dtype"]]):
                     start, nbytes, count, encoding = next(vectors)
                     payload, after = vector(raw, at, 8 if encoding else dtype.itemsize)
@@ -81,6 +83,10 @@ def read_by_the_specification(path):
                     page[field["name"]] = arrays[0].reshape(rows, *shape)
                 elif field["kind"] == "ragged":
                     page[field["name"]] = pager.Ragged(arrays[1].reshape(-1, *shape[1:]), arrays[0])
+                elif field["kind"] != "sparse":
+                    items = [part.tobytes() for part in np.split(arrays[1], arrays[0][1:-1])]
+                    is_text = field["kind"] == "text"
+                    page[field["name"]] = [item.decode() if is_text else item for item in items]
                 else:
                     page[field["name"]] = pager.Csr(*arrays[::-1], (rows, *shape))
             parts.append({field["name"]: page[field["name"]] for field in manifest["fields"]})
@@ -106,7 +112,8 @@ def read_by_the_specification(path):
 @pytest.mark.parametrize("compression", [None, "auto"])
 def test_another_reader_gets_the_same_rows(path, compression):
     batches = [
-        mixed_sample(rows) | {"é": np.empty((rows, 0)), "Z": np.ones(rows)} for rows in (900, 1)
+        mixed_sample(rows) | string_sample(rows) | {"é": np.empty((rows, 0)), "Z": np.ones(rows)}
+        for rows in (900, 1)
     ]
     for batch in batches:
         pager.write(path, batch, mode="append", page_bytes="32KiB", compression=compression)
@@ -141,6 +148,7 @@ def changed(document, keys, value):
         (["fields", 0, "shape"], [1] * 40, "40 dimensions"),
         (["fields", 0, "shape"], [2**40, 2**40, 0], "size of a row"),
         (["fields", 0, "shape"], [16], "totals of field 'x'"),
+        (["fields", 0, "kind"], "text", "a text row cannot be float32"),
         (["fields", 0, "kind"], "ragged", "a ragged row cannot have the shape"),
         (["fields", 1, "kind"], "sparse", "a sparse row cannot have the shape"),
         (["totals"], [], "the totals are not 3 lists"),

@@ -15,12 +15,8 @@ COLUMNS = {"id": [1, LARGE], "score": [0.5, 1.5]}
 
 
 @pytest.mark.parametrize("make", [pd.DataFrame, pa.table, pa.record_batch])
-def test_a_table_is_no_batch_and_the_remedy_works(make, path):
-    table = make(COLUMNS)
-    with pytest.raises(TypeError, match="is no batch") as caught:
-        pager.write(path, table)
-    remedy = str(caught.value).partition("give ")[2].partition(", and")[0]
-    batch = pager.write(path, eval(remedy, {"table": table}))[:]
+def test_a_table_gives_a_field_of_each_column(make, path):
+    batch = pager.write(path, make(COLUMNS))[:]
     assert {name: array.tolist() for name, array in batch.items()} == COLUMNS
 
 
@@ -52,8 +48,8 @@ def test_a_series_is_taken_by_position(path):
 @pytest.mark.parametrize(
     ("value", "remedy"),
     [
-        (["a", "b"], "integer codes"),
-        (pd.Series(["a", "b"]), "integer codes"),
+        (np.array([["a", "b"]]), "one str for each row"),
+        (pd.Series([None, None]), "in the place of None"),
         (np.array(["2020-01-01"], "M8[D]"), "times as integers"),
         (np.zeros(2, "f4,i4"), "records as a dict"),
     ],

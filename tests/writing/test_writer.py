@@ -146,7 +146,7 @@ def test_an_empty_dataset_yields_nothing(tmp_path, batches, shuffle, device):
         (sample(2) | {"odd": np.zeros((2, 4), "u1")}, pager.SchemaError, r"\(4,\).*\(3,\)"),
         (sample(2) | {"more": np.arange(2)}, pager.SchemaError, "'more'"),
         ({"x": sample(2)["x"]}, pager.SchemaError, "has the fields"),
-        (sample(2) | {"y": np.array(["a", "b"])}, TypeError, "'y' has dtype"),
+        (sample(2) | {"y": np.array(["a", "b"])}, pager.SchemaError, "'y' of the batch is text"),
         (sample(2) | {"y": np.array([None, 1])}, TypeError, "dtype object"),
         (sample(2) | {"y": np.int64(3)}, ValueError, "0 dimensions"),
         (sample(2) | {"y": np.ma.masked_equal([1, 2], 2)}, ValueError, "masked"),
