@@ -15,7 +15,7 @@ from .export.zarr_group import to_zarr
 from .formats.index import Int64s
 from .formats.lazy import lazy
 from .formats.limits import MAX_COUNT, MAX_DIMENSIONS
-from .formats.schema import Field
+from .formats.schema import STRING_KINDS, Field, type_name
 from .order.axes import spanned_axes
 from .order.split import classes_of, parse_fractions, split_rows
 from .order.view import View
@@ -56,10 +56,7 @@ class Dataset:
         return copy.deepcopy(self._source.attrs)
 
     def __repr__(self) -> str:
-        fields = ", ".join(
-            f"{name!r}: {'sparse ' * (field.kind == 'sparse')}{field.dtype}{list(field.shape)}"
-            for name, field in self.fields.items()
-        )
+        fields = ", ".join(f"{name!r}: {type_name(field)}" for name, field in self.fields.items())
         path, size = self._source.path, format_size(self._selection.nbytes())
         size = f"{size}, " if self._selection.has_known_size else ""
         return f"<Dataset {path!r}: {len(self):,} rows, {size}{{{fields}}}>"
@@ -68,7 +65,8 @@ class Dataset:
         """A slice, row numbers or a mask, as verified NumPy arrays that the caller owns.
 
         As in NumPy, the shape of the row numbers leads each array's: one integer gives one row,
-        which for a ragged field is its values and for a sparse one a `Csr` of that row.
+        which for a ragged field is its values and for a sparse one a `Csr` of that row. Text and
+        bytes come as lists, and one row as a `str` or a `bytes`.
         """
         if type(key) is int and 0 <= key < len(self) and (indexer := self._indexer):
             return indexer.batch(np.array([key]), ())
@@ -78,7 +76,9 @@ class Dataset:
                 return indexer.batch(np.ascontiguousarray(key), key.shape)
         view, shape = self._choose(key)
         if len(shape) > 1 and not self._selection.has_dense_rows:
-            raise ValueError(f"ragged and sparse rows cannot be arranged in the shape {shape}")
+            raise ValueError(
+                f"ragged and sparse rows, text and bytes cannot be arranged in the shape {shape}"
+            )
         batch = read_batch(self._selection.with_view(view))
         for name, value in batch.items():
             if isinstance(value, Ragged):
@@ -207,8 +207,10 @@ class Dataset:
                 f"{option} must be the name of a field, not {name!r:.60}; pager.zip adds a field"
             )
         chosen = self.select(name)
-        if (kind := chosen.fields[name].kind) != "dense":
-            raise ValueError(f"{option} needs a dense field, and {name!r} is {kind}")
+        if (kind := chosen.fields[name].kind) in STRING_KINDS:
+            return _classes_of_strings(chosen[:][name])
+        if kind != "dense":
+            raise ValueError(f"{option} needs a dense field, text or bytes, and {name!r} is {kind}")
         return classes_of(chosen[:][name])
 
     def windows(self, length: int, *, stride: int | None = None) -> "Dataset":
@@ -221,8 +223,8 @@ class Dataset:
         for name, field in self.fields.items():
             if field.kind != "dense":
                 raise ValueError(
-                    f"windows need dense fields, and {name!r} is {field.kind}; select the others, "
-                    "or write its values as a dense field"
+                    f"windows need dense fields, and {name!r} is {field.kind}; select the others"
+                    + ", or write its values as a dense field" * (field.kind not in STRING_KINDS)
                 )
             nbytes = length * math.prod(filter(None, field.shape)) * field.dtype.itemsize
             if len(field.shape) == MAX_DIMENSIONS or nbytes > MAX_COUNT:
@@ -307,7 +309,15 @@ def _is_scattered(rows: Int64s) -> bool:
     return rows.size < 64 or rows.flat[-1] - rows.flat[0] != rows.size - 1
 
 
+def _classes_of_strings(values: list[Any]) -> Int64s:
+    """Number the different values in the order of their bytes, and return each row's number."""
+    numbers = {value: number for number, value in enumerate(sorted(set(values)))}
+    return np.fromiter(map(numbers.__getitem__, values), np.int64, len(values))
+
+
 def _each_row(value: Any) -> list[Any]:
+    if isinstance(value, list):
+        return value
     if isinstance(value, Ragged):
         return [value.values[start:stop] for start, stop in itertools.pairwise(value.offsets)]
     if isinstance(value, Csr):

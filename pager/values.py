@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from .errors import CorruptionError
 from .formats.schema import STRING_KINDS
+from .formats.utf8 import first_invalid_row
 from .native._core import split_strings
 from .sizes import parse_count
 
@@ -161,6 +163,27 @@ class Csr:
         return csr_array(arrays, shape=self.shape)
 
 
+class InvalidString(CorruptionError):
+    """A stored row of text or bytes is malformed. Its `position` counts the rows of a batch."""
+
+    def __init__(self, position: int, problem: str) -> None:
+        super().__init__(position, problem)
+        self.position, self.problem = position, problem
+
+    def __str__(self) -> str:
+        return f"row {self.position} of the batch {self.problem}"
+
+
+def _strings(values: Any, offsets: Any, is_text: bool) -> list[Any]:
+    try:
+        return split_strings(values, offsets, is_text)
+    except ValueError:
+        starts, stops = offsets[:-1], offsets[1:]
+        for position in np.flatnonzero((starts < 0) | (stops < starts) | (stops > len(values)))[:1]:
+            raise InvalidString(int(position), "has offsets that are out of order") from None
+        raise InvalidString(first_invalid_row(values, offsets) or 0, "is not valid UTF-8") from None
+
+
 def join_vectors(kind: str, shape: tuple[Any, ...], vectors: list[Any]) -> Any:
     """A field's value, from the arrays of its vectors in stored order."""
     if kind == "dense":
@@ -168,7 +191,7 @@ def join_vectors(kind: str, shape: tuple[Any, ...], vectors: list[Any]) -> Any:
     if kind == "ragged":
         return Ragged(vectors[1], vectors[0])
     if kind in STRING_KINDS:
-        return split_strings(vectors[1], vectors[0], kind == "text")
+        return _strings(vectors[1], vectors[0], kind == "text")
     return Csr(vectors[2], vectors[1], vectors[0], (len(vectors[0]) - 1, *shape))
 
 

@@ -13,6 +13,7 @@ from .dataset import Dataset, check_dataset
 from .devices import check_device_name, choose_gpu
 from .errors import DeviceError
 from .formats.index import Int64s
+from .formats.schema import RAGGED_KINDS, describe
 from .loader import Loader
 from .sizes import MiB, parse_count
 from .values import Csr
@@ -46,14 +47,13 @@ def _check_field(ds: Dataset, role: str, name: str) -> None:
     field = ds.select(name).fields[name]
     needs = {"data": "dense or sparse", "label": "dense"}.get(role, "one for each row")
     if (
-        field.kind == "ragged"
+        field.kind in RAGGED_KINDS
         or field.dtype.kind == "c"
         or (role != "data" and field.kind != "dense")
         or (role in ("weight", "qid") and math.prod(field.shape) != 1)
     ):
         raise ValueError(
-            f"{role} must be real numbers, {needs}; field {name!r} is {field.kind} {field.dtype} "
-            f"with rows of shape {field.shape}"
+            f"{role} must be real numbers, {needs}; field {name!r} is {describe(field)}"
         )
 
 

@@ -10,7 +10,7 @@ from ..casts import Changed, cast_exactly
 from ..errors import FormatError
 from ..formats.dtypes import ML_FLOATS, as_bytes
 from ..formats.outside import vecs
-from ..formats.schema import Field
+from ..formats.schema import Field, describe
 from ..plan.on_host import exact_nbytes
 from ..plan.selection import Selection
 from ..progress import progress_bar
@@ -30,8 +30,7 @@ def _only_field(selection: Selection, format: str) -> tuple[str, Field]:
         field.dtype.name in ML_FLOATS if format == "npy" else not has_width
     ):
         raise FormatError(
-            f".{format} cannot hold field {name!r}, which is {field.kind} {field.dtype} with rows "
-            f"of shape {field.shape}; Zarr can"
+            f".{format} cannot hold field {name!r}, which is {describe(field)}; Zarr can"
         )
     return name, field
 

@@ -10,15 +10,16 @@ from numpy.typing import NDArray
 from .. import linux
 from ..formats.index import Int64s
 from ..formats.outside.members import check_indices
-from ..formats.schema import field_vectors, schema_row_bytes
+from ..formats.schema import STRING_KINDS, field_vectors, schema_row_bytes
 from ..memory.views import address
 from ..native import _core
 from ..order.row_size import RowSize, rows_to_measure
 from ..order.runs import portions
 from ..order.view import View
 from ..transfer.file_table import FileTable, buffered
-from ..values import join_vectors
+from ..values import Ragged, join_vectors
 from .columns import Columns
+from .host_fields import strings_of
 from .selection import Selection
 from .stored import StoredRows
 
@@ -50,13 +51,17 @@ def read_vectors(selection: Selection, empty: Callable[..., NDArray[Any]]) -> li
 
 
 def read_batch(selection: Selection) -> dict[str, Any]:
-    """Read all rows of a selection, as verified NumPy arrays."""
-    arrays, batch = iter(read_vectors(selection, np.zeros)), {}
+    """Read all rows of a selection, as verified NumPy arrays and lists of strings."""
+    arrays, batch = iter(read_vectors(selection, np.zeros)), dict[str, Any]()
     for name, field in selection.viewed_fields.items():
         vectors = [next(arrays) for _ in field_vectors(field)]
         if field.kind == "sparse":
             check_indices(vectors[1], field.shape[0], f"{selection.source.path}: field {name!r}")
-        batch[name] = join_vectors(field.kind, field.shape, vectors)
+        if field.kind in STRING_KINDS:
+            stored = Ragged(vectors[1], vectors[0])
+            batch[name] = strings_of(selection, name, stored, range(len(stored)))
+        else:
+            batch[name] = join_vectors(field.kind, field.shape, vectors)
     return batch
 
 

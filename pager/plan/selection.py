@@ -9,7 +9,7 @@ import numpy as np
 from ..formats.index import Int64s
 from ..formats.lazy import lazy
 from ..formats.manifest import Total
-from ..formats.schema import Field, field_vectors, row_bytes, schema_row_bytes
+from ..formats.schema import STRING_KINDS, Field, field_vectors, row_bytes, schema_row_bytes
 from ..order.fingerprint import fingerprint
 from ..order.intervals import cut, interval
 from ..order.line import COMPUTED, POSITION_IDS, SEQ_LENGTHS, SNIPPET_BYTES
@@ -47,6 +47,17 @@ class Selection:
 
     def with_fields(self, names: Iterable[str]) -> "Selection":
         return Selection(self.source, {name: self.fields[name] for name in names}, self.view)
+
+    def parted(self) -> tuple["Selection | None", "Selection | None"]:
+        """Give the fields that go to a device, and those of text and bytes, which stay on the host.
+
+        Either is None if there are no such fields.
+        """
+        on_host = [name for name, field in self.fields.items() if field.kind in STRING_KINDS]
+        if not on_host:
+            return self, None
+        others = [name for name, field in self.fields.items() if field.kind not in STRING_KINDS]
+        return self.with_fields(others) if others else None, self.with_fields(on_host)
 
     def between(self, start: int, stop: int) -> "Selection":
         return self.with_view(self.view.between(start, stop))

@@ -18,6 +18,7 @@ from ..formats.manifest import Manifest
 from ..formats.page import VECTOR_ALIGNMENT, trailer_bytes
 from ..formats.schema import Field, Schema, field_vectors, stored_order
 from ..formats.streams import AlignedReadStream, read_vec
+from ..formats.utf8 import first_invalid_row
 from ..native.abi import EXTENT
 from ..progress import progress_bar
 from ..remote import REQUESTS
@@ -60,11 +61,13 @@ def _whole_pages(
                 yield Block(None, row, stop - row, [job], nbytes, (file, page), row)
 
 
-def _problem(field: Field, vectors: list[NDArray[Any]]) -> str | None:
-    """Name the rule of a ragged or sparse field that its vectors break, if there is one."""
+def _problem(field: Field, vectors: list[NDArray[Any]], first_row: int) -> str | None:
+    """Name the rule that the vectors of a field with offsets break, if there is one."""
     offsets, items = vectors[0], vectors[1].nbytes // field_vectors(field)[1].width
     if offsets[0] != 0 or offsets[-1] != items or (offsets[1:] < offsets[:-1]).any():
         return f"its offsets do not ascend from 0 to its {items} items"
+    if field.kind == "text" and (row := first_invalid_row(vectors[1], offsets)) is not None:
+        return f"row {first_row + row} is not valid UTF-8"
     if (
         field.kind == "sparse"
         and items
@@ -92,7 +95,7 @@ def _read_vector(
     return decode(stored, marks, dtype, nbytes // dtype.itemsize)
 
 
-def _check_vectors(fields: Schema, file: DataFile, page: int, body: object) -> None:
+def _check_vectors(fields: Schema, file: DataFile, page: int, first_row: int, body: object) -> None:
     """Other readers may walk a page's vectors, so their counts must agree with the index."""
     stream = AlignedReadStream(body, VECTOR_ALIGNMENT)
     numbers = itertools.count()
@@ -103,7 +106,7 @@ def _check_vectors(fields: Schema, file: DataFile, page: int, body: object) -> N
                 _read_vector(stream, file.index, page, next(numbers), vector.dtype)
                 for vector in field_vectors(field)
             ]
-            problem = None if field.kind == "dense" else _problem(field, vectors)
+            problem = None if field.kind == "dense" else _problem(field, vectors, first_row)
         except CorruptionError as error:
             problem = str(error)
         if problem:
@@ -131,6 +134,6 @@ def verify_files(
             block, lease = prefetcher.take(None, row)
             body = device.view(lease.slot.memory.ptr, (block.nbytes,), np.dtype(np.uint8), lease)
             file, page = block.contents
-            _check_vectors(manifest.fields, file, page, body)
+            _check_vectors(manifest.fields, file, page, row, body)
             advance(block.nbytes + trailer_bytes(block.nbytes))
             row += block.rows

@@ -14,6 +14,7 @@ from support import ROOT, assert_same, checked_order, joined, order_of, read_man
 
 import pager
 from pager.formats.frames import KIND_NAMES, kind_names
+from pager.formats.schema import KINDS
 
 FIXTURES, ROWS = ROOT / "tests/fixtures/v1", 600
 VIEWS = {
@@ -88,6 +89,40 @@ def test_a_new_manifest_has_the_same_keys(path):
         for manifest in map(read_manifest, (FIXTURES / "dataset", path))
     )
     assert new == old
+
+
+def string_values():
+    lengths = (noise(ROWS) % 7).tolist()
+    return {
+        "words": ["a\0é字🙂z"[:length] for length in lengths],
+        "blobs": [noise(row % 5).astype("<u2").tobytes() for row in range(ROWS)],
+        "row": np.arange(ROWS),
+    }
+
+
+def test_the_dataset_of_text_and_bytes(path, device):
+    """It has one file of raw pages, and one of encoded ones."""
+    ds, data = pager.open(FIXTURES / "strings"), string_values()
+    ds.verify()
+    assert [field.kind for field in ds.fields.values()] == ["text", "bytes", "dense"]
+    assert ds._source.traits(["words"]).encoded
+    assert_same(ds[:], data)
+    assert_same(joined(ds.pages(device=device)), data)
+    shutil.copytree(FIXTURES / "strings", path)
+    longer = pager.write(path, rows_of(data, slice(5)), mode="append")
+    assert_same(longer[:], rows_of(data, np.r_[:ROWS, :5]))
+
+
+def test_splits_by_text_and_bytes_are_pinned():
+    ds = pager.open(FIXTURES / "strings")
+    parts = ds.split([0.5, 0.3], seed=7, stratify="words") + ds.split([0.5, 0.5], groups="blobs")
+    assert digest_of([part[:]["row"].tolist() for part in parts]) == "11e3de3d0342062e"
+
+
+def test_the_fixtures_hold_every_kind_of_field():
+    folders = (manifest.parent for manifest in FIXTURES.parent.rglob("manifest.pager"))
+    kinds = {field.kind for folder in folders for field in pager.open(folder).fields.values()}
+    assert kinds == set(KINDS)
 
 
 def digest_of(rows):

@@ -11,13 +11,22 @@ import numpy as np
 import zarr
 from megatron_files import write_pair
 from safetensors.numpy import save_file
-from support import ragged_sample, random_array, rows_of, saved, sparse_sample, write_vecs
+from support import (
+    ragged_sample,
+    random_array,
+    rows_of,
+    saved,
+    sparse_sample,
+    string_sample,
+    write_vecs,
+)
 
 import pager
 
 ROWS = 3000
 X, Y = random_array((ROWS, 5, 7), np.float32), np.arange(ROWS) * 3
 FLAT = X.reshape(ROWS, 35)
+NUMBERS = ("x", "y", "tokens", "sparse")
 
 
 def every_kind():
@@ -26,11 +35,16 @@ def every_kind():
     return {"x": X, "y": Y, "tokens": tokens, "sparse": sparse_sample(ROWS)}
 
 
-def dataset(compression=None):
-    """Every kind of field, in three files with pages of different sizes."""
+def fields(names):
+    known = every_kind() | string_sample(ROWS, longest=9000)
+    return {name: known[name] for name in names}
+
+
+def dataset(compression=None, names=NUMBERS):
+    """These fields, in three files with pages of different sizes."""
 
     def make(folder):
-        data = every_kind()
+        data = fields(names)
         for rows, size in (
             (slice(1200), "64KiB"),
             (slice(1200, 1201), 1),
@@ -149,9 +163,9 @@ def piece(folder, name, data, how):
     return pager.write(folder / name, rows_of(data, rows), page_bytes=size, **options).subset(back)
 
 
-def concatenated(*ways, names=("x", "y", "tokens", "sparse")):
+def concatenated(*ways, names=NUMBERS):
     def make(folder):
-        data = {name: every_kind()[name] for name in names}
+        data = fields(names)
         edges = np.linspace(0, ROWS, len(ways) + 1).astype(int)
         parts = (rows_of(data, slice(*pair)) for pair in itertools.pairwise(edges))
         made = map(piece, [folder] * len(ways), map(str, edges), parts, ways)
@@ -162,7 +176,7 @@ def concatenated(*ways, names=("x", "y", "tokens", "sparse")):
 
 def zipped(**ways):
     def make(folder):
-        data = {name: every_kind()[name] for name in ways}
+        data = fields(ways)
         return pager.zip(piece(folder, n, {n: data[n]}, how) for n, how in ways.items()), data
 
     return make
@@ -213,4 +227,7 @@ KINDS = {
     "zip with zarr": zipped(y="slice", x="zarr"),
     "zip of unlike views": zipped(x="scattered", y="raw", tokens="scattered", sparse="scattered"),
     "concat of zips": nested,
+    "text and bytes": dataset(names=["words", "x", "blobs", "tokens"]),
+    "text alone, joined": concatenated("compressed slice", "raw", names=["words"]),
+    "zip with text and bytes": zipped(x="npy", words="scattered", blobs="slice"),
 }

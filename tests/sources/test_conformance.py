@@ -38,6 +38,8 @@ def loader(ds, **options):
 
 def nbytes_of(value):
     """A dataset counts one offset for each ragged row, and an array of them has one more."""
+    if isinstance(value, list):
+        return sum(8 + len(row.encode() if isinstance(row, str) else row) for row in value)
     vectors = vectors_of(value)
     return sum(vector.nbytes for vector in vectors) - 8 * (len(vectors) > 1)
 

@@ -1,0 +1,44 @@
+"""Text and bytes fields. The host reads them as ragged bytes, and then makes Python's strings."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from ..errors import CorruptionError
+from ..formats.index import Int64s
+from ..formats.schema import STRING_KINDS, Field, Schema
+from ..stats import Stats
+from ..values import InvalidString, Ragged, join_vectors
+from .selection import Selection
+
+
+def as_ragged(fields: Schema) -> dict[str, Field]:
+    """Describe text and bytes fields as they are stored, and the others as they are."""
+    return {
+        name: dataclasses.replace(field, kind="ragged") if field.kind in STRING_KINDS else field
+        for name, field in fields.items()
+    }
+
+
+def joined_stats(main: Stats, *on_host: Stats) -> Stats:
+    """Copy a reader's stats, and add the reading and waiting of those that bring its strings."""
+    return dataclasses.replace(
+        main,
+        bytes_read=main.bytes_read + sum(each.bytes_read for each in on_host),
+        wait_seconds=main.wait_seconds + sum(each.wait_seconds for each in on_host),
+    )
+
+
+def strings_of(
+    selection: Selection, name: str, stored: Ragged, rows: Sequence[int] | Int64s
+) -> list[Any]:
+    """Make the values of a field from its stored bytes. `rows` are their rows in the selection."""
+    field = selection.fields[name]
+    try:
+        strings: list[Any] = join_vectors(field.kind, field.shape, [stored.offsets, stored.values])
+    except InvalidString as error:
+        row = selection.view.source_starts(rows[error.position])
+        raise CorruptionError(
+            f"{selection.source.path}: field {name!r}: row {row} {error.problem}"
+        ) from None
+    return strings
