@@ -57,11 +57,11 @@ def anndata_paths(fields: Mapping[str, Field], rows: int) -> dict[str, str] | No
         elif name == "X" or (table == "layers" and column):
             fits = bool(genes) and _genes(field) == genes
         elif table == "obs":
-            fits = not field.shape and column not in ("", _INDEX)
+            fits = (field.kind == "text" or not field.shape) and column not in ("", _INDEX)
         elif table == "obsp":
             fits = bool(column) and field.shape == (rows,)
         else:
-            fits = table == "obsm" and bool(column and field.shape)
+            fits = table == "obsm" and bool(column and field.shape) and None not in field.shape
         return name if fits and "/" not in column else f"{_ELSEWHERE}/{name}"
 
     return {name: path_of(name, field) for name, field in fields.items()}
@@ -70,11 +70,16 @@ def anndata_paths(fields: Mapping[str, Field], rows: int) -> dict[str, str] | No
 def _cell_names(selection: Selection) -> Iterator[NDArray[Any]]:
     """Yields the names of the cells.
 
-    They come from a column of text with another value for each row, or else are the rows' numbers.
+    They come from the index, the barcodes or a column with another category for each row. Without
+    those, they are the rows' numbers.
     """
     fields, index = selection.viewed_fields, f"obs/{_INDEX}"
     for name in [index] if index in fields else fields:
         field = fields[name]
+        if field.kind == "text" and (name == index or name.endswith("/barcodes")):
+            for names in field_values(selection.with_fields([name]), lambda _: None):
+                yield np.array(names, _TEXT)
+            return
         is_unique = len(field.categories or ()) == selection.source.rows and field.dtype == np.int32
         is_column = name.startswith("obs/") or name.endswith("/barcodes")
         if field.categories and not field.shape and is_column and (is_unique or name == index):

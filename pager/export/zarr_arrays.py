@@ -32,13 +32,15 @@ class ZarrVector:
         shape: tuple[int, ...],
         along: str,
         attributes: dict[str, Any] | None = None,
+        chunk_rows: int | None = None,
     ) -> None:
+        """Text has NumPy's `StringDType`, and bytes have the dtype `object`."""
         self._dtype = np.dtype(f"u{dtype.itemsize}") if dtype.name in ML_FLOATS else dtype
-        rows = max(_CHUNK_BYTES // max(math.prod(shape[1:]) * dtype.itemsize, 1), 1)
+        rows = chunk_rows or max(_CHUNK_BYTES // max(math.prod(shape[1:]) * dtype.itemsize, 1), 1)
         self._array = group.create_array(
             name,
             shape=shape,
-            dtype=str if dtype.kind == "T" else self._dtype,
+            dtype={"T": str, "O": "variable_length_bytes"}.get(dtype.kind, self._dtype),
             chunks=tuple(max(size, 1) for size in (min(rows, shape[0]), *shape[1:])),
             config={"write_empty_chunks": True},  # -0.0 counts as empty in some releases
             dimension_names=[

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..errors import FormatError
 from ..formats.dtypes import ML_FLOATS
-from ..formats.schema import Field, field_vectors
+from ..formats.schema import STRING_KINDS, Field, field_vectors
 from ..plan.on_host import exact_nbytes
 from ..plan.selection import Selection
 from ..progress import Advance, progress_bar
@@ -15,6 +15,7 @@ from .anndata import anndata_paths, encoding, write_frame, write_texts
 from .target import PathLike, whole_or_absent
 from .values import field_values
 from .zarr_arrays import ZarrVector, for_xarray, row_dimension, stored_attrs
+from .zarr_strings import strings_to_zarr
 
 
 def _categorical_to_zarr(root: Any, path: str, field: Field, rows: int) -> ZarrVector:
@@ -35,6 +36,11 @@ def _field_to_zarr(
     own |= {"dtype": field.dtype.name} if field.dtype.name in ML_FLOATS else {}
     own |= {} if field.categories is None else {"categories": list(field.categories)}
     of_arrays = encoding("array") if is_anndata else {}
+    if field.kind in STRING_KINDS:
+        of_text = encoding("string-array") if is_anndata and field.kind == "text" else of_arrays
+        attrs = stored_attrs(field.attrs, own) | of_text
+        strings_to_zarr(root, path, selection, along, attrs, advance)
+        return
     if field.kind == "dense":
         if is_anndata and path.startswith("obs/") and field.categories is not None:
             array = _categorical_to_zarr(root, path, field, rows)
