@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from ..cuda.context import get_context
 from ..cuda.kernels import load_kernel
 from ..devices import Device
-from ..errors import DeviceError
+from ..formats.errors import reason_of
 from ..formats.index import Int64s
 from ..formats.streams import align_up
 from ..memory.resource import Allocation
@@ -44,10 +44,7 @@ class Backend(NamedTuple):
 
 
 def backend_of(device: Device) -> Backend:
-    from cuda.pathfinder import load_nvidia_dynamic_lib
-
     assert device.ordinal is not None
-    load_nvidia_dynamic_lib("nvjpeg")  # which the extension would not find in its wheel
     kernel = load_kernel(get_context(device.ordinal), "resize")
     return Backend("nvjpeg", device.ordinal, kernel.ptr)
 
@@ -151,14 +148,16 @@ def open_codecs(device: Device) -> list[Codec]:
     try:
         backend = backend_of(device)
         return [Codec(device, backend) for _ in range(CODECS)]
-    except DeviceError:
-        raise
-    except (ImportError, OSError, RuntimeError, AttributeError, ValueError) as error:
-        warnings.warn(
-            f"Pillow decodes all pictures on the CPU, which is far slower than the GPU: "
-            f"{str(error).partition(chr(10))[0]:.200}. Install what it takes with: "
-            "pip install 'gpu-pager[images-cuda13]', or images-cuda12 beside cuda12",
-            RuntimeWarning,
-            stacklevel=2,
-        )
+    except (ImportError, OSError, AttributeError, ValueError) as error:
+        warn_of_pillow(reason_of(error))
         return []
+
+
+def warn_of_pillow(reason: str) -> None:
+    warnings.warn(
+        f"Pillow decodes all pictures on the CPU, which is far slower than the GPU: {reason:.200}. "
+        "Install what it takes with: pip install 'gpu-pager[images-cuda13]', or images-cuda12 "
+        "beside cuda12",
+        RuntimeWarning,
+        stacklevel=2,
+    )

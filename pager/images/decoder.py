@@ -15,12 +15,13 @@ from ..formats.index import Int64s
 from ..values import Ragged
 from .boxes import Keys
 from .canvas import Canvas
-from .codec import open_codecs, plain_jpegs
+from .codec import open_codecs, plain_jpegs, warn_of_pillow
 from .options import Images
 from .tasks import Task
 from .workers import Ticket, Workers
 
 _LEAST_FOR_A_WORKER = 4  # pictures of a batch
+_TOO_MANY_TO_REFUSE = 8
 
 
 @dataclasses.dataclass
@@ -69,7 +70,10 @@ class Decoder:
         if decoding.on_gpu:
             future, pictures = decoding.on_gpu
             future.result()
-            self._send(decoding, pictures["row"][pictures["pixels"] == 0])
+            refused = pictures["row"][pictures["pixels"] == 0]
+            if len(refused) == len(pictures) >= _TOO_MANY_TO_REFUSE:
+                warn_of_pillow("nvImageCodec has refused a whole batch, as it does without nvJPEG")
+            self._send(decoding, refused)
         damaged: dict[int, str] = {}
         for ticket in decoding.tickets:
             bits, reason = ticket.wait()
