@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import assert_same, joined, rows_of, string_sample
+from support import assert_same, joined, random_array, rows_of, string_sample
 
 import pager
 from pager.export import export
@@ -59,6 +59,21 @@ def test_xgboost_refuses_them(ds):
     pytest.importorskip("xgboost")
     with pytest.raises(ValueError, match=r"real numbers.*'blobs' is bytes"):
         pager.xgboost.DataIter(ds, "blobs")
+
+
+def test_a_long_value_of_an_unlike_view_is_read_about_once(tmp_path, path, monkeypatch):
+    blobs = [b"a", random_array(20 << 20, np.uint8).tobytes(), b"c"]
+    backwards = pager.write(path, {"blobs": blobs}).subset([2, 1, 0])
+    both = pager.zip([backwards, pager.write(tmp_path / "y", np.arange(3))])
+    read, sizes = pager.plan.viewed.read_vectors, []
+
+    def counting(*arguments):
+        sizes.append((vectors := read(*arguments))[-1].nbytes)
+        return vectors
+
+    monkeypatch.setattr(pager.plan.viewed, "read_vectors", counting)
+    assert_same(joined(both.pages(device="cpu")), {"blobs": blobs[::-1], "data": np.arange(3)})
+    assert 20 << 20 < sum(sizes) < 64 << 20
 
 
 def test_text_does_not_join_bytes(ds, path):

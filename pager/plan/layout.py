@@ -210,6 +210,15 @@ class Layout:
             nbytes += outcome.read_bytes
         return nbytes
 
+    def narrow(self, items: range) -> None:
+        """Keep only these items of each ragged row, once `measure` has made the item index."""
+        assert self.item_index is not None and not self.packed
+        for before, places in self.item_index:
+            lengths = np.diff(before)
+            skipped = lengths.clip(None, items.start)
+            places[:-1] += skipped
+            before[1:] = (lengths.clip(None, items.stop) - skipped).cumsum()
+
     def _index_snippets(
         self, view: View, columns: Columns, empty: Callable[[tuple[int, ...]], Int64s]
     ) -> None:

@@ -34,10 +34,17 @@ def measured(selection: Selection, view: View) -> tuple[StoredRows, FileTable]:
     return stored, files
 
 
-def read_vectors(selection: Selection, empty: Callable[..., NDArray[Any]]) -> list[NDArray[Any]]:
-    """Read and verify each vector of the rows, into what `empty` makes of a shape and a dtype."""
+def read_vectors(
+    selection: Selection, empty: Callable[..., NDArray[Any]], items: range | None = None
+) -> list[NDArray[Any]]:
+    """Read and verify each vector of the rows, into what `empty` makes of a shape and a dtype.
+
+    With `items`, only those are read of each row that is stored with offsets.
+    """
     view, columns, arrays = selection.view, selection.columns(), []
     stored, files = measured(selection, view) if view.rows else (None, buffered(()))
+    if stored and items and columns.offsets:
+        stored.layout.narrow(items)
     for column, viewed in zip(columns, Columns(selection.viewed_fields), strict=True):
         entries = stored.entries(column) if stored else int(column.kind == _core.KIND_OFFSETS)
         arrays.append(empty((entries, *viewed.shape), column.dtype))

@@ -79,7 +79,10 @@ def _read_items(
     field: Selection, vector: int, offsets: Int64s, start: int, stop: int
 ) -> tuple[NDArray[Any], int]:
     first, last = int(offsets.searchsorted(start, "right")) - 1, int(offsets.searchsorted(stop))
-    return read_vectors(field.between(first, last), np.empty)[vector], int(offsets[first])
+    rows, before = field.between(first, last), int(offsets[first])
+    if last - first == 1 and not field.view.line:  # a long row is asked for in many parts
+        return read_vectors(rows, np.empty, range(start - before, stop - before))[vector], start
+    return read_vectors(rows, np.empty)[vector], before
 
 
 class Viewed(Source):
