@@ -29,8 +29,9 @@ class Stats:
     limit: str | None = None  # the stage that held reading back: "disk", "host", "link" or "loop"
     pinned_bytes: int = 0  # of cached files, that are pinned now for the GPU to read
     # A loader's, by the name or the place of each dataset. A single dataset has the place 0.
-    dataset_rows: dict[Any, int] = dataclasses.field(default_factory=dict)  # handed out
-    dataset_epochs: dict[Any, float] = dataclasses.field(default_factory=dict)  # on all ranks
+    # The rows are those handed out, and the epochs count on all ranks.
+    dataset_rows: dict[Any, int] = dataclasses.field(default_factory=dict, repr=False)
+    dataset_epochs: dict[Any, float] = dataclasses.field(default_factory=dict, repr=False)
 
     def __str__(self) -> str:
         if self.limit is None:
