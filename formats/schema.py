@@ -2,11 +2,13 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .brief import brief
 from .errors import SchemaError
 
 STRING_KINDS = ("text", "bytes")  # each is stored as a ragged field of uint8 is
@@ -17,6 +19,7 @@ SCALING = ("scale_factor", "add_offset")
 # Attributes that say what the values stand for. Rows that differ in one cannot be joined.
 MEANINGS = (*SCALING, "units", "calendar", "var_names", "columns")
 OFFSET_DTYPE = np.dtype(np.int64)
+_TIME_NAME = re.compile(r"(datetime|timedelta)64\[([1-9][0-9]{0,8})?([YMWDhm]|[munpfa]?s)\]")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +31,15 @@ class Field:
     shape: tuple[Any, ...]
     categories: tuple[str, ...] | None = None
     attrs: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)
+
+    def __repr__(self) -> str:
+        categories = brief(self.categories)
+        if self.categories and "..." in categories:
+            categories = f"<{len(self.categories):,}, from {brief(self.categories[0])}>"
+        return (
+            f"Field(kind={self.kind!r}, dtype={self.dtype!r}, shape={self.shape}, "
+            f"categories={categories}, attrs={brief(self.attrs)})"
+        )
 
 
 Schema = Mapping[str, Field]
@@ -124,6 +136,24 @@ def column_categories(field: Field) -> dict[str, list[str]]:
     found = field.attrs.get(COLUMN_CATEGORIES)
     lists = found.items() if isinstance(found, dict) else ()
     return {k: v for k, v in lists if isinstance(v, list) and set(map(type, v)) <= {str}}
+
+
+def coded_columns(field: Field) -> Iterator[tuple[int | None, Sequence[str]]]:
+    """Yield the place of each column of codes, or None for all of the field, and its categories."""
+    if field.categories is not None:
+        yield None, field.categories
+    names = field.attrs.get("columns")
+    if isinstance(names, list) and field.shape == (len(names),):  # else vectors hide the places
+        for name, categories in column_categories(field).items():
+            if name in names:
+                yield names.index(name), categories
+
+
+def time_dtype(field: Field) -> np.dtype[Any] | None:
+    """Return the dtype to view a field's integers as, if they are times or durations."""
+    name = field.attrs.get(TIME_DTYPE)
+    is_named = isinstance(name, str) and _TIME_NAME.fullmatch(name)
+    return np.dtype(str(name)) if is_named and field.dtype == np.int64 else None
 
 
 def type_name(field: Field) -> str:

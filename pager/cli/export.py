@@ -1,4 +1,4 @@
-"""write a dataset as Zarr, .npy, .fvecs, .ivecs or .bvecs"""
+"""write a dataset as Zarr, Parquet, .npy, .fvecs, .ivecs or .bvecs"""
 
 import argparse
 

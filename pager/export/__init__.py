@@ -1,14 +1,15 @@
-"""Getting rows back out, exactly: as Zarr, `.npy`, or `.fvecs` and its kin."""
+"""Getting rows back out, exactly: as Zarr, Parquet, `.npy`, or `.fvecs` and its kin."""
 
 import os
 
 from ..formats.outside import vecs
 from ..plan.selection import Selection
 from .flat import to_flat_file
+from .parquet import to_parquet
 from .target import PathLike, extension
 from .zarr_group import to_zarr
 
-FORMATS = ("zarr", "npy", *vecs.DTYPES)
+FORMATS = ("zarr", "npy", *vecs.DTYPES, "parquet")
 
 
 def export(
@@ -20,5 +21,7 @@ def export(
         raise ValueError(f"{os.fsdecode(path)}: end it in .{', .'.join(FORMATS)}, or give --to")
     if format == "zarr":
         to_zarr(selection, path, progress)
+    elif format == "parquet":
+        to_parquet(selection, path, progress)
     else:
         to_flat_file(selection, path, format, progress)
