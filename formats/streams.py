@@ -53,6 +53,9 @@ class AlignedWriteStream:
         self._file = file
         self._position = 0
 
+    def __repr__(self) -> str:
+        return f"<AlignedWriteStream at byte {self.tell():,}, aligned to {self._alignment}>"
+
     def tell(self) -> int:
         """Bytes written so far, padding included."""
         return self._position
@@ -88,6 +91,9 @@ class AlignedReadStream:
             raise ValueError("the buffer must be C-contiguous")
         self._bytes = source.view(np.uint8) if hasattr(source, "ptr") else _byte_view(source)
         self._position = 0
+
+    def __repr__(self) -> str:
+        return f"<AlignedReadStream at byte {self.tell():,}, with {self.remaining:,} remaining>"
 
     def tell(self) -> int:
         """Bytes consumed so far, padding included."""

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .export.zarr_group import to_zarr
+from .formats.brief import brief, listed
 from .formats.index import Int64s
 from .formats.lazy import lazy
 from .formats.limits import MAX_COUNT, MAX_DIMENSIONS
@@ -25,6 +26,7 @@ from .plan.listed import Indexer
 from .plan.on_host import exact_nbytes, read_batch
 from .plan.selection import Selection
 from .plan.viewed import as_source
+from .preview import Preview
 from .row_numbers import in_range, on_host
 from .sizes import format_size, parse_count
 from .sources.source import Source
@@ -56,10 +58,18 @@ class Dataset:
         return copy.deepcopy(self._source.attrs)
 
     def __repr__(self) -> str:
-        fields = ", ".join(f"{name!r}: {type_name(field)}" for name, field in self.fields.items())
+        named = self._selection.viewed_fields
+        fields = listed((f"{brief(n)}: {type_name(f)}" for n, f in named.items()), len(named))
         path, size = self._source.path, format_size(self._selection.nbytes())
         size = f"{size}, " if self._selection.has_known_size else ""
         return f"<Dataset {path!r}: {len(self):,} rows, {size}{{{fields}}}>"
+
+    def head(self, rows: int = 5) -> Preview:
+        """The first rows as a table, to be printed or shown in a notebook.
+
+        Categories and text are spelled out. Of a long row, only the start is read and shown.
+        """
+        return Preview(self._selection, parse_count(rows, "rows"))
 
     def __getitem__(self, key: Any) -> dict[str, Any]:
         """A slice, row numbers or a mask, as verified NumPy arrays that the caller owns.

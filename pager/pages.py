@@ -7,6 +7,7 @@ from typing import Any, Self
 from . import linux
 from .devices import Device, open_device
 from .devices.cpu import CpuDevice
+from .formats.brief import brief, listed
 from .plan.budget import Means
 from .plan.checks import check_band_fits, check_slot_fits
 from .plan.columns import Columns
@@ -45,7 +46,8 @@ class Page(Mapping[str, Any]):
         return len(self._views)
 
     def __repr__(self) -> str:
-        return f"<Page of {self.rows} rows from row {self.start}: {', '.join(map(repr, self))}>"
+        names = listed(map(brief, self), len(self))
+        return f"<Page of {self.rows} rows from row {self.start}: {names}>"
 
 
 class _Reader:
@@ -130,6 +132,7 @@ class Pages(Iterator[Page]):
     ) -> None:
         limit = None if memory is None else parse_size(memory, "memory")
         self._names, self._row, self._stop = list(selection.fields), 0, selection.view.rows
+        self._path, self._rows = selection.source.path, selection.view.rows
         opened, history = open_device(device), selection.source.history
         check_band_fits(selection)
         arrays, strings = selection.parted()
@@ -144,6 +147,9 @@ class Pages(Iterator[Page]):
             if self._strings and arrays is None
             else reader(arrays or selection, opened, history, limit=limit, beside=strings)
         )
+
+    def __repr__(self) -> str:
+        return f"<Pages of {self._path!r}: {self._row:,} of {self._rows:,} rows taken>"
 
     @property
     def stats(self) -> Stats:

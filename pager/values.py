@@ -10,10 +10,13 @@ from typing import Any
 import numpy as np
 
 from .errors import CorruptionError
+from .formats.brief import brief
 from .formats.schema import STRING_KINDS
 from .formats.utf8 import first_invalid_row
 from .native._core import split_strings
 from .sizes import parse_count
+
+NOT_UTF8 = "is not valid UTF-8"
 
 
 class _Library:
@@ -79,7 +82,7 @@ class Ragged:
         return len(self.offsets) - 1
 
     def __repr__(self) -> str:
-        return f"Ragged(values={self.values!r}, offsets={self.offsets!r})"
+        return f"Ragged(values={brief(self.values)}, offsets={brief(self.offsets)})"
 
     def padded(self, fill: Any = 0, length: int | None = None) -> Any:
         """An array of shape `(rows, length, ...)`, with `fill` after the end of each row.
@@ -181,7 +184,7 @@ def _strings(values: Any, offsets: Any, is_text: bool) -> list[Any]:
         starts, stops = offsets[:-1], offsets[1:]
         for position in np.flatnonzero((starts < 0) | (stops < starts) | (stops > len(values)))[:1]:
             raise InvalidString(int(position), "has offsets that are out of order") from None
-        raise InvalidString(first_invalid_row(values, offsets) or 0, "is not valid UTF-8") from None
+        raise InvalidString(first_invalid_row(values, offsets) or 0, NOT_UTF8) from None
 
 
 def join_vectors(kind: str, shape: tuple[Any, ...], vectors: list[Any]) -> Any:

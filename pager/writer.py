@@ -114,6 +114,10 @@ class Writer:
         self._busy = False
         self._open = True
 
+    def __repr__(self) -> str:
+        state = "open" if self._open else "failed" if self._failure else "closed"
+        return f"<Writer of {self._home.path!r}: {state}>"
+
     def write(self, batch: Any) -> None:
         """Add rows. GPU arrays are read on their current stream, and may be reused on return."""
         self._write(batch, checks_codes=True)

@@ -132,6 +132,9 @@ class DataIter(xgboost.DataIter):  # type: ignore[misc]
         self._loader()  # which checks the other arguments
         self._batches = self._pass()
 
+    def __repr__(self) -> str:
+        return f"<DataIter of {len(self._ds):,} rows in batches of {self._batch_size:,}>"
+
     @property
     def device(self) -> str:
         """Where the batches are, as XGBoost's parameter `device` spells it."""

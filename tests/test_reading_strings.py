@@ -94,6 +94,7 @@ def test_invalid_stored_text_is_named(invalid, device):
     for read in (
         invalid.verify,
         lambda: invalid[700],
+        lambda: part.head(101),
         lambda: part[[3, 100]],
         lambda: list(part.select("words").pages(device=device)),
         lambda: pager.Lookup(part, device=device)[[0, 1, 100]],

@@ -9,10 +9,10 @@ import warnings
 from collections.abc import Sequence
 
 from ..errors import PagerError
-from . import convert, demo, doctor, export, info, scan, verify
+from . import convert, demo, doctor, export, head, info, scan, verify
 from .output import printable
 
-_COMMANDS = (convert, export, info, verify, scan, doctor, demo)
+_COMMANDS = (convert, export, info, head, verify, scan, doctor, demo)
 
 
 class _Version(argparse.Action):

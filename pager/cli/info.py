@@ -8,7 +8,7 @@ from typing import Any
 
 from ..dataset import Dataset
 from ..formats.frames import kind_names
-from ..formats.schema import TIME_DTYPE, Field
+from ..formats.schema import STRING_KINDS, TIME_DTYPE, Field
 from ..sizes import format_size
 from .output import counted, printable, rows_and_size, show_table
 from .source import add_path_arguments, open_paths
@@ -63,6 +63,7 @@ def run(arguments: argparse.Namespace) -> None:
     for name, field in dataset.fields.items():
         size = format_size(dataset.select(name).nbytes)
         types = field.kind, field.dtype.name, str(field.shape)
+        types = (field.kind, "", "") if field.kind in STRING_KINDS else types
         encoding, ratio = _encoding(dataset, name).values()
         table.append(
             (printable(name), *types, size, encoding, f"{ratio:.2f}", printable(_meaning(field)))

@@ -1,18 +1,11 @@
 """Text that several commands print."""
 
-import sys
-import unicodedata
 from collections.abc import Sequence
 
 from ..dataset import Dataset
 from ..sizes import format_size
-
-
-def printable(text: str) -> str:
-    """Escape what a terminal would obey rather than show. Names in files can hold anything."""
-    text = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
-    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-    return text.encode(encoding, "backslashreplace").decode(encoding)
+from ..terminal import printable as printable
+from ..terminal import table_lines
 
 
 def counted(count: int, one: str, several: str) -> str:
@@ -38,14 +31,5 @@ def speed(nbytes: int, seconds: float) -> str:
     return f"{seconds:.2f} s, {rate(nbytes / seconds)}"
 
 
-def _width(text: str) -> int:
-    """In a terminal's cells."""
-    spacing = (c for c in text if unicodedata.category(c) not in ("Mn", "Me"))
-    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in spacing)
-
-
 def show_table(rows: Sequence[Sequence[str]]) -> None:
-    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        cells = zip(row, widths, strict=True)
-        print("  ".join(cell + " " * (width - _width(cell)) for cell, width in cells).rstrip())
+    print(*table_lines(rows), sep="\n")

@@ -112,6 +112,10 @@ class Lookup:
     def __len__(self) -> int:
         return self._rows
 
+    def __repr__(self) -> str:
+        path, closed = self._selection.source.path, ", closed" * self._closed
+        return f"<Lookup of {path!r}: {self._rows:,} rows, device={self._device!r}{closed}>"
+
     def __getitem__(self, rows: Any) -> dict[str, Any]:
         """Take a vector of integers of any framework, on the host or a GPU. They may repeat."""
         numbers = self._row_numbers(rows, "a lookup")

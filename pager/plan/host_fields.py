@@ -37,8 +37,11 @@ def strings_of(
     try:
         strings: list[Any] = join_vectors(field.kind, field.shape, [stored.offsets, stored.values])
     except InvalidString as error:
-        row = selection.view.source_starts(rows[error.position])
-        raise CorruptionError(
-            f"{selection.source.path}: field {name!r}: row {row} {error.problem}"
-        ) from None
+        raise string_error(selection, name, int(rows[error.position]), error.problem) from None
     return strings
+
+
+def string_error(selection: Selection, name: str, row: int, problem: str) -> CorruptionError:
+    """Make the error for a row of the selection. It has the number of that row in the source."""
+    source_row = selection.view.source_starts(row)
+    return CorruptionError(f"{selection.source.path}: field {name!r}: row {source_row} {problem}")

@@ -118,10 +118,10 @@ class Snapshot(Source):
         verify_files(self.manifest, fresh.file, fresh.traits(list(fresh.fields)), progress)
 
     def storage(self) -> dict[str, Any]:
-        files = self.manifest.files
+        files, manifest_bytes = self.manifest.files, self.home.size_of(MANIFEST_NAME) or 0
         return {
             "format_version": VERSION,
-            "stored_bytes": sum(entry.nbytes for entry in files),
+            "stored_bytes": manifest_bytes + sum(entry.nbytes for entry in files),
             "files": len(files),
             "pages": sum(entry.pages for entry in files),
         }

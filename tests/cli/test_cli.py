@@ -41,6 +41,20 @@ def test_info(run, ds, path):
     assert "x      dense  float32  (32,)      625.0 KiB" in run("info", path)
 
 
+def test_info_counts_the_manifest(run, path):
+    pager.write(path, {"id": ["a"]}, attrs={"notes": "x" * 3_000_000})
+    on_disk = sum(file.stat().st_size for file in path.iterdir())
+    assert json.loads(run("info", path, "--json"))["stored_bytes"] == on_disk
+    assert "on disk: 2.9 MiB" in run("info", path)
+
+
+def test_head(run, ds, path):
+    assert run("head", path) == f"{ds.head()}\n"
+    shown = run("head", path, "-n", 2, "--fields", "y")
+    assert shown == "   y\n   int64\n0  0\n1  1\n\n2 of 5,000 rows\n"
+    assert "--rows must be" in run("head", path, "--rows", -1, status=1)
+
+
 def test_source_options(run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "a.csv").write_text('p,x,1,"2,5"\ne,x,,3\np,y,4,5\n')

@@ -101,6 +101,13 @@ def test_indexing(made):
     ds.verify()
 
 
+def test_head_reads_the_starts_of_rows(made, tmp_path, monkeypatch, no_fsync):
+    (ds, data), rows = made, [1000, 2999, 7]
+    expected = repr(pager.write(tmp_path / "copy", rows_of(data, rows)).head())
+    monkeypatch.setattr("pager.preview.cells._WHOLE_ROW_BYTES", 100)
+    assert repr(ds.subset(rows).head()) == expected
+
+
 def test_pages_and_batches_in_order(made, device, transport):
     ds, data = made
     assert_same(joined(ds.pages(device=device, transport=transport)), data)

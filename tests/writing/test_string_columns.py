@@ -1,6 +1,7 @@
 """Columns of text and bytes, from every library, come back exactly or are refused whole."""
 
 import itertools
+import sys
 
 import hypothesis
 import hypothesis.strategies as st
@@ -230,6 +231,12 @@ def test_a_table_is_a_batch(path, make):
     ragged = pager.Ragged(np.array([1, 2, 3]), np.array([0, 1, 1, 3, 3, 3]))
     expected = TABLE | {"n": np.array(TABLE["n"]), "ids": ragged}
     assert_same(pager.write(path, make(TABLE))[:], expected)
+
+
+def test_polars_needs_no_pyarrow(path, monkeypatch):
+    column = polars(TEXTS)
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    assert pager.write(path, column)[:]["data"] == TEXTS
 
 
 def test_the_names_of_columns(path):
