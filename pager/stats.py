@@ -30,8 +30,9 @@ class Stats:
     limit: str | None = None  # what held reading back: "disk", "host", "link", "decoder" or "loop"
     pinned_bytes: int = 0  # of cached files, that are pinned now for the GPU to read
     # A loader's, by the name or the place of each dataset. A single dataset has the place 0.
-    dataset_rows: dict[Any, int] = dataclasses.field(default_factory=dict)  # handed out
-    dataset_epochs: dict[Any, float] = dataclasses.field(default_factory=dict)  # on all ranks
+    # The rows are those handed out, and the epochs count on all ranks.
+    dataset_rows: dict[Any, int] = dataclasses.field(default_factory=dict, repr=False)
+    dataset_epochs: dict[Any, float] = dataclasses.field(default_factory=dict, repr=False)
     host_bytes: int = 0  # the most RAM held for the windows of text and bytes fields
 
     def __str__(self) -> str:
@@ -49,17 +50,16 @@ class Stats:
         )
 
 
-def joined_stats(on_device: Stats, on_host: Stats) -> Stats:
-    """Add what a loader's streams on the host have done to what those of its device have."""
-    slower = max(
-        on_device, on_host, key=lambda each: (each.limit not in (None, "loop"), each.wait_seconds)
-    )
-    larger = max(on_device, on_host, key=lambda each: each.bytes_read)
+def joined_stats(main: Stats, on_host: Stats | None = None) -> Stats:
+    """Copy a reader's stats, and add what it has done on the host for text and bytes."""
+    on_host = on_host or Stats()
+    waiting = [each for each in (main, on_host) if each.limit not in (None, "loop")]
+    slowest = max(waiting, key=lambda each: each.wait_seconds, default=main)
     return dataclasses.replace(
-        on_device,
-        bytes_read=on_device.bytes_read + on_host.bytes_read,
-        wait_seconds=on_device.wait_seconds + on_host.wait_seconds,
-        transport=larger.transport,
-        limit=slower.limit,
+        main,
+        bytes_read=main.bytes_read + on_host.bytes_read,
+        wait_seconds=main.wait_seconds + on_host.wait_seconds,
+        transport=(on_host if on_host.bytes_read > main.bytes_read else main).transport,
+        limit=slowest.limit or on_host.limit,
         host_bytes=on_host.arena_bytes,
     )

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import assert_same, joined, rows_of, string_sample
+from support import assert_same, joined, random_array, rows_of, string_sample
 
 import pager
 from pager.export import export
@@ -61,6 +61,21 @@ def test_xgboost_refuses_them(ds):
         pager.xgboost.DataIter(ds, "blobs")
 
 
+def test_a_long_value_of_an_unlike_view_is_read_about_once(tmp_path, path, monkeypatch):
+    blobs = [b"a", random_array(20 << 20, np.uint8).tobytes(), b"c"]
+    backwards = pager.write(path, {"blobs": blobs}).subset([2, 1, 0])
+    both = pager.zip([backwards, pager.write(tmp_path / "y", np.arange(3))])
+    read, sizes = pager.plan.viewed.read_vectors, []
+
+    def counting(*arguments):
+        sizes.append((vectors := read(*arguments))[-1].nbytes)
+        return vectors
+
+    monkeypatch.setattr(pager.plan.viewed, "read_vectors", counting)
+    assert_same(joined(both.pages(device="cpu")), {"blobs": blobs[::-1], "data": np.arange(3)})
+    assert 20 << 20 < sum(sizes) < 64 << 20
+
+
 def test_text_does_not_join_bytes(ds, path):
     with pytest.raises(pager.SchemaError, match=r"is bytes, but .* it is text"):
         pager.concat([pager.open(path, fields={"a": name}) for name in ("words", "blobs")])
@@ -79,6 +94,7 @@ def test_invalid_stored_text_is_named(invalid, device):
     for read in (
         invalid.verify,
         lambda: invalid[700],
+        lambda: part.head(101),
         lambda: part[[3, 100]],
         lambda: list(part.select("words").pages(device=device)),
         lambda: pager.Lookup(part, device=device)[[0, 1, 100]],

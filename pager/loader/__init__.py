@@ -136,6 +136,10 @@ class Loader:
         self._stats, self._host_stats, self._tally = Stats(), Stats(), Tally(self._selections)
         self._batchers = Batchers(self._memory, self._stats)
 
+    def __repr__(self) -> str:
+        rows, size = len(self._dataset), self._batch_size
+        return f"<Loader of {rows:,} rows in batches of {size:,}, at epoch {self.epoch}>"
+
     @property
     def dataset(self) -> Any:
         """The `Dataset` or the `Mix`, as given."""

@@ -6,10 +6,10 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from ..errors import PagerError
+from ..errors import CorruptionError, PagerError
 from ..formats.schema import Field
 from ..order.passes import Step
-from ..values import Ragged, join_vectors
+from ..values import InvalidString, Ragged, join_vectors
 from .batcher import Batcher
 from .fields import Ways
 from .pictures import Damage, Pictures
@@ -100,4 +100,7 @@ def _is_same(first: Step, second: Step) -> bool:
 def _split(values: dict[str, Any], fields: dict[str, Field]) -> None:
     for name, field in fields.items():
         stored: Ragged = values[name]
-        values[name] = join_vectors(field.kind, field.shape, [stored.offsets, stored.values])
+        try:
+            values[name] = join_vectors(field.kind, field.shape, [stored.offsets, stored.values])
+        except InvalidString as error:
+            raise CorruptionError(f"field {name!r}: {error}; ds.verify() finds its row") from None

@@ -9,6 +9,7 @@ from ..formats.schema import Field
 from ..order.passes import Supply
 from ..plan.batches import Options, Want
 from ..plan.columns import INDEX_FIELD, Column, constant_column
+from ..plan.host_fields import as_ragged
 from ..plan.on_host import sized
 from ..plan.selection import Selection
 from ..plan.sharing import plans_for
@@ -85,7 +86,7 @@ class Starter:
     def _on_host(self, supplies: list[Supply], stats: Stats) -> Batcher:
         """Its batches have text and bytes as ragged uint8, and for pictures the rows' numbers."""
         stored = self.ways.on_host
-        fields = {name: dataclasses.replace(field, kind="ragged") for name, field in stored.items()}
+        fields = as_ragged(stored)
         index = NUMBERS if self.ways.decode else None
         fields |= {NUMBERS: INDEX_FIELD} if index else {}
         host, options = open_device("cpu"), dataclasses.replace(self.options, index=index)

@@ -15,14 +15,14 @@ from ..formats.index import Int64s
 from ..loader.batcher import Batcher
 from ..loader.outputs import batch_outputs
 from ..plan.checks import check_band_fits
-from ..plan.host_fields import as_ragged, joined_stats, strings_of
+from ..plan.host_fields import as_ragged, strings_of
 from ..plan.lookups import LookupPlanner, Request
 from ..plan.selection import Selection
 from ..row_numbers import in_range, on_host
 from ..sinks import Sink, check_framework, choose_sink
 from ..sinks.numpy import NumpySink
 from ..sizes import parse_size
-from ..stats import Stats
+from ..stats import Stats, joined_stats
 from ..transfer.prefetch import Prefetcher
 from .direct import direct_reader
 
@@ -111,6 +111,10 @@ class Lookup:
 
     def __len__(self) -> int:
         return self._rows
+
+    def __repr__(self) -> str:
+        path, closed = self._selection.source.path, ", closed" * self._closed
+        return f"<Lookup of {path!r}: {self._rows:,} rows, device={self._device!r}{closed}>"
 
     def __getitem__(self, rows: Any) -> dict[str, Any]:
         """Take a vector of integers of any framework, on the host or a GPU. They may repeat."""

@@ -7,7 +7,6 @@ from typing import Any
 from ..errors import CorruptionError
 from ..formats.index import Int64s
 from ..formats.schema import STRING_KINDS, Field, Schema
-from ..stats import Stats
 from ..values import InvalidString, Ragged, join_vectors
 from .selection import Selection
 
@@ -20,15 +19,6 @@ def as_ragged(fields: Schema) -> dict[str, Field]:
     }
 
 
-def joined_stats(main: Stats, *on_host: Stats) -> Stats:
-    """Copy a reader's stats, and add the reading and waiting of those that bring its strings."""
-    return dataclasses.replace(
-        main,
-        bytes_read=main.bytes_read + sum(each.bytes_read for each in on_host),
-        wait_seconds=main.wait_seconds + sum(each.wait_seconds for each in on_host),
-    )
-
-
 def strings_of(
     selection: Selection, name: str, stored: Ragged, rows: Sequence[int] | Int64s
 ) -> list[Any]:
@@ -37,8 +27,11 @@ def strings_of(
     try:
         strings: list[Any] = join_vectors(field.kind, field.shape, [stored.offsets, stored.values])
     except InvalidString as error:
-        row = selection.view.source_starts(rows[error.position])
-        raise CorruptionError(
-            f"{selection.source.path}: field {name!r}: row {row} {error.problem}"
-        ) from None
+        raise string_error(selection, name, int(rows[error.position]), error.problem) from None
     return strings
+
+
+def string_error(selection: Selection, name: str, row: int, problem: str) -> CorruptionError:
+    """Make the error for a row of the selection. It has the number of that row in the source."""
+    source_row = selection.view.source_starts(row)
+    return CorruptionError(f"{selection.source.path}: field {name!r}: row {source_row} {problem}")
