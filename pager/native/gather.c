@@ -9,6 +9,8 @@
 #define TASK_ROWS 1024
 #define THREAD_BYTES (1 << 20) /* are worth starting a thread for */
 #define MOST_THREADS 8
+#define SHORT_BYTES 32 /* of a ragged row, such as an id */
+#define ROWS_AHEAD 48  /* between a prefetch and its use */
 
 typedef struct {
     const Layout *layout;
@@ -113,13 +115,46 @@ static void put_parts(Output *out, i64 position, i64 from, i64 to) {
     stripes_finish(&stripes);
 }
 
+/* Two moves that may overlap cost less than a call does. */
+static inline void copy_short(uint8_t *target, const uint8_t *source, i64 nbytes) {
+    if (nbytes >= 16 && nbytes <= 32)
+        memcpy(target, source, 16), memcpy(target + nbytes - 16, source + nbytes - 16, 16);
+    else if (nbytes >= 8 && nbytes < 16)
+        memcpy(target, source, 8), memcpy(target + nbytes - 8, source + nbytes - 8, 8);
+    else
+        memcpy(target, source, (size_t)nbytes);
+}
+
+/* Copy whole rows out of memory from `row` on, with no spans. Returns the first that is left. */
+static i64 put_short_rows(Output *out, i64 row) {
+    const Layout l = *out->layout;
+    const Column column = *out->column;
+    const i64 *before = items_before(&l, column.field), *place = places(&l, column.field);
+    const i64 rows = l.indexed - 1;
+    uint8_t *target = out->target, *const end = target + out->left;
+    for (; row < rows && target < end; row++) {
+        const i64 nbytes = (before[row + 1] - before[row]) * column.width;
+        if (nbytes > end - target) break;
+        const i64 later = address_of_place(&l, &column, place[least(row + ROWS_AHEAD, rows - 1)]);
+        __builtin_prefetch((void *)later), __builtin_prefetch((void *)(later + SHORT_BYTES - 1));
+        if (nbytes) copy_short(target, (uint8_t *)address_of_place(&l, &column, place[row]), nbytes);
+        target += nbytes;
+    }
+    out->target = target, out->left = end - target;
+    return row;
+}
+
 static void put_items(Output *out, i64 position, i64 from) {
     const Layout *l = out->layout;
     const i64 *before = items_before(l, out->column->field), *place = places(l, out->column->field);
     const i64 width = out->column->width;
     i64 row = find(before, l->indexed - 1, before[position] + from / width);
     out->skip = from - (before[row] - before[position]) * width;
+    const bool are_short = is_scattered(l) && !out->mover.stored && !out->mover.cast &&
+                           before[l->indexed - 1] * width <= SHORT_BYTES * l->indexed;
     while (out->left) {
+        if (are_short && !out->skip) row = put_short_rows(out, row);
+        if (!out->left) break;
         const i64 first = row++; /* rows that follow each other in the source make one span */
         while (row < l->indexed - 1 &&
                (before[row] - before[first]) * width < out->skip + out->left &&
