@@ -15,11 +15,16 @@ CUDA_MAJOR := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA [A-Za-z ]*Versio
 OLD_GPUS := $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | grep -E '^([0-6]\.|7\.[0-4])')
 CUDA := $(if $(filter-out 9 10 11,$(CUDA_MAJOR)),$(if $(OLD_GPUS)$(filter 12,$(CUDA_MAJOR)),cuda12,cuda13))
 NATIVE := $(wildcard formats/*.[ch] pager/native/*.[ch])
+# `make wheel GLIBC=2.28` links to conda-forge's copy of that glibc in place of this machine's.
+SYSROOT := $(if $(GLIBC),$(CURDIR)/.venv/glibc-$(GLIBC)/$(shell uname -m)-conda-linux-gnu/sysroot)
 
-.PHONY: demo test test-all test-long lint compilers sanitize test-gpu bench minio constraints clean
+.PHONY: demo wheel test test-all test-long lint compilers sanitize test-gpu bench minio constraints clean
 
 demo: .venv/installed
 	$(BIN)/pager demo
+
+wheel: .venv/installed-wheel $(if $(GLIBC),.venv/glibc-$(GLIBC))
+	PYTHON=$(CURDIR)/$(BIN)/python SYSROOT=$(SYSROOT) .ci/wheel
 
 test: .venv/installed-test
 	$(PYTEST) --tier=quick -rfE $(TESTS)
@@ -73,6 +78,14 @@ $(BIN)/python:
 	$(PIP) -e ".$(if $(CUDA),[$(CUDA)])"
 	touch $@
 
+.venv/installed-wheel: pyproject.toml constraints.txt $(NATIVE) | $(BIN)/python
+	$(PIP) $(PINS) -e ".[wheel]"
+	touch $@
+
+.venv/glibc-%: | $(BIN)/python
+	micromamba create -q -y -p $(CURDIR)/$@ --override-channels -c conda-forge \
+		sysroot_linux-$(subst x86_,,$(shell uname -m))=$*
+
 .venv/installed-test: pyproject.toml constraints.txt $(NATIVE) | $(BIN)/python
 	$(PIP) $(PINS) -e ".[test]"
 	touch $@
@@ -80,4 +93,4 @@ $(BIN)/python:
 # CI has no GPU, and its pins of NVIDIA's packages need not fit a CUDA extra.
 .venv/installed-dev: pyproject.toml constraints.txt $(NATIVE) | $(BIN)/python
 	$(PIP) $(if $(CUDA),,$(PINS)) -e ".[dev,$(or $(CUDA),nvrtc)]"
-	touch $@ .venv/installed .venv/installed-test
+	touch $@ .venv/installed .venv/installed-test .venv/installed-wheel

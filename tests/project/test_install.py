@@ -1,6 +1,8 @@
 """The project as users get it: built from its own files alone, and run outside the checkout."""
 
 import os
+import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -26,10 +28,11 @@ def source(tmp_path):
         shutil.copytree(ROOT / name, source / name, symlinks=True, ignore=built)
     for name in ("pyproject.toml", "setup.py", "README.md"):
         shutil.copy(ROOT / name, source)
+    shutil.copytree(ROOT / ".ci", source / ".ci")
     return source
 
 
-def check_installed(requirement, tmp_path):
+def check_installed(requirement, tmp_path, **environment):
     site = tmp_path / "site"
     pip = [
         sys.executable,
@@ -40,13 +43,13 @@ def check_installed(requirement, tmp_path):
         "--no-deps",
         "--no-build-isolation",
     ]
-    run(*pip, "--target", site, requirement, cwd=tmp_path)
+    run(*pip, "--target", site, requirement, cwd=tmp_path, **environment)
     assert {entry.name for entry in site.iterdir() if "." not in entry.name} == {"bin", "pager"}
     assert {file.name for file in site.rglob("*.cu")} == {
         f.name for f in (ROOT / "pager").rglob("*.cu")
     }
     (tmp_path / "formats.py").write_text("raise SystemExit('the wrong formats')")
-    options = {"cwd": tmp_path, "PYTHONPATH": str(site)}
+    options = {"cwd": tmp_path, "PYTHONPATH": str(site), **environment}
     where = run(sys.executable, "-c", "import pager; print(pager.formats.__file__)", **options)
     assert where.stdout.startswith(str(site))
     assert "GB/s" in run(site / "bin/pager", "demo", "--size", "8MiB", **options).stdout
@@ -54,10 +57,15 @@ def check_installed(requirement, tmp_path):
     assert run(site / "bin/pager", "--version", **options).stdout == f"gpu-pager {version}\n"
 
 
-def test_a_wheel_built_from_the_sdist(source, tmp_path):
-    run(sys.executable, "-m", "build", "--no-isolation", cwd=source)
-    (wheel,) = source.glob("dist/*-cp311-abi3-*.whl")
-    check_installed(wheel, tmp_path)
+def test_the_manylinux_wheel_needs_no_compiler(source, tmp_path):
+    """The script behind `make wheel` builds it from the sdist, so that is tested too."""
+    run(source / ".ci/wheel", cwd=source, PYTHON=sys.executable)
+    (wheel,) = source.glob("dist/*")
+    tag = re.search(rf"-cp311-abi3-.*manylinux_2_(\d+)_{platform.machine()}", wheel.name)
+    assert tag and int(tag[1]) <= 34, "CONTRIBUTING.md says that glibc 2.34 is enough"
+    no_programs = tmp_path / "empty"
+    no_programs.mkdir()
+    check_installed(wheel, tmp_path, PATH=str(no_programs))
 
 
 def test_a_git_url(source, tmp_path):
