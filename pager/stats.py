@@ -34,6 +34,7 @@ class Stats:
     dataset_rows: dict[Any, int] = dataclasses.field(default_factory=dict, repr=False)
     dataset_epochs: dict[Any, float] = dataclasses.field(default_factory=dict, repr=False)
     host_bytes: int = 0  # the most RAM held for the windows of text and bytes fields
+    advice: str | None = None  # a loader's, unless the loop is the limit: what would help most
 
     def __str__(self) -> str:
         if self.limit is None:
@@ -41,12 +42,13 @@ class Stats:
         kept = f" ({format_size(self.kept_bytes)} kept)" if self.kept_bytes else ""
         pinned = f"; {format_size(self.pinned_bytes)} of files pinned" if self.pinned_bytes else ""
         on_host = f", text and bytes {format_size(self.host_bytes)}" if self.host_bytes else ""
+        advice = f"\nto be faster: {self.advice}" if self.advice else ""
         return (
             f"{self.rows:,} rows; {format_size(self.bytes_read)} read ({self.transport}), "
             f"{format_size(self.bytes_transferred)} transferred to {self.device}\n"
             f"waited {self.wait_seconds:.2f} s; limited by {_LIMITS[self.limit]}\n"
             f"peak memory: arena {format_size(self.arena_bytes)}{kept}, "
-            f"staging {format_size(self.staging_bytes)}{on_host}{pinned}"
+            f"staging {format_size(self.staging_bytes)}{on_host}{pinned}{advice}"
         )
 
 

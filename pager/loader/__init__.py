@@ -1,7 +1,6 @@
 """The loader: batches for a training loop."""
 
 import copy
-import dataclasses
 import functools
 import itertools
 import types
@@ -28,6 +27,7 @@ from ..sinks import check_framework
 from ..sizes import parse_count, parse_size
 from ..stats import Stats, joined_stats
 from ..transfer.transport import check_transport
+from .advice import advise, situation_of
 from .fields import Ways, check_decode, check_stay_on_host
 from .orders import Shuffling, check_shuffle, divide_batch, order_for, selections_of
 from .outputs import batch_fields, batch_outputs
@@ -119,7 +119,7 @@ class Loader:
             batch_size=self._batch_size,
             seed=shuffling.seed,
         )
-        self._progress, self._closed = progress, False
+        self._shuffle, self._progress, self._closed = shuffling.shuffle, progress, False
         if self._given_ranks[1]:
             divide_batch(0, self._given_ranks[1], self._batch_size, self._lanes)
         self.__setstate__({})
@@ -178,9 +178,11 @@ class Loader:
 
     @property
     def stats(self) -> Stats:
-        rows, epochs = self._tally.rows(), self._tally.epochs()
         stats = joined_stats(self._stats, self._host_stats)
-        return dataclasses.replace(stats, dataset_rows=rows, dataset_epochs=epochs)
+        stats.dataset_rows, stats.dataset_epochs = self._tally.rows(), self._tally.epochs()
+        if stats.device and stats.limit not in (None, "loop"):
+            stats.advice = advise(stats, situation_of(self._starter, self._shuffle, stats.device))
+        return stats
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return Surviving(self._pass(None)) if self._starter.ways.decode else self._pass(None)

@@ -20,7 +20,8 @@ def test_counts_and_the_summary(ds, device, shuffle):
     assert stats.wait_seconds > 0 and stats.arena_bytes > 0
     lines = str(stats).splitlines()
     assert lines[0].startswith("5,000 rows; ") and "limited by the " in lines[1]
-    assert len(lines) == 3 and max(map(len, lines)) < 80
+    assert lines[3:] == ([] if stats.limit == "loop" else [f"to be faster: {stats.advice}"])
+    assert max(map(len, lines)) < 90
 
 
 @pytest.mark.parametrize(
