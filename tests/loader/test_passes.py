@@ -15,6 +15,7 @@ import pager
 
 ROWS, GLOBAL_BATCH = 1800, 96
 DATA = {name: mixed_sample(ROWS)[name] for name in ("x", "y", "tokens", "sparse")}
+DATA["name"] = [f"row {row}" * (row % 3) for row in range(ROWS)]
 PARTS = [slice(1100), np.arange(1790, 1110, -2), slice(1795, None)]
 
 
@@ -105,6 +106,7 @@ def test_frameworks(make, device, framework):
     casts = {"y": "int32", "s": "int8"} if isinstance(make().dataset, pager.Mix) else {"y": "int32"}
     got = joined(make(device=device, framework=framework, dtypes=casts))
     want = joined(make(dtypes=casts))
+    assert got.pop("name", None) == want.pop("name", None)
     for name, value in want.items():  # JAX narrows offsets and row numbers
         pairs = zip(vectors_of(got[name]), vectors_of(value), strict=True)
         assert all(a.astype(b.dtype).tobytes() == b.tobytes() for a, b in pairs)

@@ -38,6 +38,8 @@ def loader(ds, **options):
 
 def nbytes_of(value):
     """A dataset counts one offset for each ragged row, and an array of them has one more."""
+    if isinstance(value, list):
+        return sum(8 + len(row.encode() if isinstance(row, str) else row) for row in value)
     vectors = vectors_of(value)
     return sum(vector.nbytes for vector in vectors) - 8 * (len(vectors) > 1)
 
@@ -97,6 +99,13 @@ def test_indexing(made):
         assert_same(ds[key], rows_of(data, key))
     assert_same(pickle.loads(pickle.dumps(ds))[picks], rows_of(data, picks))
     ds.verify()
+
+
+def test_head_reads_the_starts_of_rows(made, tmp_path, monkeypatch, no_fsync):
+    (ds, data), rows = made, [1000, 2999, 7]
+    expected = repr(pager.write(tmp_path / "copy", rows_of(data, rows)).head())
+    monkeypatch.setattr("pager.preview.cells._WHOLE_ROW_BYTES", 100)
+    assert repr(ds.subset(rows).head()) == expected
 
 
 def test_pages_and_batches_in_order(made, device, transport):
