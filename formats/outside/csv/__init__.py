@@ -75,7 +75,8 @@ def open_csv(
     sample = read_sample(source)
     if b"\0" in sample and encoding is None:
         raise FormatError(
-            f"{path}: it has NUL bytes, so it is not text; if it is, name its encoding with encoding="
+            f"{path}: it has NUL bytes, so it is not text; if it is, name its encoding with "
+            "encoding="
         )
     layout = find_layout(path, sample, sep, _header(header), skiprows, missing, bool(quoting))
     dates = dict(date_format) if isinstance(date_format, Mapping) else {}

@@ -161,8 +161,11 @@ def test_what_cannot_be_a_field_is_left_out_unless_it_is_asked_for(save, convert
     with pytest.warns(RuntimeWarning, match=f"'odd' is left out.*{reason}") as caught:
         assert_same(convert(file, max_categories=50)[:], {"n": np.arange(400)})
     assert len(caught) == 1
-    with pytest.raises(pager.FormatError, match=f"'odd' cannot be a field.*{reason}"):
-        convert(file, max_categories=50, fields=["n", "odd"])
+    if isinstance(column[0], str | bytes):
+        assert convert(file, max_categories=50, fields=["n", "odd"])[:]["odd"] == column
+    else:
+        with pytest.raises(pager.FormatError, match=f"'odd' cannot be a field.*{reason}"):
+            convert(file, max_categories=50, fields=["n", "odd"])
 
 
 def test_no_rows(save, convert):
