@@ -63,26 +63,26 @@ def write_plain(path, nbytes):
 
 
 @pytest.fixture
-def folder(corpus):
-    (folder := corpus.folder / "image-sources").mkdir()
-    yield folder
-    shutil.rmtree(folder)
+def work(corpus):
+    (work := corpus.folder / "image-sources").mkdir()
+    yield work
+    shutil.rmtree(work)
 
 
 @pytest.mark.parametrize("format", ["images", "tar"])
-def test_speed(benchmark, results, corpus, folder, format):
-    source, target, read = folder / "photos", folder / "dataset", read_files
+def test_speed(benchmark, results, corpus, work, format):
+    source, target, read = work / "photos", work / "dataset", read_files
     nbytes, disks = write_pictures(source, min(corpus.nbytes, 2 * GiB)), []
     if format == "tar":
-        with tarfile.open(folder / "photos.tar", "w") as archive:
+        with tarfile.open(work / "photos.tar", "w") as archive:
             archive.add(source, "photos")
-        source, read = folder / "photos.tar", read_shard
+        source, read = work / "photos.tar", read_shard
     pager.convert(source, target, format=format)
 
     def ceiling():
         shutil.rmtree(target)
         os.sync()
-        disks.append(nbytes / write_plain(folder / "plain", nbytes))
+        disks.append(nbytes / write_plain(work / "plain", nbytes))
         os.sync()
         return nbytes / timed(read, source)
 
@@ -103,14 +103,14 @@ def test_speed(benchmark, results, corpus, folder, format):
     assert len(pager.open(target)) == min(corpus.nbytes, 2 * GiB) // FILE_BYTES
 
 
-def test_memory(results, corpus, folder):
+def test_memory(results, corpus, work):
     """The peak of a process that does nothing else, for some pictures and four times as many."""
     peaks, most = [], min(2 * corpus.nbytes, 2 * GiB)
     for nbytes in (most // 4, most):
-        write_pictures(source := folder / "photos", nbytes)
-        command = [sys.executable, "-c", PEAK, source, folder / "dataset"]
+        write_pictures(source := work / "photos", nbytes)
+        command = [sys.executable, "-c", PEAK, source, work / "dataset"]
         peaks.append(parse_size(f"{int(subprocess.check_output(command))}KiB", "the peak"))
-        shutil.rmtree(source), shutil.rmtree(folder / "dataset")
+        shutil.rmtree(source), shutil.rmtree(work / "dataset")
     results.note(
         f"convert images: peak {format_size(peaks[1])} for {format_size(most)}, and "
         f"{format_size(peaks[0])} for a quarter{verdict(peaks[1] < 1.25 * peaks[0], 'flat')}"
