@@ -1,4 +1,4 @@
-"""Converting a cached folder of pictures, and its files in a tar shard, against reading them."""
+"""Converting a folder of pictures, and its files in a tar shard, against reading them."""
 
 import os
 import shutil
@@ -8,6 +8,7 @@ import tarfile
 
 import numpy as np
 import pytest
+from corpus import make_cold
 from measure import timed, verdict
 
 import pager
@@ -69,8 +70,8 @@ def work(corpus):
     shutil.rmtree(work)
 
 
-@pytest.mark.parametrize("format", ["images", "tar"])
-def test_speed(benchmark, results, corpus, work, format):
+@pytest.mark.parametrize(("format", "cold"), [("images", False), ("images", True), ("tar", False)])
+def test_speed(benchmark, results, corpus, work, format, cold):
     source, target, read = work / "photos", work / "dataset", read_files
     nbytes, disks = write_pictures(source, min(corpus.nbytes, 2 * GiB)), []
     if format == "tar":
@@ -79,19 +80,26 @@ def test_speed(benchmark, results, corpus, work, format):
         source, read = work / "photos.tar", read_shard
     pager.convert(source, target, format=format)
 
+    def chilled():
+        if cold:
+            make_cold(source)
+        return source
+
     def ceiling():
         shutil.rmtree(target)
         os.sync()
         disks.append(nbytes / write_plain(work / "plain", nbytes))
         os.sync()
-        return nbytes / timed(read, source)
+        seconds = timed(read, chilled())
+        chilled()  # for the conversion, which comes next
+        return nbytes / seconds
 
     results.run(
         benchmark,
-        name := f"convert {format}",
+        name := f"convert {format}{', cold' * cold}",
         nbytes,
         lambda: pager.convert(source, target, format=format),
-        rounds=5,
+        rounds=3,
         warm=False,
         ceiling=("reading the files" if format == "images" else "tarfile", ceiling),
         target=0.7 if format == "images" else None,

@@ -205,8 +205,8 @@ def one_torch_thread():
 
 
 @pytest.fixture
-def job_folder(folder, on_gpu):
-    with tempfile.TemporaryDirectory(dir=folder) as own:
+def job_folder(scratch, on_gpu):
+    with tempfile.TemporaryDirectory(dir=scratch) as own:
         yield pathlib.Path(own)
     gc.collect()
     if on_gpu:

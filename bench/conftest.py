@@ -40,7 +40,7 @@ def gpu(on_gpu):
 
 
 @pytest.fixture(scope="session")
-def folder(request, on_gpu):
+def scratch(request, on_gpu):
     """For the data of this run."""
     device = device_name(choose_gpu("auto")) if on_gpu else "The CPU device"
     MACHINE[:] = device, f"{usable_cores()} cores", "checksums on"
@@ -50,11 +50,11 @@ def folder(request, on_gpu):
 
 
 @pytest.fixture(scope="session")
-def corpus(request, folder, on_gpu):
+def corpus(request, scratch, on_gpu):
     size = request.config.getoption("--size") or ("4GiB" if on_gpu else "512MiB")
     nbytes = parse_size(size, "--size", 256 * MiB)
     MACHINE.append(f"a corpus of {format_size(nbytes)}")
-    return Corpus(folder, nbytes, on_gpu)
+    return Corpus(scratch, nbytes, on_gpu)
 
 
 @pytest.fixture(scope="session")

@@ -4,6 +4,8 @@ The public names are those in `__all__`, here and in `formats`, `memory`, `cuda`
 `transformers` and `xgboost`. All other modules are internal.
 """
 
+import typing as _typing
+
 from . import cuda, formats, memory
 from .compose.joins import concat, zip
 from .compose.mixes import Mix, mix
@@ -66,8 +68,13 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> object:
-    """`pager.transformers` and `pager.xgboost` import large libraries, so they wait for a use."""
-    if name not in ("transformers", "xgboost"):
-        raise AttributeError(f"module 'pager' has no attribute {name!r}")
-    return getattr(__import__(f"pager.{name}"), name)
+if _typing.TYPE_CHECKING:  # or any misspelt name would pass
+    from . import transformers as transformers
+    from . import xgboost as xgboost
+else:
+
+    def __getattr__(name: str) -> object:
+        """`pager.transformers` and `pager.xgboost` import large libraries, so each waits."""
+        if name not in ("transformers", "xgboost"):
+            raise AttributeError(f"module 'pager' has no attribute {name!r}")
+        return getattr(__import__(f"pager.{name}"), name)

@@ -8,9 +8,10 @@ import contextlib
 import os
 from collections.abc import Callable
 from concurrent.futures import Executor
-from typing import Any
+from typing import Any, Unpack
 
 from . import linux
+from .choices import ConvertOptions, LayoutOptions
 from .dataset import Dataset, dataset_of
 from .ingest.inventory import Inventory
 from .ingest.objects import ForeignObject
@@ -24,8 +25,6 @@ from .ingest.stream import observe, size_of, write_while_it_fits
 from .progress import Advance, progress_bar
 from .sources.snapshot import read_snapshot
 from .writer import Writer
-
-_WRITER_OPTIONS: tuple[str, ...] = ("mode", "page_bytes", "compression", "attrs")
 
 
 class _Again(Exception):
@@ -112,7 +111,7 @@ def convert(
     progress: bool | None = None,
     executor: Executor | None = None,
     storage_options: dict[str, Any] | None = None,
-    **options: Any,
+    **options: Unpack[ConvertOptions],
 ) -> Dataset:
     """Stream any source that `open` takes into the dataset at `path`, in one commit.
 
@@ -125,7 +124,8 @@ def convert(
     if executor is not None and not callable(getattr(executor, "submit", None)):
         raise TypeError(f"executor must be a concurrent.futures.Executor, not {executor!r:.60}")
     executor = getattr(executor, "get_executor", lambda: executor)()  # a Dask client's
-    for_writer = {name: options.pop(name) for name in _WRITER_OPTIONS if name in options}
+    given: dict[str, Any] = dict(options)
+    for_writer = {name: given.pop(name) for name in given.keys() & LayoutOptions.__annotations__}
     for_writer["storage_options"] = storage_options
     items = listed(source, storage_options)
-    return convert_items(items, Options.of(options), progress, for_writer, path, executor)
+    return convert_items(items, Options.of(given), progress, for_writer, path, executor)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .choices import PackMode, TransportName
 from .export.zarr_group import to_zarr
 from .formats.brief import brief, listed
 from .formats.index import Int64s
@@ -274,7 +275,7 @@ class Dataset:
         self,
         length: int,
         *,
-        mode: str = "concat",
+        mode: PackMode = "concat",
         overlap: int = 0,
         fill: Any = 0,
         seed: int | None = None,
@@ -297,7 +298,7 @@ class Dataset:
         *,
         device: str = "auto",
         memory: int | str | None = None,
-        transport: str = "auto",
+        transport: TransportName = "auto",
         verify: bool = True,
     ) -> Pages:
         """All rows in order, a page at a time, as views in an arena of at most `memory`."""

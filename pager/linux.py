@@ -1,6 +1,7 @@
 """What the project needs from Linux and the standard library lacks."""
 
 import ctypes
+import fcntl
 import math
 import os
 from pathlib import Path
@@ -35,6 +36,14 @@ def memfd_create(name: str) -> int:
     if fd == -1:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return fd
+
+
+def above_standard_streams(fd: int) -> int:
+    """Move a descriptor to 3 or higher, where a child process cannot take it for its output."""
+    try:
+        return fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 3)
+    finally:
+        os.close(fd)
 
 
 def munmap(address: int, nbytes: int) -> None:

@@ -2,8 +2,9 @@
 
 import functools
 import os
-from typing import Any
+from typing import Any, Unpack
 
+from .choices import SourceOptions
 from .conversion import convert_items
 from .dataset import Dataset, dataset_of
 from .errors import FormatError
@@ -72,7 +73,7 @@ def open(
     cache: str | os.PathLike[str] | None = None,
     cache_bytes: int | str | None = None,
     storage_options: dict[str, Any] | None = None,
-    **source_options: Any,
+    **source_options: Unpack[SourceOptions],
 ) -> Dataset:
     """Open a dataset at its last commit, or files of another format.
 

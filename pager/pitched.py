@@ -128,7 +128,8 @@ class PitchedMatrix:
         managed: bool = False,
     ) -> Self:
         """From a file in the fvecs layout: float32, unless it is named `.ivecs` or `.bvecs`."""
-        ds = open(path, format=vecs_format(path))
+        format: Any = vecs_format(path)
+        ds = open(path, format=format)
         field = ds.fields["data"]
         shape: Any = len(ds), *field.shape
         return cls._made(

@@ -7,10 +7,11 @@ import os
 import threading
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import numpy as np
 
+from .choices import Compression, WriteMode, WriterOptions
 from .dataset import Dataset, dataset_of
 from .errors import PagerError, SchemaError
 from .formats.limits import MAX_NESTING, nests_too_deeply
@@ -87,9 +88,9 @@ class Writer:
         self,
         path: str | os.PathLike[str],
         *,
-        mode: str = "create",
+        mode: WriteMode = "create",
         page_bytes: int | str = "32MiB",
-        compression: str | None = None,
+        compression: Compression | None = None,
         attrs: Mapping[str, Any] | None = None,
         storage_options: Mapping[str, Any] | None = None,
         like: Dataset | None = None,
@@ -294,7 +295,9 @@ def _are_arrays_of_one_length(data: Any) -> bool:
     return len(lengths) == 1 and () not in lengths
 
 
-def write(path: str | os.PathLike[str], data: Any, **writer_options: Any) -> Dataset:
+def write(
+    path: str | os.PathLike[str], data: Any, **writer_options: Unpack[WriterOptions]
+) -> Dataset:
     """Write one batch, or an iterable of batches, in one commit. The options are `Writer`'s."""
     if is_batch(path):
         raise TypeError("pager.write takes the path first, and then the data")

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ..choices import Shuffle
 from ..cuda.context import get_context
 from ..dataset import Dataset
 from ..devices import choose_gpu
@@ -27,7 +28,7 @@ from .source import add_path_arguments, open_paths
 
 USAGE = "PATH..."
 _BATCH_BYTES = 32 * MiB
-_SHUFFLES: dict[str, bool | str] = {"true": True, "false": False, "full": "full"}
+_SHUFFLES: dict[str, Shuffle] = {"true": True, "false": False, "full": "full"}
 
 
 def _cast(text: str) -> tuple[str, str]:

@@ -24,7 +24,7 @@ class Canvas:
     def __init__(self, images: Images, rows: int, device: Device) -> None:
         self.row_bytes = math.prod(decoded_field(images).shape)
         self._nbytes = rows * self.row_bytes
-        self.fd = linux.memfd_create("gpu-pager pictures")
+        self.fd = linux.above_standard_streams(linux.memfd_create("gpu-pager pictures"))
         weakref.finalize(self, os.close, self.fd)
         os.ftruncate(self.fd, self._nbytes)
         self._mapping = map_descriptor(self.fd, 0, self._nbytes)
@@ -34,6 +34,7 @@ class Canvas:
     def put_files(self, files: Ragged, rows: Int64s) -> tuple[Int64s, Int64s]:
         """Show the workers these ascending rows, and return where each starts and ends."""
         places = self._nbytes + files.offsets
+        os.ftruncate(self.fd, places[-1])  # which gives back what larger files have taken
         for first, stop in _runs(rows):
             view = memoryview(files.values[files.offsets[first] : files.offsets[stop]])
             while view:

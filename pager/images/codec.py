@@ -5,6 +5,7 @@ import ctypes
 import functools
 import importlib.util
 import os
+import threading
 import warnings
 import weakref
 from pathlib import Path
@@ -94,8 +95,9 @@ class Codec:
         )
         if status := _core.open_codec(device.native, ctypes.addressof(self._struct)):
             raise OSError(f"nvImageCodec 0.9 is needed, and this one gives the status {status}")
-        # Each job refers to the codec, so this cannot run during one.
-        self._finalizer = weakref.finalize(self, _close, os.getpid(), device.native, self._struct)
+        self._lock = threading.Lock()  # a daemon thread may still be decoding at exit
+        closing = os.getpid(), self._lock, device.native, self._struct
+        self._finalizer = weakref.finalize(self, _close, *closing)
         self._thread = concurrent.futures.ThreadPoolExecutor(1, "pager-decode")
         self._scratch: Allocation | None = None
         self._scratch_bytes = 0
@@ -114,10 +116,20 @@ class Codec:
             scratch=scratch.ptr,
             scratch_bytes=self._scratch_bytes,
         )
-        return self._thread.submit(self._run, job, fence, (pictures, files, target, scratch))
+        run = functools.partial(self._run, job, fence, (pictures, files, target, scratch))
+        try:
+            return self._thread.submit(run)
+        except RuntimeError:  # executors end with the main thread, but a loop in another goes on
+            done = concurrent.futures.Future[None]()
+            run()
+            done.set_result(None)
+            return done
 
     def _run(self, job: CodecJobStruct, fence: Any, kept_alive: object) -> None:
-        _core.run_codec(ctypes.addressof(self._struct), ctypes.addressof(job), fence)
+        with self._lock:
+            if not self._struct.decoder:
+                raise SystemExit  # the interpreter is exiting, and this ends a thread quietly
+            _core.run_codec(ctypes.addressof(self._struct), ctypes.addressof(job), fence)
 
     def _scratch_for(self, pictures: NDArray[Any]) -> Allocation:
         """Freeing device memory waits for the GPU, so the scratch grows in large steps."""
@@ -136,9 +148,10 @@ class Codec:
         self._scratch = None
 
 
-def _close(owner: int, gpu: bytes | None, struct: CodecStruct) -> None:
+def _close(owner: int, lock: threading.Lock, gpu: bytes | None, struct: CodecStruct) -> None:
     if os.getpid() == owner:
-        _core.close_codec(gpu, ctypes.addressof(struct))
+        with lock:
+            _core.close_codec(gpu, ctypes.addressof(struct))
 
 
 def open_codecs(device: Device) -> list[Codec]:

@@ -1,5 +1,6 @@
 """What runs in the process of a Pillow worker."""
 
+import collections
 import contextlib
 import io
 import os
@@ -43,7 +44,7 @@ def _planes(picture: Image.Image, boxes: Boxes, at: int, shape: tuple[int, int])
 
 def _decoded(task: Task, part: slice, formats: list[str]) -> Iterator[list[bytes] | Exception]:
     """Pillow's errors have no common base, so any error counts as the picture's fault."""
-    opened: list[Image.Image | Exception] = []
+    opened: collections.deque[Image.Image | Exception] = collections.deque()
     for start, stop in zip(task.starts[part], task.stops[part], strict=True):
         try:
             file = io.BytesIO(os.pread(task.fd, stop - start, start))
@@ -52,7 +53,8 @@ def _decoded(task: Task, part: slice, formats: list[str]) -> Iterator[list[bytes
             opened.append(error)
     sizes = np.array([getattr(each, "size", (1, 1)) for each in opened])
     boxes = choose_boxes(task.images, sizes, task.keys[part])
-    for at, picture in enumerate(opened):
+    for at in range(len(opened)):
+        picture = opened.popleft()  # some formats keep their pixels until the object has gone
         if isinstance(picture, Exception):
             yield picture
             continue

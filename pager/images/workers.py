@@ -8,13 +8,16 @@ programs, so they inherit no CUDA state and do not import the user's script.
 import collections
 import dataclasses
 import importlib.util
-import multiprocessing
 import os
+import signal
+import socket
 import subprocess
 import sys
 import weakref
 from collections.abc import Sequence
+from multiprocessing.connection import Connection
 
+from .. import linux
 from ..errors import PagerError
 from .tasks import Task, Verdict
 
@@ -53,7 +56,9 @@ class Worker:
     """One process, which runs its tasks in order. It can read and write the files `fds`."""
 
     def __init__(self, fds: Sequence[int]) -> None:
-        self._connection, theirs = multiprocessing.Pipe()
+        ends = (linux.above_standard_streams(end.detach()) for end in socket.socketpair())
+        self._connection: Connection[Task, Verdict] = Connection(next(ends))
+        theirs: Connection[Verdict, Task] = Connection(next(ends))
         path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
         with theirs:
             self._process = subprocess.Popen(
@@ -83,10 +88,9 @@ class Worker:
             ticket.verdict = verdict
 
     def _ended_error(self) -> PagerError:
-        return PagerError(
-            f"a process that decodes pictures has ended with the status {self._process.wait()}; "
-            "-9 mostly means that the machine ran out of memory"
-        )
+        status = self._process.wait()
+        cause = ", as when the machine runs out of memory" * (status == -signal.SIGKILL)
+        return PagerError(f"a process that decodes pictures has ended with status {status}{cause}")
 
 
 def _end(owner: int, process: "subprocess.Popen[bytes]") -> None:

@@ -7,6 +7,7 @@ import types
 from collections.abc import Generator, Iterator, Mapping
 from typing import Any, Self
 
+from ..choices import Framework, Shuffle, TransportName
 from ..compose.mixes import Mix
 from ..dataset import Dataset, check_dataset
 from ..devices import check_device_name
@@ -52,18 +53,18 @@ class Loader:
         ds: Dataset | Mix,
         batch_size: int,
         *,
-        shuffle: bool | str = False,
+        shuffle: Shuffle = False,
         seed: int = 0,
         shuffle_bytes: int | str = "1GiB",
         drop_last: bool = False,
         device: str = "auto",
-        framework: str | None = None,
+        framework: Framework | None = None,
         dtypes: Mapping[str, Any] | None = None,
         index: str | None = None,
         rank: int | None = None,
         world_size: int | None = None,
         memory: int | str | None = None,
-        transport: str = "auto",
+        transport: TransportName = "auto",
         verify: bool = True,
         progress: bool | None = False,
         weights: Any = None,
@@ -106,12 +107,12 @@ class Loader:
         outputs = batch_outputs(ways.as_arrays, dtypes, largest)
         self._given_ranks = check_ranks(rank, world_size)
         self._memory = None if memory is None else parse_size(memory, "memory")
-        full, transport = shuffling.shuffle == "full", check_transport(transport)
+        full = shuffling.shuffle == "full"
         self._starter = Starter(
             self._selections,
             ways,
             outputs,
-            Options(full, shuffling.shuffle_bytes, index, transport, verify),
+            Options(full, shuffling.shuffle_bytes, index, check_transport(transport), verify),
             device=device,
             framework=framework,
             source=source,

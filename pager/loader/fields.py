@@ -42,7 +42,8 @@ def check_decode(decode: Any, fields: Schema) -> dict[str, Images]:
         if (kind := fields[name].kind) != "bytes":
             raise ValueError(f"decode needs a bytes field, and {name!r} is {kind}")
         check_pillow()
-    return dict(decode)
+    # Workers could not unpickle a subclass from the user's script.
+    return {name: Images(i.size, crop=i.crop, flip=i.flip) for name, i in decode.items()}
 
 
 def check_stay_on_host(dtypes: Any, ways: Ways) -> None:

@@ -1,13 +1,13 @@
 """Batches with text or bytes, whose streams stay on the host in step with those of the device."""
 
 import collections
-import contextlib
 import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
 from ..errors import CorruptionError, PagerError
 from ..formats.schema import Field
+from ..images.decoder import Decoding
 from ..order.passes import Step
 from ..values import InvalidString, Ragged, join_vectors
 from .batcher import Batcher
@@ -21,7 +21,7 @@ class _Begun:
 
     step: Step
     values: dict[str, Any]
-    decodings: Any = None
+    decodings: list[Decoding]
 
 
 class JointBatcher:
@@ -60,7 +60,7 @@ class JointBatcher:
     def _decoded(
         self, pictures: Pictures, step: Step, later: Sequence[Step]
     ) -> tuple[dict[str, Any], Damage | None]:
-        # Ctrl-C can strike between any two lines. Unless they all ran, start afresh the next time.
+        # An error or Ctrl-C can leave a batch half begun. Unless all of this ran, start afresh.
         in_step, self._in_step, begun = self._in_step, False, self._begun
         if not in_step:
             begun.clear()
@@ -69,20 +69,18 @@ class JointBatcher:
         if not all(_is_same(each.step, own) for each, own in zip(begun, wanted, strict=False)):
             while begun:
                 pictures.drop(begun.popleft().decodings)
-        if not begun:
-            self._begin(pictures, step)
-        # A later batch that cannot be read is no error yet. It is tried again when it is wanted.
-        with contextlib.suppress(PagerError, OSError, MemoryError):
-            for each in wanted[len(begun) :]:
-                self._begin(pictures, each)
+        for each in wanted[len(begun) :]:
+            try:
+                values = self._on_host.batch(*each)
+            except (PagerError, OSError, MemoryError):
+                if not begun:
+                    raise
+                break  # a later batch is no error yet, and is tried again when it is wanted
+            begun.append(_Begun(each, values, pictures.start(each[0], values)))
         first = begun.popleft()
         arrays, damage = pictures.finish(first.decodings, step[0], first.values)
         self._in_step = True
         return first.values | arrays, damage
-
-    def _begin(self, pictures: Pictures, step: Step) -> None:
-        values = self._on_host.batch(*step)
-        self._begun.append(_Begun(step, values, pictures.start(step[0], values)))
 
     def close(self) -> None:
         self._begun.clear()

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..choices import Framework
 from ..dataset import Dataset, check_dataset
 from ..devices import Device, check_device_name
 from ..devices.cpu import CpuDevice
@@ -70,7 +71,7 @@ class Lookup:
         ds: Dataset,
         *,
         device: str = "auto",
-        framework: str | None = None,
+        framework: Framework | None = None,
         dtypes: Mapping[str, Any] | None = None,
         memory: int | str | None = None,
         hot: Any = None,

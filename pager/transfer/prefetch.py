@@ -114,7 +114,7 @@ class Prefetcher:
                 in_step, began = False, self.meter.start()
         except _core.DriverFailure as failure:
             raise driver_error(*failure.args) from None
-        except (IndexError, OSError):
+        except (IndexError, OSError, MemoryError):
             self._stream(number)  # a signal handler may have closed the reader meanwhile
             raise
 

@@ -7,11 +7,13 @@ import os
 import pathlib
 import signal
 import threading
+import time
 
 import numpy as np
 import pytest
 from lazy_device import eventually
-from support import to_host
+from pictures import encoded, photo
+from support import run_python, to_host
 
 import pager
 from pager.images import decoder, workers
@@ -141,7 +143,7 @@ def test_a_worker_that_is_killed_is_an_error_and_is_replaced(album):
     want = pictures(loader)
     (worker,) = children() - before
     os.kill(worker, signal.SIGKILL)
-    with pytest.raises(pager.PagerError, match="decodes pictures has ended with the status -9"):
+    with pytest.raises(pager.PagerError, match="decodes pictures has ended with status -9"):
         list(loader)
     loader.set_epoch(0)
     assert pictures(loader) == want
@@ -168,3 +170,53 @@ def test_nothing_outlives_the_loader(album, decoding_device, end):
         del loader
     eventually(lambda: running() == (set(), []))
     assert pictures([batch]) == want
+
+
+def test_a_batch_that_cannot_be_begun_spoils_no_other(album, decoding_device, monkeypatch):
+    def short_of_memory(*arguments):
+        monkeypatch.setattr(decoder.Decoder, "_send", real)
+        raise MemoryError
+
+    real, loader = decoder.Decoder._send, loader_of(album, 4, device=decoding_device)
+    want = pictures(loader)
+    loader.set_epoch(0)
+    got = pictures([next(batches := iter(loader))])
+    monkeypatch.setattr(decoder.Decoder, "_send", short_of_memory)
+    with pytest.raises(MemoryError):
+        next(batches)
+    loader.load_state_dict(loader.state_dict())
+    assert got + pictures(loader) == want
+
+
+@pytest.mark.full
+def test_in_a_thread_that_outlives_the_main_one_without_standard_input(album, device):
+    code = f"""if True:
+        import os, threading, pager
+
+        ds = pager.open({album._source.path!r})
+        loader = pager.Loader(ds, 4, decode={{"image": pager.Images(8)}}, device={device!r})
+        ds[:], os.close(0)
+        batches = iter(loader)
+        next(batches)
+
+        def train():
+            threading.main_thread().join()
+            print(sum(len(batch["image"]) for batch in batches))
+
+        threading.Thread(target=train).start()
+    """
+    assert run_python(code).stdout == "46\n"
+
+
+@pytest.mark.gpu
+def test_a_graph_can_be_captured_meanwhile(path):
+    torch = pytest.importorskip("torch")
+    files = [encoded(photo(500, 375, n), progressive=n % 2) for n in range(4)] * 300
+    loader = loader_of(pager.write(path, {"image": files}), 200, device="cuda", framework="torch")
+    batches, graph = iter(loader), torch.cuda.CUDAGraph()
+    first = next(batches)["image"]
+    with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+        total = first.sum()
+        time.sleep(0.1)
+    graph.replay()
+    assert total == first.sum() and sum(len(batch["image"]) for batch in batches) == 1000
