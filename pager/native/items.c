@@ -4,9 +4,10 @@
 #include <stdlib.h>
 
 #include "parallel.h"
-#include "walk.h"
+#include "tracts.h"
 
 #define FETCH_ROWS 1024 /* whose offsets are fetched together */
+#define TURN_ROWS 64    /* whose offsets are on their way to the cache at once */
 
 typedef struct {
     const Layout *layout;
@@ -62,35 +63,43 @@ static Fault index_fetched(const Fetcher *fetcher, Cursor *given) {
     return (Fault){0};
 }
 
-/* A shuffled window's offsets are in memory already, so they are read where they lie. */
-static Fault index_in_place(const Walker *walker, const Column *column, i64 start, i64 stop,
-                           Cursor *given) {
-    const i64 *vectors = segment_vectors(walker->layout, 0) + column->vector,
-              stride = walker->layout->vectors;
-    Cursor cursor = *given;
-    for (; start < stop; start += GROUP) {
-        const int count = (int)least(GROUP, stop - start);
-        i64 rows[GROUP], segments[GROUP];
-        const i64 *offsets[GROUP];
-        find_rows(walker, start, rows, segments, count);
-        for (int at = 0; at < count; at++)
-            __builtin_prefetch(
-                offsets[at] = (const i64 *)(vectors[segments[at] * stride] + 8 * rows[at]), 0, 2);
-        for (int at = 0; at < count; at++)
-            if (!index_row(&cursor, segments[at], vectors + segments[at] * stride + 1, offsets[at]))
-                return bad_offsets(rows[at]);
-    }
-    *given = cursor;
-    return (Fault){0};
-}
-
 typedef struct {
     const Stored *stored;
     const Column *column;
     Walker walker;
+    Tracts tracts;
     i64 task_rows;
     i64 *totals; /* each task's items; then those before it */
 } Survey;
+
+/* A shuffled window's offsets are in memory already, so they are read where they lie. They are
+ * seldom in the cache, so each turn asks for some rows' offsets and uses those of the last turn. */
+static Fault index_in_place(const Survey *survey, i64 start, i64 stop, Cursor *given) {
+    const Layout *l = survey->walker.layout;
+    const i64 *vectors = segment_vectors(l, 0) + survey->column->vector, stride = l->vectors;
+    struct {
+        i64 segment;
+        const i64 *offsets;
+    } asked[TURN_ROWS];
+    Cursor cursor = *given;
+    for (int due = 0, count; due || start < stop; start += count, due = count) {
+        i64 rows[TURN_ROWS], segments[TURN_ROWS];
+        if ((count = (int)least(TURN_ROWS, stop - start)))
+            find_rows_among(&survey->tracts, &survey->walker, start, rows, segments, count);
+        for (int at = 0; at < due; at++) {
+            const i64 *own = vectors + asked[at].segment * stride;
+            if (!index_row(&cursor, asked[at].segment, own + 1, asked[at].offsets))
+                return bad_offsets(((i64)asked[at].offsets - own[0]) / 8);
+        }
+        for (int at = 0; at < count; at++) {
+            const i64 *offsets = (const i64 *)(vectors[segments[at] * stride] + 8 * rows[at]);
+            __builtin_prefetch(offsets, 0, 2), __builtin_prefetch(offsets + 1, 0, 2);
+            asked[at].segment = segments[at], asked[at].offsets = offsets;
+        }
+    }
+    *given = cursor;
+    return (Fault){0};
+}
 
 /* Items count from the task's first row for now. */
 static Outcome index_rows(void *argument, size_t number) {
@@ -105,8 +114,7 @@ static Outcome index_rows(void *argument, size_t number) {
     fetcher.layout = l, fetcher.column = survey->column;
     mover_start(&fetcher.mover, survey->stored, NULL);
     if (l->shuffled && !survey->stored)
-        *fault = index_in_place(&survey->walker, survey->column, start, stop, &cursor),
-        start = stop;
+        *fault = index_in_place(survey, start, stop, &cursor), start = stop;
     for (; start < stop && !fault->kind; start += FETCH_ROWS) {
         fetcher.stretch_count = fetcher.offset_count = 0;
         walk(&survey->walker, start, least(start + FETCH_ROWS, stop), fetch_offsets, &fetcher);
@@ -140,6 +148,7 @@ Outcome index_items(const Layout *layout, const Stored *stored, const Column *of
     if (!(survey.totals = malloc(tasks * sizeof(i64) + 1)))
         return (Outcome){.fault = {.kind = FAULT_OS, .code = ENOMEM}};
     walker_start(&survey.walker, layout, rows);
+    if (!stored) survey.tracts = make_tracts(layout);
     items_before(layout, offsets->field)[0] = places(layout, offsets->field)[rows] = 0;
     const Outcome outcome =
         in_parallel(remote ? REQUEST_THREADS : threads, tasks, index_rows, &survey);
@@ -151,6 +160,7 @@ Outcome index_items(const Layout *layout, const Stored *stored, const Column *of
         in_parallel(1 + (size_t)least(rows >> 19, (i64)threads - 1), tasks, add_earlier_items,
                     &survey);
     }
+    free_tracts(&survey.tracts);
     free(survey.totals);
     return outcome;
 }

@@ -9,6 +9,7 @@ from support import random_array, sub_tensors
 
 from pager.cuda.context import get_context
 from pager.cuda.kernels import native_gpu
+from pager.errors import CorruptionError
 from pager.formats.dtypes import DTYPES
 from pager.formats.schema import Field
 from pager.native import _core
@@ -145,6 +146,32 @@ def test_ragged_rows(machine, shape, target):
         assert got.tobytes() == want.tobytes()
         want = after_guard(2, np.append(0, lengths[order].cumsum()) + 7)
         assert np.array_equal(machine.gather(layout, columns[0], 1, 3999, want, 2, 7), want)
+
+
+@pytest.mark.parametrize("runs", [1, 12, 900])
+@pytest.mark.parametrize(("skipped", "dropped"), [(0, 0), (1001, 77)])
+def test_the_item_index_of_a_window_whose_runs_cross_segments(runs, skipped, dropped):
+    rng, total = np.random.default_rng(runs), 150_000
+    offsets = np.append(0, rng.integers(9, size=total).cumsum())
+    bounds = (
+        np.sort(rng.choice(total, 2 * runs, replace=False)) if runs > 1 else np.array([5, total])
+    )
+    edges = np.unique([0, 60_000, 60_001, 60_002, *rng.integers(total, size=20)])
+    vectors = np.array([[0, offsets.ctypes.data, 0, offsets[-1], 0]] * len(edges))
+    layout = Layout.of(View.of(bounds[::2], bounds[1::2]), edges, vectors)
+    columns = Columns({"x": Field("ragged", np.dtype(np.uint8), (None,))})
+    rows = np.concatenate([np.arange(*pair) for pair in bounds.reshape(-1, 2)])
+    rows = rows[shuffled(layout)][skipped : len(rows) - dropped]
+    layout.first, layout.rows = skipped, len(rows)
+    layout.measure(columns, ())
+    ((before, places),) = layout.item_index
+    assert np.array_equal(np.diff(before), np.diff(offsets)[rows])
+    segments = edges.searchsorted(rows, "right") - 1
+    assert np.array_equal(places[:-1], (segments << _core.PLACE_BITS) + offsets[rows])
+
+    offsets[rows[0] + 1] = -1
+    with pytest.raises(CorruptionError, match=f"at row {rows[0]}$"):
+        layout.measure(columns, ())
 
 
 def cast(machine, values, target):
