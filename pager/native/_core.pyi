@@ -211,13 +211,16 @@ def permute(numbers: Any, count: int, key: int, /) -> None:
 def draw(chances: Any, key: int, drawn: Any, /) -> None:
     """Fill all but the last of `drawn` with rows, as draw.h does. Both arrays are uint32."""
 
+def seek_line(line: tuple[Any, Any, Any], places: Any, cursors: Any, /) -> None:
+    """Fill `cursors`, which has two int64s for each place, as line.h's `seek_line` does."""
+
 def cut_line(line: tuple[Any, Any, Any], starts: Any, length: int, index: Any, /) -> None:
     """Fill `index` with the counts of line.h's `cut_line`, and then as many snippets as fit.
 
     `line` has the firsts, the lengths and the marks.
     """
 
-def cover_line(line: tuple[Any, Any, Any], lows: Any, highs: Any, groups: Any, out: Any, /) -> int:
+def cover_line(line: tuple[Any, Any, Any], starts: Any, lengths: Any, groups: Any, out: Any, /) -> int:
     """Count the intervals of line.h's `cover_line`, and put as many into `out` as fit."""
 
 def best_fit(sizes: Any, bin_size: int, bins: Any, /) -> None:

@@ -41,6 +41,18 @@ static Line line_in(const Py_buffer *given) {
     return (Line){given[0].buf, given[1].buf, given[2].buf, given[0].len / 8, given[2].len / 8};
 }
 
+static i64 cursor_count(const Py_buffer *given) { return given->len / (i64)sizeof(LineCursor); }
+
+PyObject *py_seek_line(PyObject *Py_UNUSED(module), PyObject *args) {
+    Py_buffer given[5], *places = given + 3, *cursors = given + 4;
+    if (!PyArg_ParseTuple(args, "(y*y*y*)y*w*", given, given + 1, given + 2, places, cursors))
+        return NULL;
+    const Line line = line_in(given);
+    seek_line(&line, places->buf, least(places->len / 8, cursor_count(cursors)), cursors->buf);
+    release(given, 5);
+    Py_RETURN_NONE;
+}
+
 PyObject *py_cut_line(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_buffer given[5], *starts = given + 3, *index = given + 4;
     i64 length;
@@ -48,7 +60,7 @@ PyObject *py_cut_line(PyObject *Py_UNUSED(module), PyObject *args) {
                           index))
         return NULL;
     const Line line = line_in(given);
-    const i64 count = starts->len / 8, spare_words = index->len / 8 - (count + 1);
+    const i64 count = cursor_count(starts), spare_words = index->len / 8 - (count + 1);
     i64 *before = index->buf;
     if (spare_words >= 0)
         cut_line(&line, starts->buf, count, length, before, (Snippet *)(before + count + 1),
@@ -59,13 +71,14 @@ PyObject *py_cut_line(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 PyObject *py_cover_line(PyObject *Py_UNUSED(module), PyObject *args) {
-    Py_buffer given[7], *lows = given + 3, *highs = lows + 1, *groups = lows + 2, *out = lows + 3;
-    if (!PyArg_ParseTuple(args, "(y*y*y*)y*y*y*w*", given, given + 1, given + 2, lows, highs,
+    Py_buffer given[7], *starts = given + 3, *lengths = given + 4, *groups = given + 5,
+                        *out = given + 6;
+    if (!PyArg_ParseTuple(args, "(y*y*y*)y*y*y*w*", given, given + 1, given + 2, starts, lengths,
                           groups, out))
         return NULL;
     const Line line = line_in(given);
-    const i64 count = cover_line(&line, lows->buf, highs->buf, groups->buf, lows->len / 8, out->buf,
-                                 out->len / (i64)sizeof(Interval));
+    const i64 count = cover_line(&line, starts->buf, lengths->buf, groups->buf,
+                                 cursor_count(starts), out->buf, out->len / (i64)sizeof(Interval));
     release(given, 7);
     return PyLong_FromLongLong(count);
 }

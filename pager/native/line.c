@@ -3,12 +3,8 @@
 #include <stdint.h>
 #include <stdlib.h>
 
-#define TOGETHER 32 /* stretches whose searches go in step, so that none waits for another */
-
-/* A place in the line. */
-typedef struct {
-    i64 entry, skipped;
-} Cursor;
+#define TOGETHER 32  /* places whose searches go in step, so that none waits for another */
+#define ROWS_AHEAD 8 /* a row's entries are asked for so many rows before it is cut */
 
 static void find_marks(const Line *line, const i64 *places, int count, i64 *marks) {
     memset(marks, 0, sizeof *marks * (size_t)count);
@@ -17,40 +13,51 @@ static void find_marks(const Line *line, const i64 *places, int count, i64 *mark
             marks[at] += left / 2 & -(i64)(line->marks[marks[at] + left / 2] <= places[at]);
 }
 
-static inline Cursor cursor_at(const Line *line, i64 mark, i64 place) {
-    Cursor cursor = {mark * MARK_ENTRIES, place - line->marks[mark]};
-    while (cursor.skipped >= line->lengths[cursor.entry])
-        cursor.skipped -= line->lengths[cursor.entry++];
-    return cursor;
+void seek_line(const Line *line, const i64 *places, i64 count, LineCursor *cursors) {
+    for (; count > 0; count -= TOGETHER, places += TOGETHER) {
+        const int some = (int)least(TOGETHER, count);
+        i64 marks[TOGETHER];
+        find_marks(line, places, some, marks);
+        for (int at = 0; at < some; at++) {
+            const u32 *lengths = line->lengths + marks[at] * MARK_ENTRIES;
+            __builtin_prefetch(lengths), __builtin_prefetch(lengths + MARK_ENTRIES - 1);
+        }
+        for (int at = 0; at < some; at++) {
+            LineCursor cursor = {marks[at] * MARK_ENTRIES, places[at] - line->marks[marks[at]]};
+            while (cursor.skipped >= line->lengths[cursor.entry])
+                cursor.skipped -= line->lengths[cursor.entry++];
+            *cursors++ = cursor;
+        }
+    }
+}
+
+/* Ask for the first few entries from a cursor on. */
+static inline void prefetch_entries(const Line *line, LineCursor cursor) {
+    for (int ahead = 0; ahead <= 16; ahead += 8) {
+        const i64 entry = least(cursor.entry + ahead, line->entries);
+        __builtin_prefetch(line->firsts + entry), __builtin_prefetch(line->lengths + entry);
+    }
 }
 
 /* Take what is left of the cursor's entry, but at most `most` items. Returns their count. */
-static inline i64 take(const Line *line, Cursor *cursor, i64 most, i64 *first) {
+static inline i64 take(const Line *line, LineCursor *cursor, i64 most, i64 *first) {
     const i64 entry = cursor->entry++, skipped = cursor->skipped;
     *first = line->firsts[entry] == FILL ? FILL : line->firsts[entry] + skipped;
     cursor->skipped = 0;
     return least(line->lengths[entry] - skipped, most);
 }
 
-void cut_line(const Line *line, const i64 *starts, i64 count, i64 length, i64 *before,
+void cut_line(const Line *line, const LineCursor *starts, i64 count, i64 length, i64 *before,
               Snippet *snippets, i64 capacity) {
-    i64 made = 0, item = 0, marks[TOGETHER], first;
-    for (i64 row = 0; row < count; row += TOGETHER) {
-        const int rows = (int)least(TOGETHER, count - row);
-        find_marks(line, starts + row, rows, marks);
-        for (int at = 0; at < rows; at++)
-            for (int ahead = 0; ahead < 2 * MARK_ENTRIES; ahead += 8) {
-                const i64 entry = least(marks[at] * MARK_ENTRIES + ahead, line->entries);
-                __builtin_prefetch(line->firsts + entry), __builtin_prefetch(line->lengths + entry);
-            }
-        for (int at = 0; at < rows; at++) {
-            Cursor cursor = cursor_at(line, marks[at], starts[row + at]);
-            before[row + at] = made;
-            for (const i64 end = item + length; item < end; made++) {
-                const i64 start = item;
-                item += take(line, &cursor, end - item, &first);
-                if (made < capacity) snippets[made] = (Snippet){start, first};
-            }
+    i64 made = 0, item = 0, first;
+    for (i64 row = 0; row < count; row++) {
+        prefetch_entries(line, starts[least(row + ROWS_AHEAD, count - 1)]);
+        LineCursor cursor = starts[row];
+        before[row] = made;
+        for (const i64 end = item + length; item < end; made++) {
+            const i64 start = item;
+            item += take(line, &cursor, end - item, &first);
+            if (made < capacity) snippets[made] = (Snippet){start, first};
         }
     }
     before[count] = made;
@@ -72,12 +79,12 @@ static void cover_add(Cover *cover, Interval more) {
 }
 
 /* Widen `hull` to the source rows of a stretch, add them to any `cover`, and count them. */
-static inline i64 survey(const Line *line, i64 low, i64 high, Interval *hull, Cover *cover) {
-    Cursor cursor = cursor_at(line, find(line->marks, line->mark_count, low), low);
+static inline i64 survey(const Line *line, LineCursor cursor, i64 left, Interval *hull,
+                         Cover *cover) {
     i64 items = 0, first;
-    while (low < high) {
-        const i64 count = take(line, &cursor, high - low, &first);
-        low += count;
+    while (left > 0) {
+        const i64 count = take(line, &cursor, left, &first);
+        left -= count;
         if (first == FILL) continue;
         items += count;
         hull->start = least(hull->start, first), hull->stop = -least(-hull->stop, -first - count);
@@ -86,18 +93,19 @@ static inline i64 survey(const Line *line, i64 low, i64 high, Interval *hull, Co
     return items;
 }
 
-i64 cover_line(const Line *line, const i64 *lows, const i64 *highs, const i64 *groups, i64 count,
-               Interval *intervals, i64 capacity) {
+i64 cover_line(const Line *line, const LineCursor *starts, const i64 *lengths, const i64 *groups,
+               i64 count, Interval *intervals, i64 capacity) {
     Cover cover = {intervals, 0, capacity, {0, 0}};
     for (i64 start = 0, stop = 0; start < count; start = stop) {
         Interval hull = {INT64_MAX, 0};
         i64 items = 0;
         for (; stop < count && groups[stop] == groups[start]; stop++)
-            items += survey(line, lows[stop], highs[stop], &hull, NULL);
+            items += survey(line, starts[stop], lengths[stop], &hull, NULL);
         if (items && hull.stop - hull.start <= items + items / 4)
             cover_add(&cover, hull);
         else
-            for (i64 at = start; at < stop; at++) survey(line, lows[at], highs[at], &hull, &cover);
+            for (i64 at = start; at < stop; at++)
+                survey(line, starts[at], lengths[at], &hull, &cover);
     }
     return cover.count;
 }

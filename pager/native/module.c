@@ -29,6 +29,7 @@ static PyMethodDef functions[] = {
     {"load", py_load, METH_VARARGS, NULL},
     {"permute", py_permute, METH_VARARGS, NULL},
     {"draw", py_draw, METH_VARARGS, NULL},
+    {"seek_line", py_seek_line, METH_VARARGS, NULL},
     {"cut_line", py_cut_line, METH_VARARGS, NULL},
     {"cover_line", py_cover_line, METH_VARARGS, NULL},
     {"best_fit", py_best_fit, METH_VARARGS, NULL},

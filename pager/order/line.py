@@ -99,12 +99,25 @@ class Line:
         item_shape = () if name in COMPUTED else stored.shape
         return dataclasses.replace(stored, shape=(self.shape.length, *item_shape))
 
-    def item_index(self, rows: Int64s, empty: Callable[[tuple[int, ...]], Int64s]) -> Int64s:
-        """Make the item index that layout.h describes, for these packed rows."""
-        count, room = len(rows), len(rows) * self.row_snippets * 9 // 8 + 64
+    def _cursors(self, places: Int64s) -> Int64s:
+        """Find the entry that each place lies in, and how far into that entry it is."""
+        cursors = np.empty((len(places), 2), np.int64)
+        _core.seek_line(self._native, places, cursors)
+        return cursors
+
+    def item_index(
+        self, rows: Int64s, empty: Callable[[tuple[int, ...]], Int64s], order: Int64s | None = None
+    ) -> Int64s:
+        """Make the item index that layout.h describes, for these packed rows or for `rows[order]`.
+
+        Ascending rows are found fastest, so it pays to give a shuffle as an `order`.
+        """
+        starts = self._cursors(rows * self.stride)
+        starts = starts if order is None else starts.take(order, 0)
+        count, room = len(starts), len(starts) * self.row_snippets * 9 // 8 + 64
         while True:
             index = empty((count + 1 + 2 * room,))
-            _core.cut_line(self._native, rows * self.stride, self.shape.length, index)
+            _core.cut_line(self._native, starts, self.shape.length, index)
             if (needed := int(index[count]) + 1) <= room:
                 return index[: count + 1 + 2 * needed]
             room = needed
@@ -112,8 +125,9 @@ class Line:
     def source_spans(self, starts: Int64s, stops: Int64s) -> Intervals:
         """Find source rows that hold these intervals of packed rows, and perhaps a few others."""
         places = starts * self.stride, stops * self.stride + self.shape.overlap
-        stretches = cut(*union(*places), self.group_edges)
-        spans = np.empty((len(stretches[0]), 2), np.int64)
+        lows, highs, groups = cut(*union(*places), self.group_edges)
+        stretches = self._cursors(lows), highs - lows, groups
+        spans = np.empty((len(lows), 2), np.int64)
         while (count := _core.cover_line(self._native, *stretches, spans)) > len(spans):
             spans = np.empty((count, 2), np.int64)
         return spans[:count, 0], spans[:count, 1]

@@ -224,12 +224,14 @@ class Layout:
     ) -> None:
         assert view.line
         start, stop = self.first, self.first + self.rows
-        rows = (
-            permuted(start, stop, self.shuffled, self.key)
-            if self.shuffled
-            else np.arange(start, stop)
-        )
-        self.item_index = view.line.item_index(view.source_starts(rows), empty)
+        order = None
+        if not self.shuffled:
+            rows = np.arange(start, stop)
+        elif 2 * self.rows < self.shuffled:
+            rows = permuted(start, stop, self.shuffled, self.key)
+        else:  # it has most of a window, whose rows are looked up faster before they are shuffled
+            rows, order = np.arange(self.shuffled), permuted(start, stop, self.shuffled, self.key)
+        self.item_index = view.line.item_index(view.source_starts(rows), empty, order)
         self.before = self.item_index[None, : self.rows + 1][: columns.ragged_count]
 
 
