@@ -29,6 +29,8 @@ class Warmer:
         """Advise the kernel of these pages of a stored table, without waiting for the disk."""
         if self._share < SUM_BYTES / SECTOR_BYTES:
             return
+        if self._seen.issuperset(table.starts[pages].tolist()):
+            return
         for page in np.unique(pages).tolist():
             if (row := table.starts.item(page)) not in self._seen:
                 self._seen.add(row)
