@@ -220,7 +220,9 @@ def cut_line(line: tuple[Any, Any, Any], starts: Any, length: int, index: Any, /
     `line` has the firsts, the lengths and the marks.
     """
 
-def cover_line(line: tuple[Any, Any, Any], starts: Any, lengths: Any, groups: Any, out: Any, /) -> int:
+def cover_line(
+    line: tuple[Any, Any, Any], starts: Any, lengths: Any, groups: Any, out: Any, /
+) -> int:
     """Count the intervals of line.h's `cover_line`, and put as many into `out` as fit."""
 
 def best_fit(sizes: Any, bin_size: int, bins: Any, /) -> None:

@@ -16,7 +16,7 @@ def interval(start: int, stop: int) -> Intervals:
 def edges_of(counts: Int64s) -> Int64s:
     """Where each count begins when they lie end to end, and where the last one ends."""
     edges = np.zeros(len(counts) + 1, np.int64)
-    np.cumsum(counts, out=edges[1:])
+    counts.cumsum(out=edges[1:])
     return edges
 
 

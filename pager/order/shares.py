@@ -87,5 +87,9 @@ class Share:
 def deal(left: Intervals, stage: Stage, rank: int) -> tuple[tuple[int, int], ...]:
     total = count(left)
     start, _ = stage.bounds(total, rank)
-    starts, stops = stretch(*left, start, start + stage.taken(total, rank, stage.batches(total)))
+    stop = start + stage.taken(total, rank, stage.batches(total))
+    if len(left[0]) == 1 and start < stop:  # as in every fresh epoch, where each lane asks
+        first = left[0].item()
+        return ((first + start, first + stop),)
+    starts, stops = stretch(*left, start, stop)
     return tuple(zip(starts.tolist(), stops.tolist(), strict=True))

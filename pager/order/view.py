@@ -181,15 +181,18 @@ class View:
         edges, firsts, numbers = join_runs(parts, *steps, self._numbers_are_firsts)
         return dataclasses.replace(self, edges=edges, firsts=firsts, numbers=numbers)
 
-    def cut_at(self, edges: Int64s) -> list[Self]:
-        """Do as `between` does for each two of these edges, but faster."""
-        starts, stops, runs = cut(edges[:-1], edges[1:], self.edges)
-        _, firsts, numbers = self._cut_runs(starts, stops, runs)
-        own_edges, bounds = np.append(starts, edges[-1]), starts.searchsorted(edges).tolist()
+    def take_apart(self, starts: Int64s, stops: Int64s) -> Self:
+        """Do as `take` does, but faster and without merging runs, so each interval begins one."""
+        counts, firsts, numbers = self._cut_runs(*cut(starts, stops, self.edges))
+        return dataclasses.replace(self, edges=edges_of(counts), firsts=firsts, numbers=numbers)
+
+    def cut_at(self, runs: Int64s) -> list[Self]:
+        """Make a view of the runs between each two of these. Its rows count from 0."""
+        edges, firsts, numbers = self.edges, self.firsts, self.numbers
         form = self.step, self.span, self.pieces, self.axes, self.along, self.number_step, self.line
         return [
-            type(self)(own_edges[a : b + 1] - starts[a], firsts[a:b], numbers[a:b], *form)
-            for a, b in itertools.pairwise(bounds)
+            type(self)(edges[a : b + 1] - edges[a], firsts[a:b], numbers[a:b], *form)
+            for a, b in itertools.pairwise(runs.tolist())
         ]
 
     def portions(self) -> Iterator[Self]:

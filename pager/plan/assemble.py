@@ -1,6 +1,5 @@
 """Makes one block of some rows: uses those that are kept on the device, and fetches the rest."""
 
-import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -159,18 +158,9 @@ class Assembler:
     def with_tables(self, layout: Layout, jobs: list[Job], nbytes: int) -> Assembly:
         """Complete a block, with a job that uploads its tables if the gather will need them."""
         if self._uploads and not layout.fits_a_launch:
-            tables, item_index = [*layout.apart, layout.tables], layout.item_index
-            edges = [0, *itertools.accumulate(table.nbytes for table in tables)]
-            at = align_up(edges[-1], VECTOR_ALIGNMENT)
-            columns = [
-                bytes_column(address(t), e, t.nbytes) for t, e in zip(tables, edges, strict=False)
-            ]
-            if item_index is not None:
-                columns.append(bytes_column(address(item_index), at, item_index.nbytes))
-            size = align_up(at + (0 if item_index is None else item_index.nbytes), SECTOR_BYTES)
-            pack = b"".join([PackStruct(layout=layout.native(), nbytes=size), *columns])
-            jobs = [*jobs, Job((), size, pack=pack, owner=(tables, item_index), target=nbytes)]
-            layout.copies, nbytes = (nbytes, nbytes + at), nbytes + size
+            upload, index_at = _upload([*layout.apart, layout.tables], layout.item_index)
+            upload.target, layout.copies = nbytes, (nbytes, nbytes + index_at)
+            jobs, nbytes = [*jobs, upload], nbytes + upload.nbytes
         return Assembly(layout, self.columns, [job for job in jobs if job.nbytes], nbytes)
 
     def _move(self, fetched: Fetched, target: int, kept: bool) -> None:
@@ -178,3 +168,18 @@ class Assembler:
         if target:
             fetched.segments.vectors[:, self._on_device] += np.int64(target)
         fetched.segments.vectors[:, 0] = 0 if kept else -1
+
+
+def _upload(tables: list[Int64s], item_index: Int64s | None) -> tuple[Job, int]:
+    """Make the job that sends tables end to end, and then any item index, whose offset it gives."""
+    columns, end = [], 0
+    for table in tables:
+        columns.append(bytes_column(address(table), end, table.nbytes))
+        end += table.nbytes
+    index_at = end = align_up(end, VECTOR_ALIGNMENT)
+    if item_index is not None:
+        columns.append(bytes_column(address(item_index), index_at, item_index.nbytes))
+        end += item_index.nbytes
+    end = align_up(end, SECTOR_BYTES)
+    pack = b"".join([PackStruct(nbytes=end), *columns])  # its columns need no layout
+    return Job((), end, pack=pack, owner=(tables, item_index)), index_at

@@ -97,21 +97,23 @@ class SectorFetcher:
     def fetch_each(self, rows: Intervals, edges: Int64s) -> Iterator[tuple[View, Fetched]]:
         """Locate and fetch the rows of several blocks, for little more than the cost of one.
 
-        The rows are dense, and need no notice. With all of them end to end, `edges` divide them.
+        The rows are dense, and need no notice. With all of them end to end, `edges` divide them,
+        and each edge is the start or the stop of an interval.
         """
-        view = self._selection.view.take(*rows)
-        needed, counts = _source_rows_between(view, edges, self._gap_rows)
+        view = self._selection.view.take_apart(*rows)
+        first_runs = view.edges.searchsorted(edges)
+        needed, needed_edges = _source_rows_between(view, first_runs, self._gap_rows)
         table, starts, stops, pages = self._pages_under(needed)
         # Each segment gets a copy of its page, so that no two blocks share an extent.
         vectors = [v for field in self._selection.fields.values() for v in field_vectors(field)]
         table = cut_pages(table, (table.starts[pages], table.stops[pages]), vectors)
         segments, cover, _, _ = self._cover(table, starts, stops, np.arange(len(pages)))
-        bounds = edges_of(stops - starts).searchsorted(edges_of(counts))
+        bounds = edges_of(stops - starts).searchsorted(needed_edges)
         cuts = cover.owners.searchsorted(bounds)
         places = edges_of(landed_bytes(cover.extents))[cuts]
         segments.vectors[:, self._vectors] -= places[:-1].repeat(np.diff(bounds))[:, None]
         slices = (itertools.starmap(slice, itertools.pairwise(e.tolist())) for e in (bounds, cuts))
-        blocks = zip(view.cut_at(edges), *slices, np.diff(places).tolist(), strict=True)
+        blocks = zip(view.cut_at(first_runs), *slices, np.diff(places).tolist(), strict=True)
         for own_view, own_segments, own_extents, nbytes in blocks:
             job = Job(table.stored.files, nbytes, cover.extents[own_extents])
             yield own_view, Fetched(job, nbytes, segments.where(own_segments))
@@ -199,15 +201,15 @@ class SectorFetcher:
         return offsets, places, outcome.read_bytes
 
 
-def _source_rows_between(view: View, edges: Int64s, gap: int) -> tuple[Intervals, Int64s]:
-    """Give the view's `source_rows` between each two edges, end to end, and count each's."""
-    starts, stops, _ = cut(edges[:-1], edges[1:], view.edges)
-    apart = view.source_bounds[1] + gap + 1  # moves the rows of each part clear of the others
-    shifts = (edges.searchsorted(starts, "right") - 1) * apart
-    lows, highs = view.source_starts(starts), view.source_starts(stops - 1) + view.reach
+def _source_rows_between(view: View, runs: Int64s, gap: int) -> tuple[Intervals, Int64s]:
+    """Give the view's `source_rows` between each two of these runs, one part after another.
+
+    Also returns the edges of the parts, as they are with all those source rows end to end.
+    """
+    lows, highs = view.source_spans
+    apart = int(highs.max()) + gap + 1  # moves the rows of each part clear of the others
+    origins = np.arange(len(runs)) * apart
+    shifts = origins[:-1].repeat(runs[1:] - runs[:-1])
     lows, highs = union(lows + shifts, highs + shifts + gap)
-    parts, starts = np.divmod(lows, apart)
-    counts = highs - gap - lows
-    return (starts, starts + counts), np.add.reduceat(
-        counts, np.unique(parts, return_index=True)[1]
-    )
+    starts, counts = lows % apart, highs - gap - lows
+    return (starts, starts + counts), edges_of(counts)[lows.searchsorted(origins)]

@@ -65,6 +65,7 @@ class Transport:
         self._pass_rows = pass_rows
         self._fits = name == "auto" and reach_bytes <= cacheable_bytes()
         self.workspace = workspace or Workspace()
+        self._no_files = FileTable((), [], self.workspace)  # for the jobs that upload tables
         self._may_register = True
         self._warned = False
         self._by_row: FileTable | None = None
@@ -75,6 +76,8 @@ class Transport:
 
     def table(self, files: Sequence[SourceFile], *, register: bool) -> FileTable:
         """With `register`, the device may copy from the files by itself."""
+        if not files:
+            return self._no_files
         few = len(files) <= self._few_files
         return FileTable(
             files, [self._access(file, few, register) for file in files], self.workspace
