@@ -116,13 +116,14 @@ class Batcher:
         for at, (stream, share, row, count) in enumerate(runs):
             stop = row + count
             while row < stop:
-                if not (held := all_held[stream]) or not held.has(share, row):
+                held = all_held[stream]  # `has` and `min` are spelt out, as each lane comes here
+                if not (held and held.share is share and held.start <= row < held.stop):
                     if excerpts:
                         self._gather(excerpts, targets, cuda_stream, fences, self._cores)
                     held, excerpts, fences = None, [], any_fence
                     self._release(ended)
                     held = self._block_at(stream, share, row, runs[at + 1 :])
-                position, count = row - held.start, min(stop, held.stop) - row
+                position, count = row - held.start, (stop if stop < held.stop else held.stop) - row
                 excerpts.append((held.native, held.columns, position, count, done, items))
                 row, done = row + count, done + count
                 if ragged:
