@@ -46,4 +46,15 @@ class Chunking:
         rows = view.source_starts(np.arange(0, view.rows, max(block_rows, shortest // 2)))
         shards = self.shard_edges.searchsorted(rows, "right") - 1
         rows -= (rows - self.shard_edges[shards]) % self.heights[shards]
-        return np.unique(np.append(view.first_rows_from(rows), [0, view.rows]))
+        return np.unique(np.append(_first_rows_from(view, rows), [0, view.rows]))
+
+
+def _first_rows_from(view: View, source_rows: Int64s) -> Int64s:
+    """Find the first row that starts at or after each source row. The runs must ascend."""
+    runs = np.maximum.accumulate(view.in_source(view.last_starts)).searchsorted(source_rows)
+    firsts, low, high = view.firsts[runs], 0 * runs, np.diff(view.edges)[runs] - 1
+    while (low < high).any():
+        middle = (low + high) // 2
+        early = view.in_source(firsts + middle * view.step) < source_rows
+        low, high = np.where(early, middle + 1, low), np.where(early, high, middle)
+    return np.asarray(view.edges[runs] + low)

@@ -1,11 +1,10 @@
 """Views: which source rows make each row of a dataset."""
 
-import bisect
 import dataclasses
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,17 +17,6 @@ from .along import MAX_LEVELS, Along, Level, Parts, parts_of
 from .intervals import Intervals, cut, edges_of, interval, union
 from .line import Line
 from .runs import PORTION, Runs, join_runs, portions, stable_order
-
-_FEWEST_SAMPLES, _FEWEST_SAMPLED_ROWS = 4, 32
-
-
-class Footprint(NamedTuple):
-    """How a view's rows, in their order, move through the source."""
-
-    source_rows: int  # that it advances over so many `rows`
-    rows: int
-    jumps: int
-    overhang: int  # the source rows that a stretch of rows reaches beyond its advance
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -226,7 +214,7 @@ class View:
         shape = self.row_shape(name, fields[name].shape)
         fan = math.prod(size for axis, size in enumerate(shape) if axis not in kept)
         step = self.step if counts.max(initial=0) > 1 else 1
-        period = int(self._lasts.max(initial=0)) // step + 2  # so that no two phases touch
+        period = int(self.last_starts.max(initial=0)) // step + 2  # so that no two phases touch
         if len(along.levels) == MAX_LEVELS:
             raise ValueError(f"along can be applied at most {MAX_LEVELS} times")
         if max(step * period, self.rows) * fan > MAX_COUNT:
@@ -255,7 +243,7 @@ class View:
         """The first source row under any run, and the one past the last."""
         if self.line:
             return 0, self.line.source_rows
-        lows = (int(each._in_source(each.firsts).min()) for each in self.portions())
+        lows = (int(each.in_source(each.firsts).min()) for each in self.portions())
         highs = (int(each._source_stops.max()) for each in self.portions())
         return min(lows, default=0), max(highs, default=0)
 
@@ -268,7 +256,7 @@ class View:
     def _sorted(self) -> Self:
         order = stable_order(self.firsts)
         if self.along:
-            order = order[stable_order(self._in_source(self.firsts[order]))]
+            order = order[stable_order(self.in_source(self.firsts[order]))]
         counts = np.diff(self.edges)
         counts = counts.astype(np.min_scalar_type(counts.max(initial=0)))  # to be read at random
 
@@ -285,7 +273,7 @@ class View:
         """The source rows under each run. After `pack`, a run may have any count of intervals."""
         if self.line:
             return self.line.source_spans(self.firsts, self._source_stops)
-        return self._in_source(self.firsts), self._source_stops
+        return self.in_source(self.firsts), self._source_stops
 
     def source_rows(self, gap: int = 0) -> Intervals:
         """Return the source rows that lie under the runs, as ascending intervals.
@@ -303,77 +291,18 @@ class View:
     def source_starts(self, rows: Any) -> Any:
         """The source row at which each of these rows starts. After `pack`, it is the line's row."""
         runs = self.edges.searchsorted(rows, "right") - 1
-        return self._in_source(self.firsts[runs] + (rows - self.edges[runs]) * self.step)
-
-    def first_rows_from(self, source_rows: Int64s) -> Int64s:
-        """Find the first row that starts at or after each source row. The runs must ascend."""
-        runs = np.maximum.accumulate(self._in_source(self._lasts)).searchsorted(source_rows)
-        firsts, low, high = self.firsts[runs], 0 * runs, np.diff(self.edges)[runs] - 1
-        while (low < high).any():
-            middle = (low + high) // 2
-            early = self._in_source(firsts + middle * self.step) < source_rows
-            low, high = np.where(early, middle + 1, low), np.where(early, high, middle)
-        return np.asarray(self.edges[runs] + low)
-
-    def clean_stop(self, start: int, stop: int) -> int:
-        """Move `stop` back to where a source row begins, or after `pack` a group, so that none has
-        to travel twice. If none begins after `start`, it stays."""
-
-        def unit(row: int) -> int:
-            first = self.source_starts(row)
-            return int(
-                self.line.group_row_edges.searchsorted(first, "right") if self.line else first
-            )
-
-        if stop == self.rows:
-            return stop
-        last = unit(stop)
-        before = bisect.bisect(range(start, stop), False, key=lambda row: unit(row) == last)
-        return start + before if before else stop
-
-    def sampled_footprint(self, rows: int, gap: int, in_groups: bool) -> Footprint:
-        """Estimate a packed view's footprint, if about so many rows are read at a time, across gaps
-        of so many source rows. `in_groups`, those stretches begin and end with groups."""
-        covered = sampled = jumps = 0
-        samples = max(_FEWEST_SAMPLES, _FEWEST_SAMPLED_ROWS // rows)
-        for start in range(0, self.rows, max(-(-self.rows // samples), rows)):
-            stop = min(start + rows, self.rows)
-            if in_groups:
-                start = self.clean_stop(max(start - rows, 0), start)
-                stop = self.clean_stop(start, stop)
-            starts, stops = self.between(start, stop).source_rows(gap)
-            covered, sampled = covered + int((stops - starts).sum()), sampled + stop - start
-            jumps += len(starts) - 1
-        return Footprint(max(covered, 1), sampled or 1, jumps * self.rows // (sampled or 1), 0)
-
-    @lazy
-    def footprint(self) -> Footprint:
-        if not self.along:
-            jumps = max(len(self.firsts) - 1, 0)
-            return Footprint(self.step, 1, jumps, max(self.reach - self.step, 0))
-        starts, lasts = self._in_source(self.firsts), self._in_source(self._lasts)
-        follows = (lasts[:-1] <= starts[1:]) & (starts[1:] <= self._source_stops[:-1])
-        advance = int((lasts + 1 - starts).sum() + (starts[1:] - lasts[:-1] - 1)[follows].sum())
-        overhang = self.along.source_reach(self.reach) - 1
-        return Footprint(max(advance, 1), max(self.rows, 1), int((~follows).sum()), overhang)
-
-    def bridged_footprint(self, gap: int) -> Footprint:
-        """Give an ascending plain view's footprint, if it is read across gaps of so many rows."""
-        covered = jumps = 0
-        for each in self.portions():
-            starts, stops = each.source_rows(gap)
-            covered, jumps = covered + int((stops - starts).sum()), jumps + len(starts) - 1
-        return Footprint(max(covered, 1), max(self.rows, 1), jumps, 0)
+        return self.in_source(self.firsts[runs] + (rows - self.edges[runs]) * self.step)
 
     @property
-    def _lasts(self) -> Any:
+    def last_starts(self) -> Any:
         """Where the last row of each run starts."""
         return self.firsts + (np.diff(self.edges) - 1) * self.step
 
     @property
     def _source_stops(self) -> Any:
-        stops = self._lasts + self.reach
+        stops = self.last_starts + self.reach
         return self.along.source_stops(stops) if self.along else stops
 
-    def _in_source(self, starts: Any) -> Any:
+    def in_source(self, starts: Any) -> Any:
+        """Turn starts, as its runs count them, into source rows. They differ after `along`."""
         return self.along.source_starts(starts) if self.along else starts

@@ -6,10 +6,10 @@ from ..formats.streams import align_up
 from ..native import _core
 from ..order.line import SNIPPET_BYTES, Line
 from ..order.shuffle import Shuffle
-from ..order.view import Footprint
 from ..sizes import KiB, MiB
 from ..sources.encoded import decoding_bytes
 from .columns import Columns
+from .footprints import Footprint, bridged_footprint, sampled_footprint
 from .selection import Compression, Selection
 
 RUN_BYTES = 32  # at most, in a layout's tables
@@ -55,7 +55,7 @@ class Estimates:
         self.cuts_pages = 0 < most_bytes < self._page_bytes
         in_pages = view.is_plain and len(view.firsts) == 1
         in_pages &= not (shuffle or packed or self.cuts_pages)
-        self._footprint = view.bridged_footprint(gap_rows) if gap_rows else view.footprint
+        self._footprint = bridged_footprint(view, gap_rows) if gap_rows else selection.footprint
         self._gap_rows, self._sorts = gap_rows, sorts
         self.gap_rows = gap_rows  # across which sectors are to be read on
         if view.line and not packed:
@@ -76,7 +76,7 @@ class Estimates:
         elif shuffle or most_bytes:
             most = shuffle.largest_window if shuffle else most_bytes // max(selection.nbytes(1), 1)
             rows, in_groups = max(min(most, rows), 1), most >= rows
-        return selection.view.sampled_footprint(rows, self.gap_rows, in_groups)
+        return sampled_footprint(selection.view, rows, self.gap_rows, in_groups)
 
     def _sectors_pay(self, rows: int) -> bool:
         """Whether the sectors under so many rows bring along little enough."""

@@ -10,6 +10,7 @@ from ..order.shares import Share
 from ..transfer.kept import KeptRows
 from .assemble import Assembler, Assembly
 from .cutting import cut_to_fit
+from .footprints import clean_stop
 from .layout import Layout
 from .route import Route
 from .selection import Selection
@@ -52,7 +53,7 @@ class InRuns:
         if view.is_plain and not (self._route.packed or self._route.gap_rows):
             stop = min(stop, self._end_of_page(start))
         elif not (view.counts_source_rows or self._route.packed):
-            stop = view.clean_stop(start, stop)
+            stop = clean_stop(view, start, stop)
         return self._assembler.assemble(interval(start, stop), kept, limit=limit)
 
     def _end_of_page(self, start: int) -> int:

@@ -19,6 +19,7 @@ from ..order.view import View
 from ..sources.source import Source, Traits
 from ..sources.table import PageTable
 from .columns import Columns
+from .footprints import Footprint, footprint_of
 
 _GAP_BYTES = 1 << 16
 _MOST_WEIGHED_FILES = 256  # whose indexes are read to learn how well a subset is compressed
@@ -72,6 +73,10 @@ class Selection:
     @lazy
     def traits(self) -> Traits:
         return self.source.traits(list(self.fields))
+
+    @lazy
+    def footprint(self) -> Footprint:
+        return footprint_of(self.view)
 
     @lazy
     def viewed_fields(self) -> dict[str, Field]:
