@@ -18,6 +18,7 @@ from .formats.lazy import lazy
 from .formats.limits import MAX_COUNT, MAX_DIMENSIONS
 from .formats.schema import STRING_KINDS, Field, type_name
 from .order.axes import spanned_axes
+from .order.reshaping import dropped_by_windows, sub_tensors_of, windows_of
 from .order.split import classes_of, parse_fractions, split_rows
 from .order.view import View
 from .pages import Pages
@@ -241,7 +242,7 @@ class Dataset:
                 raise ValueError(f"windows of {length} rows of field {name!r} are too large")
         selection = self._without_line()
         view, stride = selection.view, min(stride, MAX_COUNT)
-        if 2 * (dropped := view.dropped_by_windows(length, stride)) > len(self):
+        if 2 * (dropped := dropped_by_windows(view, length, stride)) > len(self):
             warnings.warn(
                 f"windows of length={length} drop {dropped:,} of {len(self):,} rows: none spans a "
                 f"gap, and the longest run of consecutive rows has {np.diff(view.edges).max():,}. "
@@ -249,7 +250,7 @@ class Dataset:
                 RuntimeWarning,
                 stacklevel=2,
             )
-        return Dataset(selection.with_view(view.windows(length, stride)))
+        return Dataset(selection.with_view(windows_of(view, length, stride)))
 
     def along(self, field: str, dims: int | Iterable[int]) -> "Dataset":
         """Each row is one sub-tensor of a field that spans `dims`, in the order of `pager.tad`.
@@ -267,7 +268,7 @@ class Dataset:
                 "of every page. For runs of rows use windows(), or write the array with that axis "
                 "further in"
             )
-        view = selection.view.sub_tensors(selection.fields, field, [axis - 1 for axis in axes])
+        view = sub_tensors_of(selection.view, selection.fields, field, [axis - 1 for axis in axes])
         return Dataset(selection.with_view(view))
 
     def pack(

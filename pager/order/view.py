@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self, cast
 
@@ -11,9 +10,8 @@ from numpy.typing import NDArray
 
 from ..formats.index import Int64s
 from ..formats.lazy import lazy
-from ..formats.limits import MAX_COUNT
-from ..formats.schema import Field, Schema
-from .along import MAX_LEVELS, Along, Level, Parts, parts_of
+from ..formats.schema import Field
+from .along import Along, Parts, parts_of
 from .intervals import Intervals, cut, edges_of, interval, union
 from .line import Line
 from .runs import PORTION, Runs, join_runs, portions, stable_order
@@ -190,41 +188,6 @@ class View:
             edges = self.edges[part.start : part.stop + 1]
             firsts, numbers = self.firsts[part], self.numbers[part]
             yield dataclasses.replace(self, edges=edges, firsts=firsts, numbers=numbers)
-
-    def windows(self, length: int, stride: int) -> Self:
-        counts = (np.diff(self.edges) - length) // stride + 1
-        edges = edges_of(counts[counts > 0])
-        span, pieces = self.span * length, self.pieces
-        if len(pieces) > 1 or self.step != self.span:
-            span = self.span
-            pieces = (np.arange(length if edges[-1] else 1)[:, None] * self.step + pieces).ravel()
-        step = min(self.step * stride, MAX_COUNT)  # beyond that, every run has one row
-        firsts, axes = self.firsts[counts > 0], ((length, self.step), *self.axes)
-        return type(self)(edges, firsts, edges[:-1], step, span, pieces, axes, self.along)
-
-    def dropped_by_windows(self, length: int, stride: int) -> int:
-        """Count the rows that runs have left over, beyond those that a long stride passes over."""
-        rows = np.diff(self.edges)
-        tails = ((rows - length) % stride - max(stride - length, 0)).clip(0)
-        return int(np.where(rows < length, rows, tails).sum())
-
-    def sub_tensors(self, fields: Schema, name: str, kept: Sequence[int]) -> Self:
-        """View the sub-tensors of a field that span the axes `kept` of its rows."""
-        along, counts = self.along or Along.of(fields), np.diff(self.edges)
-        shape = self.row_shape(name, fields[name].shape)
-        fan = math.prod(size for axis, size in enumerate(shape) if axis not in kept)
-        step = self.step if counts.max(initial=0) > 1 else 1
-        period = int(self.last_starts.max(initial=0)) // step + 2  # so that no two phases touch
-        if len(along.levels) == MAX_LEVELS:
-            raise ValueError(f"along can be applied at most {MAX_LEVELS} times")
-        if max(step * period, self.rows) * fan > MAX_COUNT:
-            raise ValueError(f"field {name!r} has too many such sub-tensors")
-        level = Level(max(fan, 1), step, self.reach, period)
-        edges, firsts = self.edges * fan, level.first(self.firsts)
-        edges, firsts = (edges, firsts) if fan else (edges[:1], firsts[:0])
-        return type(self)(
-            edges, firsts, edges[:-1], along=along.split(name, kept, self.axes, level)
-        )
 
     @lazy
     def is_ascending(self) -> bool:

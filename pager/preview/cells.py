@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ..formats.brief import cut_to
 from ..formats.schema import STRING_KINDS, Field, coded_columns, row_bytes, time_dtype
 from ..order.along import MAX_LEVELS
+from ..order.reshaping import sub_tensors_of
 from ..plan.host_fields import string_error
 from ..plan.on_host import ragged_offsets, read_vectors
 from ..plan.selection import Selection
@@ -52,7 +53,7 @@ def _dense_starts(selection: Selection, field: Field) -> NDArray[Any]:
     has_level_left = not view.along or len(view.along.levels) < MAX_LEVELS
     size = math.prod(field.shape)
     if row_bytes(field) > _WHOLE_ROW_BYTES and has_level_left and not view.line:
-        elements = view.sub_tensors(selection.fields, name, [])
+        elements = sub_tensors_of(view, selection.fields, name, [])
         firsts, size = np.arange(view.rows) * size, _MOST_VALUES
         selection = selection.with_view(elements.take(firsts, firsts + size))
     return read_vectors(selection, np.zeros)[0].reshape(view.rows, size)

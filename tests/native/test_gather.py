@@ -14,6 +14,7 @@ from pager.formats.dtypes import DTYPES
 from pager.formats.schema import Field
 from pager.native import _core
 from pager.order.intervals import interval
+from pager.order.reshaping import sub_tensors_of, windows_of
 from pager.order.view import View
 from pager.plan.columns import Columns
 from pager.plan.layout import Layout
@@ -100,7 +101,7 @@ def test_windows_across_segments(machine, windows, target):
     source = random_array((20_000,), np.uint16)
     view, values = View.of(*interval(0, len(source))), source.astype(target)
     for length, stride in windows:
-        view = view.windows(length, stride)
+        view = windows_of(view, length, stride)
         values = values[np.arange(0, len(values) - length + 1, stride)[:, None] + np.arange(length)]
     layout = dense_layout(machine, source, view, [0, 1, 2, 700, 701, 9000, 19_990])
     (column,) = Columns({"": Field("dense", source.dtype, ())})
@@ -116,7 +117,7 @@ def test_sub_tensors(machine, shape, dtype, target):
     fields = {"": Field("dense", source.dtype, shape)}
     windows = np.stack([source[row : row + 2] for row in range(0, 6, 2)]).astype(target)
     for kept in ((), (1,), (2,), (3,), (0, 2), (1, 3), (2, 3), (0, 1, 3)):
-        view = View.of(*interval(0, 7)).windows(2, 2).sub_tensors(fields, "", kept)
+        view = sub_tensors_of(windows_of(View.of(*interval(0, 7)), 2, 2), fields, "", kept)
         values = sub_tensors(windows, [axis + 1 for axis in kept])
         layout = dense_layout(machine, source, view, [0, 1, 4], columns := Columns(fields))
         for shuffle in (False, True):

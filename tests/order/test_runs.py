@@ -11,6 +11,7 @@ import pager
 from pager.order import runs
 from pager.order import view as views
 from pager.order.intervals import interval
+from pager.order.reshaping import windows_of
 from pager.order.view import View
 
 ROWS = 200
@@ -38,7 +39,7 @@ def built(steps):
                 np.concatenate([lows[:0], *map(np.arange, lows, highs)]),
             )
         else:
-            view = view.in_storage_order() if kind == "sort" else view.windows(2, 2)
+            view = view.in_storage_order() if kind == "sort" else windows_of(view, 2, 2)
             starts, key = view.source_starts(np.arange(view.rows)), slice(None)
         starts = starts[key]
     return view, starts

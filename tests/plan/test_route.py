@@ -10,6 +10,7 @@ from pager.formats.manifest import Total
 from pager.formats.schema import Field
 from pager.order.intervals import interval
 from pager.order.line import Entries, Shape, lay_out
+from pager.order.reshaping import sub_tensors_of, windows_of
 from pager.order.settings import Settings
 from pager.order.view import View
 from pager.order.weights import Weights
@@ -53,8 +54,8 @@ VIEWS = {
     "scattered": ALL.pick(np.arange(0, ROWS, 100)),
     "most": ALL.take(np.arange(0, ROWS - 10, 10), np.arange(9, ROWS - 1, 10)),
     "unsorted": ALL.pick(np.arange(0, ROWS, 100)[::-1]),
-    "windows": ALL.windows(64, 64),
-    "along": ALL.sub_tensors({"x": DENSE}, "x", [0]),
+    "windows": windows_of(ALL, 64, 64),
+    "along": sub_tensors_of(ALL, {"x": DENSE}, "x", [0]),
 }
 
 
