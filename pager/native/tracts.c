@@ -3,8 +3,8 @@
 #include <limits.h>
 #include <stdlib.h>
 
-#define TRACT_BUCKETS 16 /* at most, for each tract; then few buckets have an edge in them */
-#define FEWEST_LOOKUPS 64  /* for each tract, or making the table costs more than it saves */
+#define TRACT_BUCKETS 32  /* at most, for each tract; then few buckets have an edge in them */
+#define FEWEST_LOOKUPS 64 /* for each tract, or making the table costs more than it saves */
 
 SHARED void add_tract(void *visitor, i64 segment, i64 row, i64 rows) {
     Tracts *made = visitor;

@@ -18,8 +18,12 @@ VECTORISED static void permute_group(const Permutation *given, i64 *restrict num
     for (u32 round = 0; round < round_count(&p); round += 2)
         for (int at = 0; at < count; at++)
             two_rounds(&p, p.key + round * p.key_step, &high[at], &low[at]);
-    for (int at = 0; at < count; at++) numbers[at] = (i64)high[at] << p.bits | low[at];
-    for (int at = 0; at < count; at++)
+    i64 room = 0; /* negative if any number is beyond the count, which is rare */
+    for (int at = 0; at < count; at++) {
+        numbers[at] = (i64)high[at] << p.bits | low[at];
+        room |= p.count - 1 - numbers[at];
+    }
+    for (int at = 0; room < 0 && at < count; at++)
         if (numbers[at] >= p.count) numbers[at] = permute(&p, numbers[at]);
 }
 
