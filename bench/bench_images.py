@@ -97,15 +97,17 @@ def test_resnet(results, photos, gpu):
 
 
 def test_on_the_cpu(results, photos):
+    """The two take turns, since a shared machine drifts by more than they differ."""
     pytest.importorskip("torchvision")
-    with confined(CORES):
-        with photos.loader(device="cpu") as loader:
-            ours, _ = rate(forever(loader), 6, rounds=2)
-        theirs, _ = rate(iter(photos.data_loader(usable_cores(), pin=False)), 6, rounds=2)
-        results.note(
-            f"images on the CPU device, {usable_cores()} cores: {ours:,.0f}/s; {ours / theirs:.2f} "
-            f"of DataLoader at {theirs:,.0f}{verdict(ours >= theirs, 1)}"
-        )
+    with confined(CORES), photos.loader(device="cpu") as loader:
+        cores = usable_cores()
+        feeds = forever(loader), iter(photos.data_loader(cores, pin=False))
+        turns = [[rate(batches, 3 * cores, rounds=1)[0] for batches in feeds] for _ in range(3)]
+    ours, theirs = np.median(turns, axis=0)
+    results.note(
+        f"images on the CPU device, {cores} cores: {ours:,.0f}/s; {ours / theirs:.2f} of "
+        f"DataLoader at {theirs:,.0f}{verdict(ours >= theirs, 1)}"
+    )
 
 
 def test_a_text_id(benchmark, results, corpus):
