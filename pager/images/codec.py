@@ -33,6 +33,9 @@ CODECS = 2  # one reads headers while the other waits for the GPU
 CODEC_THREADS = 2  # of each, for the JPEGs that the hardware leaves to the host
 SCRATCH_BYTES = 256 * MiB  # of each, unless a single picture needs more
 
+# Colours are then spread over their pixels as in Pillow.
+OPTIONS = ctypes.create_string_buffer(b":fancy_upsampling=1")
+_LEAST_SIDE = 16  # decoders differ at the edges, and a narrower picture has little else
 _PICTURE: np.dtype[Any] = np.dtype(PictureStruct)
 
 
@@ -68,8 +71,7 @@ def plain_jpegs(files: Ragged, images: Images, keys: Keys) -> NDArray[Any]:
     """Make a `Picture` of each file that a GPU decodes as Pillow does."""
     sizes: Int64s = np.empty((len(files), 2), np.int64)
     _core.jpeg_sizes(address(files.values), address(files.offsets), len(files), address(sizes))
-    areas = sizes.prod(axis=1)
-    rows = np.flatnonzero((areas > 0) & (areas <= MAX_PIXELS))
+    rows = np.flatnonzero((sizes.min(axis=1) >= _LEAST_SIDE) & (sizes.prod(axis=1) <= MAX_PIXELS))
     boxes = choose_boxes(images, sizes[rows], keys[rows])
     pictures: NDArray[np.void] = np.zeros(len(rows), _PICTURE)
     pictures["jpeg"] = address(files.values) + files.offsets[rows]
@@ -91,6 +93,7 @@ class Codec:
             **_functions(backend.extension),
             device=backend.device,
             threads=CODEC_THREADS,
+            options=ctypes.addressof(OPTIONS),
             resize_kernel=backend.resize_kernel,
         )
         if status := _core.open_codec(device.native, ctypes.addressof(self._struct)):

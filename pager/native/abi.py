@@ -155,8 +155,8 @@ class PictureStruct(ctypes.Structure):
 class CodecStruct(ctypes.Structure):
     __slots__ = ()
     _fields_ = (
-        *_words(*_core.CODEC_FUNCTIONS, "extension_entry", "device", "threads", "resize_kernel"),
-        *_words("instance", "extension", "decoder", "stream", "event"),
+        *_words(*_core.CODEC_FUNCTIONS, "extension_entry", "device", "threads", "options"),
+        *_words("resize_kernel", "instance", "extension", "decoder", "stream", "event"),
     )
 
 

@@ -21,10 +21,8 @@ static int create_decoder(Codec *codec) {
     if (!status) status = codec->InstanceCreate(&codec->instance, &wanted);
     if (!status) status = codec->extension_entry(&extension);
     if (!status) status = codec->ExtensionCreate(codec->instance, &codec->extension, &extension);
-    /* Colours are then spread over their pixels as in Pillow. */
-    const char *options = ":fancy_upsampling=1";
-    return status ? status
-                  : codec->DecoderCreate(codec->instance, &codec->decoder, &execution, options);
+    if (status) return status;
+    return codec->DecoderCreate(codec->instance, &codec->decoder, &execution, codec->options);
 }
 
 int codec_open(Codec *codec, const Gpu *gpu) {

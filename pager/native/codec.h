@@ -15,6 +15,7 @@ typedef struct {
     int (*extension_entry)(NvExtensionDesc *); /* of the one extension that is to decode */
     i64 device;                                /* its ordinal, or NV_DEVICE_CPU_ONLY */
     i64 threads;
+    const char *options;
     void *resize_kernel;
     void *instance, *extension, *decoder, *stream, *event; /* which `codec_open` makes */
 } Codec;
