@@ -39,6 +39,13 @@ def _encoded(image: Any) -> bytes:
     return out.getvalue()
 
 
+def _time(value: Any) -> NDArray[Any]:
+    if getattr(value, "nanosecond", 0) or getattr(value, "nanoseconds", 0):
+        return np.array(value.to_numpy())  # NumPy itself would stop at pandas' microseconds
+    is_date = isinstance(value, datetime.date)
+    return np.array(np.datetime64(value) if is_date else np.timedelta64(value))
+
+
 def plain_value(name: str, value: Any) -> Value:
     """The value as a string or an array, which is a copy, as a dataset may reuse its buffers."""
     if value is None or isinstance(value, str | bytes):
@@ -49,8 +56,10 @@ def plain_value(name: str, value: Any) -> Value:
         return os.fsdecode(value)
     if isinstance(value, imported("PIL.Image", "Image") or ()):
         return _encoded(value)
-    if isinstance(value, datetime.date) and getattr(value, "tzinfo", None) is None:
-        return np.array(np.datetime64(value))
+    if value is imported("pandas", "NA") or value is imported("pandas", "NaT"):
+        return None
+    if isinstance(value, datetime.date | datetime.timedelta) and not getattr(value, "tzinfo", None):
+        return _time(value)
     if is_tensor(value) or (hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)):
         _, _, fetch = take_array(name, value[None])
         return np.array(fetch(0, 1)[0])
@@ -93,6 +102,8 @@ def _joined(arrays: list[NDArray[Any]], place: str) -> Cells:
     dtypes = {array.dtype for array in arrays}
     try:
         dtype = functools.reduce(np.promote_types, dtypes)
+        if dtype.kind == "f" and all(each.kind in "iu" for each in dtypes):
+            dtype = np.dtype(np.uint64)  # as for hashes, half of which fit no int64
         cast = arrays if len(dtypes) == 1 else [cast_exactly(array, dtype) for array in arrays]
     except (TypeError, Changed):
         names = " and ".join(sorted(dtype.name for dtype in dtypes))

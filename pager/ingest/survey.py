@@ -103,6 +103,8 @@ class MemberSurvey:
     def start_pass(self) -> None:
         self._codes = {label: code for code, label in enumerate(self._known or ())}
         self._label_bytes, self.misread = 0, False
+        # If so, the source is asked for text, and numbers in its place would come in every pass.
+        self._began_as_text = bool(self.type and self.type.text)
 
     @property
     def is_text(self) -> bool:
@@ -247,8 +249,8 @@ class MemberSurvey:
         if old.kind == new.kind and old.dtype is not None and new.dtype is not None:
             kinds, shape = old.dtype.kind + new.dtype.kind, max(old.shape, new.shape)
             fits = old.shape == new.shape or (self.inferred and old.kind == "sparse")
-            if fits and self.inferred and old.text > new.text:  # read before that was known
-                self.misread = True
+            if fits and self.inferred and old.text > new.text and not self._began_as_text:
+                self.misread = True  # as it was read before that was known
                 return old
             if fits and old.text == new.text:
                 if old.text or kinds in ("MM", "mm") or old.dtype == new.dtype:

@@ -9,6 +9,7 @@ import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 from support import lists_of, texts_of
 
@@ -174,3 +175,28 @@ def test_an_error_of_the_dataset_names_its_row(convert):
 def test_what_has_no_such_rows(convert, source):
     with pytest.raises(TypeError, match="rows that are dicts or tuples"):
         convert(source)
+
+
+@pytest.mark.parametrize("in_parallel", [False, True])
+def test_numbers_far_below_lists_of_text_end_the_conversion(path, monkeypatch, in_parallel):
+    monkeypatch.setattr(pager.ingest.stream, "_BATCH_BYTES", 1)
+    rows = [{"tags": ["a"]}, {"tags": ["b"]}, {"tags": [1]}]
+    with (
+        ThreadPoolExecutor(2) as pool,
+        pytest.raises(pager.SchemaError, match="'tags' is lists of int64"),
+    ):
+        pager.convert(rows, path, executor=pool if in_parallel else None)
+
+
+def test_the_times_and_gaps_of_pandas_are_kept(path):
+    times = [pd.Timestamp("2020-01-01 00:00:00.123456789"), pd.NaT, pd.Timestamp("2021")]
+    spans = [pd.Timedelta(1500, "ns"), pd.NaT, pd.Timedelta(days=2).to_pytimedelta()]
+    batch = pager.convert(list(zip(times, spans, [1, pd.NA, 3], strict=True)), path)[:]
+    assert batch["0"].tolist() == [time.value for time in times]
+    assert batch["1"].tolist() == [1500, pd.NaT.value, 2 * 86_400 * 10**9]
+    np.testing.assert_array_equal(batch["2"], [1, np.nan, 3])
+
+
+def test_hashes_of_64_bits_are_unsigned(path):
+    hashes = [5, 2**64 - 1, 2**63 + 1]
+    assert pager.convert([(each,) for each in hashes], path)[:]["0"].tolist() == hashes
