@@ -29,6 +29,7 @@ _TEXTS = (
 _METADATA = re.compile(
     r"__[^/]*__($|/)|(.*/)?\.[^/]*$", re.DOTALL
 )  # WebDataset's, and hidden files
+_NO_PLAIN_NUMBER = re.compile(rb"^\s*0[0-9]|_")  # codes such as 007 and 12_3, which `int` takes
 _FIRST_ROWS, _FIRST_BYTES = 16, 1 << 24  # tell the members when a shard is opened
 _CELL_BYTES = 64  # about what Python adds to a string
 _REMEMBERED_KEYS = 1 << 16
@@ -96,7 +97,7 @@ def _check_count(extensions: int, path: str) -> None:
         )
 
 
-def _integers(path: str, rows: list[_Row], name: str) -> Cells:
+def _integers(path: str, rows: list[_Row], name: str, oddities: Oddities) -> Cells:
     values, missing = np.zeros(len(rows), np.int64), np.zeros(len(rows), bool)
     for at, (key, files) in enumerate(rows):
         try:
@@ -106,17 +107,20 @@ def _integers(path: str, rows: list[_Row], name: str) -> Cells:
                 f"{path}: {key}.{name} holds {files[name][:60]!r}, which is no int64; "
                 f"kinds={{{name!r}: 'text'}} takes it as it is"
             ) from None
+        if _NO_PLAIN_NUMBER.search(files.get(name, b"")):
+            what = f"zeros in front and underscores are lost, unless kinds={{{name!r}: 'text'}}"
+            oddities.note(what, f"{key}.{name}")
     return Cells(values, missing if missing.any() else None)
 
 
-def _cells(path: str, rows: list[_Row], name: str, as_strings: bool) -> Cells:
+def _cells(path: str, rows: list[_Row], name: str, as_strings: bool, oddities: Oddities) -> Cells:
     if name == KEY:
         return string_cells([row.key for row in rows], "text")
     if not any(name in row.files for row in rows):
         return Cells(np.zeros(len(rows)), np.ones(len(rows), bool), untyped=True)
     if as_strings or _member(name).string_kind:
         return string_cells([row.files.get(name) for row in rows], "bytes")
-    return _integers(path, rows, name)
+    return _integers(path, rows, name, oddities)
 
 
 def _first_members(path: str) -> dict[str, Member]:
@@ -142,8 +146,8 @@ def open_tar(path: str) -> Contents:
     members, oddities = _first_members(path), Oddities(path)
 
     def batch_of(rows: list[_Row], request: Request, done: float) -> CellBatch:
-        texts = request.texts
-        return CellBatch({n: _cells(path, rows, n, n in texts) for n in request.names}, done)
+        cells = {n: _cells(path, rows, n, n in request.texts, oddities) for n in request.names}
+        return CellBatch(dict(cells), done)
 
     def batches(archive: Archive, request: Request) -> Iterator[CellBatch]:
         wanted, batch, nbytes = set(request.names), list[_Row](), 0

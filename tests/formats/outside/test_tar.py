@@ -188,3 +188,11 @@ def test_patterns_and_the_cache(shard, tmp_path):
         pager.open(tmp_path / "s-{10..12}.tar")
     with pytest.raises(ValueError, match="at most"):
         pager.open(tmp_path / "s-{0..9999}{0..9999}.tar")
+
+
+def test_codes_that_are_read_as_integers_give_a_warning(shard, tmp_path):
+    source = shard([("a.id", b"007"), ("b.id", b"12_3"), ("c.id", b"0\n"), ("d.id", b"100")])
+    with pytest.warns(RuntimeWarning, match="unless kinds={'id': 'text'}: 'a.id' and 1 more"):
+        assert pager.convert(source, tmp_path / "numbers")[:]["id"].tolist() == [7, 123, 0, 100]
+    ds = pager.convert(source, tmp_path / "texts", kinds={"id": "text"})
+    assert ds[:2]["id"] == ["007", "12_3"]
