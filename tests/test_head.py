@@ -7,6 +7,7 @@ import xml.etree.ElementTree as ET
 
 import ml_dtypes
 import numpy as np
+import pandas as pd
 import pytest
 from support import data_files, flip
 
@@ -102,3 +103,9 @@ def test_only_the_start_of_a_long_row_is_read(path, kind):
     assert peak < size // 4
     with pytest.raises(pager.CorruptionError):
         ds[0]
+
+
+def test_times_with_a_zone_are_said_to_be_in_utc(path):
+    times = pd.date_range("2020", periods=1, tz="Asia/Tokyo").as_unit("s")
+    shown = repr(pager.convert(pd.DataFrame({"when": times}), path).head())
+    assert "datetime64[s] in UTC" in shown and "2019-12-31T15:00:00" in shown

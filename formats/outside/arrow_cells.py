@@ -13,6 +13,7 @@ from ..errors import FormatError
 from .arrow_strings import arrow_strings, file_cells, is_embedded_file, string_kind_of
 from .contents import Binary, Cells, Member, plain_attrs
 
+LIBRARIES_KEYS = ("ARROW:", "PARQUET:", "pandas", "org.apache.spark")  # their starts, in metadata
 _is = pa.types
 _TEXTS = ("string", "large_string", "string_view", "binary", "large_binary", "binary_view")
 _LISTS = (_is.is_list, _is.is_large_list, _is.is_list_view, _is.is_large_list_view)
@@ -24,8 +25,7 @@ Route = tuple[str | int, ...]  # a column's name, then the positions within stru
 
 def attrs_of(metadata: Any) -> dict[str, Any]:
     pairs = ((key.decode(errors="replace"), value) for key, value in (metadata or {}).items())
-    own = ("ARROW:", "PARQUET:", "pandas", "org.apache.spark")
-    return plain_attrs({key: value for key, value in pairs if not key.startswith(own)})
+    return plain_attrs({key: value for key, value in pairs if not key.startswith(LIBRARIES_KEYS)})
 
 
 def _file_member(name: str) -> Member:

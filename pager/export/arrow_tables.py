@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ..errors import FormatError
 from ..formats.dtypes import ML_FLOATS
+from ..formats.outside.arrow_cells import LIBRARIES_KEYS
 from ..formats.outside.tree import OWN
 from ..formats.schema import TIME_DTYPE, Field, time_dtype
 from ..plan.on_host import read_batch
@@ -20,8 +21,15 @@ _MOST_DAYS = np.iinfo(np.int32).max
 
 
 def _metadata(attrs: dict[str, Any]) -> dict[bytes, bytes] | None:
-    """Arrow's metadata holds text, so any other attributes go together as JSON."""
-    texts = {key: value for key, value in attrs.items() if isinstance(value, str) and key != OWN}
+    """Arrow's metadata holds text, so any other attributes go together as JSON.
+
+    So do those that a reader would take for its own.
+    """
+    texts = {
+        key: value
+        for key, value in attrs.items()
+        if isinstance(value, str) and key != OWN and not key.startswith(LIBRARIES_KEYS)
+    }
     if others := {key: value for key, value in attrs.items() if key not in texts}:
         texts[OWN] = json.dumps(others)
     encoded = ([part.encode(errors="backslashreplace") for part in pair] for pair in texts.items())

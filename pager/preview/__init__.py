@@ -19,7 +19,7 @@ def _type_of(field: Field) -> str:
     if field.categories is not None:
         return f"category{shape}"
     if (times := time_dtype(field)) is not None:
-        return f"{times}{shape}"
+        return f"{times}{shape}" + " in UTC" * ("timezone" in field.attrs)
     return type_name(field).removesuffix("[]")
 
 

@@ -90,3 +90,9 @@ def test_a_failure_leaves_nothing_behind(tmp_path, ds, path, convert, exported):
     with pytest.raises(pager.CorruptionError):
         exported(ds)
     assert sorted(tmp_path.iterdir()) == before
+
+
+def test_an_attribute_is_not_taken_for_the_metadata_of_pandas(path, exported):
+    table = exported(pager.write(path, {"x": [1, 2]}, attrs={"pandas": "2.2"}))
+    assert json.loads(table.schema.metadata[b"gpu-pager"]) == {"pandas": "2.2"}
+    assert table.to_pandas()["x"].tolist() == [1, 2]
