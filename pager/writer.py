@@ -2,29 +2,26 @@
 
 import contextlib
 import dataclasses
-import json
 import os
 import threading
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self, Unpack
 
-import numpy as np
-
 from .choices import Compression, WriteMode, WriterOptions
 from .dataset import Dataset, dataset_of
 from .errors import PagerError, SchemaError
-from .formats.limits import MAX_NESTING, nests_too_deeply
 from .formats.schema import STRING_KINDS, Field, check_fits, with_longer_categories
 from .sizes import parse_size
 from .sources.snapshot import read_snapshot
 from .store.places import begin_writing, home_of
 from .store.transaction import MODES
 from .values import Ragged
-from .writing.codes import stray_code
+from .writing.attrs import checked_attrs
 from .writing.datafiles import DataFiles
+from .writing.doubts import doubts_about
 from .writing.filler import PageFiller
-from .writing.intake import GivenBatch, is_batch, take_batch
+from .writing.intake import is_batch, take_batch
 
 _DROPPED = "the rows since the last commit were dropped"
 _UNCERTAIN = "the last commit took effect either whole or not at all: check the row count"
@@ -32,31 +29,6 @@ _ONE_FIELD = (
     "Arrays in a tuple or list are batches of one field, and follow each other; for fields side "
     'by side, give a dict, as in {"x": x, "y": y}'
 )
-
-
-def _plain(value: Any) -> Any:
-    """`value` in JSON's own types, unless that would change it."""
-    if isinstance(value, np.generic | np.ndarray):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        for key in value:
-            if not isinstance(key, str):
-                raise TypeError(f"the keys in attrs must be strings, not {key!r}")
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    try:
-        return json.loads(json.dumps(value, allow_nan=False))
-    except (TypeError, ValueError) as error:
-        raise type(error)(f"attrs must be JSON, and {value!r} is not") from None
-
-
-def _checked_attrs(attrs: Mapping[str, Any] | None) -> dict[str, Any]:
-    if attrs is not None and not isinstance(attrs, Mapping):
-        raise TypeError(f"attrs must be a dict, not a {type(attrs).__name__}")
-    if nests_too_deeply(attrs):
-        raise ValueError(f"attrs nest beyond the limit of {MAX_NESTING} levels")
-    return dict(_plain(attrs or {}))
 
 
 def _differs_only_in_length(given: Field, stored: Field) -> bool:
@@ -103,7 +75,7 @@ class Writer:
         if compression not in (None, "auto"):
             raise ValueError(f'compression must be None or "auto", not {compression!r}')
         self._page_bytes = parse_size(page_bytes, "page_bytes", 1)
-        self._attrs = _checked_attrs(attrs)
+        self._attrs = checked_attrs(attrs)
         self._home, self._compress = home_of(path, storage_options), bool(compression)
         self._transaction = begin_writing(self._home, mode)
         self._fields = self._transaction.inherited_fields()
@@ -111,7 +83,7 @@ class Writer:
         self._filler: PageFiller | None = None
         self._failure: str | None = None
         self._lock, self._pid = threading.RLock(), os.getpid()
-        self._warned: set[str] = set()  # the fields that have had a stray code or a missing value
+        self._warned: set[str | None] = set()  # what `doubts_about` has named
         self._busy = False
         self._open = True
 
@@ -121,21 +93,21 @@ class Writer:
 
     def write(self, batch: Any) -> None:
         """Add rows. GPU arrays are read on their current stream, and may be reused on return."""
-        self._write(batch, checks_codes=True)
+        self._write(batch, warns=True)
 
-    def _write(self, batch: Any, checks_codes: bool = False) -> None:
+    def _write(self, batch: Any, warns: bool = False) -> None:
         """Adds rows.
 
-        A conversion has no codes checked, as it adds their categories at the commit.
+        A conversion gives its own warnings, and adds the categories of its codes at the commit.
         """
         with self._usable():
             taken = take_batch(batch, self._fields or self._like)
             if self._fields:
                 self._check_fits(taken.fields)
             fields = self._fields if self._filler else self._first_fields(taken.fields)
-            if checks_codes:
-                self._warn_of_stray_codes(taken, fields)
-                self._warn_of_missing_strings(taken)
+            for name, doubt in doubts_about(taken, fields, self._warned) if warns else ():
+                warnings.warn(f"{self._home.path}: {doubt}", RuntimeWarning, stacklevel=3)
+                self._warned.add(name)
             if self._filler is None:
                 self._filler = PageFiller(taken.fields, self._page_bytes, self._files)
                 self._fields = fields
@@ -168,33 +140,10 @@ class Writer:
         )
         return with_longer_categories(self._fields or described, described, conflict)
 
-    def _warn_of_stray_codes(self, batch: GivenBatch, fields: dict[str, Field]) -> None:
-        for name, field in fields.items():
-            if name not in self._warned and (found := stray_code(batch.columns[name], field)):
-                warnings.warn(
-                    f"{self._home.path}: field {name!r} gets the code {found[0]}, which stands for "
-                    f"none of its {found[1]} categories; -1 means missing, and "
-                    'pager.convert(..., mode="append") adds new texts',
-                    RuntimeWarning,
-                    stacklevel=4,
-                )
-                self._warned.add(name)
-
-    def _warn_of_missing_strings(self, batch: GivenBatch) -> None:
-        for name, column in batch.columns.items():
-            if name not in self._warned and column.first_missing is not None:
-                warnings.warn(
-                    f"{self._home.path}: field {name!r} has missing values, the first in row "
-                    f"{column.first_missing} of the batch; they are stored as empty ones",
-                    RuntimeWarning,
-                    stacklevel=4,
-                )
-                self._warned.add(name)
-
     def commit(self, attrs: Mapping[str, Any] | None = None) -> None:
         """Make all rows so far durable and visible, and merge `attrs` by key, in one step."""
         with self._usable():
-            self._commit(self._attrs | _checked_attrs(attrs))
+            self._commit(self._attrs | checked_attrs(attrs))
 
     def _describe(self, fields: dict[str, Field], attrs: dict[str, Any]) -> None:
         """Takes what a conversion knows only in the end: categories, attrs and sparse widths."""

@@ -1,13 +1,15 @@
 """Objects that give their rows through Arrow's C stream interface, such as DataFrames."""
 
+import datetime
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
 from ..errors import FormatError
 from ..formats.outside.contents import Contents, damage, require
 from ..frameworks import imported
 from ..sizes import MiB
+from ..writing.tables import index_columns, index_doubt
 
 _IN_MEMORY = (("pyarrow", "Table"), ("pyarrow", "RecordBatch"), ("polars", "DataFrame"))
 _FIRST_ROWS, _TABLE_BYTES = 64, 16 * MiB  # of a slice of a DataFrame
@@ -101,6 +103,26 @@ class ArrowStream:
             self._replay.close()
 
 
+def _sort_of_time(value: Any) -> str:
+    if isinstance(value, datetime.datetime):
+        return "times with a zone" if value.tzinfo else "times without a zone"
+    if isinstance(value, datetime.timedelta):
+        return "durations"
+    return f"{type(value).__name__} objects"
+
+
+def _mixed_times(values: Iterable[Any], kind: Any) -> str | None:
+    """Says what is mixed, where Arrow would cut times to dates, or take integers for times."""
+    import pyarrow as pa
+
+    while pa.types.is_list(kind):
+        kind = kind.value_type
+        values = (item for row in values if row is not None for item in row if item is not None)
+    if pa.types.is_temporal(kind) and len(sorts := set(map(_sort_of_time, values))) > 1:
+        return f"it mixes {' and '.join(sorted(sorts))}; pandas.to_datetime gives one type"
+    return None
+
+
 def _open_pandas(frame: Any, name: str) -> Contents:
     """Converts a slice at a time, whereas pandas' own stream would first copy the whole frame.
 
@@ -109,14 +131,14 @@ def _open_pandas(frame: Any, name: str) -> Contents:
     import pyarrow as pa
 
     named = [(str(label), column.array) for label, column in frame.items()]
-    for at, label in enumerate(frame.index.names):
-        if label is not None and label not in frame.columns:
-            named.append((str(label), frame.index.get_level_values(at).array))
+    named += [(label, level.array) for label, level in index_columns(frame)]
     fields, problems = [], {}
     for label, column in named:
         try:
             if column.dtype.kind == "O" and str(column.dtype) == "object":
                 kind = pa.infer_type(column.to_numpy(), from_pandas=True)
+                if problem := _mixed_times(column.dropna().to_numpy(), kind):
+                    problems[label] = problem
             else:
                 kind = pa.array(column[:0], from_pandas=True).type
         except (pa.ArrowException, TypeError, ValueError) as error:
@@ -139,6 +161,6 @@ def _open_pandas(frame: Any, name: str) -> Contents:
     contents = _contents(name, schema, tables)
     for label, problem in problems.items():
         contents.members[label].problem = problem
-    if frame.index.names == [None] and frame.index.dtype.kind not in "iu":
-        contents.doubts.append(f"{name}: its index has no name and is left out; use reset_index()")
+    if doubt := index_doubt(frame):
+        contents.doubts.append(f"{name}: its {doubt}")
     return contents

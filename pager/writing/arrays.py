@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from .. import frameworks
 from ..formats.dtypes import DTYPES, SUPPORTED
 from ..formats.limits import MAX_DIMENSIONS
+from .arrow_lists import is_arrow
 from .dlpack import from_dlpack
 from .rounding import check_not_rounded
 
@@ -47,6 +48,7 @@ def _column(name: str, value: Any) -> tuple[tuple[int, ...], str, Fetch]:
         return _torch_column(name, value, sys.modules["torch"])
     if frameworks.is_cupy_array(value):
         return value.shape, value.dtype.name, lambda a, b: _from_cupy(value[a:b])
+    value = _without_dictionaries(value)
     if np.ma.is_masked(value):
         method = "fillna(number)" if hasattr(value, "fillna") else "filled()"  # pandas or NumPy
         raise ValueError(f"field {name!r} has masked values; fill them first, with .{method}")
@@ -54,7 +56,9 @@ def _column(name: str, value: Any) -> tuple[tuple[int, ...], str, Fetch]:
     by_label = hasattr(type(value), "iloc")  # pandas may take a slice's ends for labels
     if sliceable and hasattr(value, "__getitem__") and not by_label:  # NumPy, JAX, HDF5 and so on
         return value.shape, value.dtype.name, lambda a, b: np.asarray(value[a:b])
-    if hasattr(value, "__dlpack__"):
+    if hasattr(value, "__dlpack__") and not is_arrow(
+        value, "Array"
+    ):  # Arrow's lacks bools and nulls
         return _column(name, from_dlpack(value))
     if isinstance(value, list | tuple | range) or hasattr(value, "__array__"):
         try:
@@ -70,6 +74,16 @@ def _column(name: str, value: Any) -> tuple[tuple[int, ...], str, Fetch]:
     raise TypeError(
         f"field {name!r} must be an array, Ragged or sparse, not a {type(value).__name__}"
     )
+
+
+def _without_dictionaries(value: Any) -> Any:
+    """Decodes Arrow's dictionaries. On the way to NumPy, their nulls would turn into values."""
+    if is_arrow(value, "Table", "RecordBatch"):
+        columns = list(map(_without_dictionaries, value.columns))
+        return type(value).from_arrays(columns, names=value.column_names)
+    if is_arrow(value, "Array", "ChunkedArray") and is_arrow(value.type, "DictionaryType"):
+        return value.cast(value.type.value_type)
+    return value
 
 
 def _from_cupy(array: Any) -> NDArray[Any]:

@@ -19,7 +19,9 @@ from .arrow_lists import is_arrow_lists
 from .arrow_strings import string_kind
 from .lists import from_lists, is_list_of_lists
 from .strings import GivenStrings, Strings, take_strings
-from .tables import is_table, table_columns, through_arrow
+from .tables import index_doubt, is_table, table_columns, through_arrow
+
+_MORE_TYPES = "pager.convert(table, path) takes more kinds of tables, and columns of times"
 
 
 class GivenField(NamedTuple):
@@ -34,6 +36,7 @@ class GivenBatch(NamedTuple):
     fields: dict[str, Field]
     columns: dict[str, GivenField]
     rows: int
+    index_doubt: str | None = None  # what to warn of, if a table's index is left out
 
 
 def is_batch(data: object) -> bool:
@@ -52,7 +55,11 @@ def take_batch(data: Any, known: Schema | None = None) -> GivenBatch:
             f"a batch is an array, a table or a dict of arrays, not a {type(data).__name__}; "
             'name each field, as in {"x": rows, "y": labels}'
         )
-    data = table_columns(data) if is_table(data) else data
+    if is_table(data):
+        try:
+            return take_batch(table_columns(data), known)._replace(index_doubt=index_doubt(data))
+        except TypeError as error:
+            raise TypeError(f"{error}. {_MORE_TYPES}") from None
     lone = not isinstance(data, Mapping) or hasattr(data, "tocsr")  # SciPy's DOK is a dict
     values = {"data": data} if lone else data
     if not values:

@@ -18,13 +18,42 @@ def is_table(data: object) -> bool:
 def table_columns(table: Any) -> dict[str, Any]:
     """Give each column by its name, after those levels of a pandas index that have names."""
     labels = table.column_names if hasattr(type(table), "column_names") else list(table.columns)
-    index = table.index if hasattr(type(table), "iloc") else None
-    levels = [] if index is None else [n for n in index.names if n is not None and n not in labels]
-    for name, count in collections.Counter(map(str, [*levels, *labels])).items():
+    levels = index_columns(table)
+    for name, count in collections.Counter(map(str, [*(n for n, _ in levels), *labels])).items():
         if count > 1:
             raise ValueError(f"the table has {count} columns named {name!r}; rename them")
-    columns = {str(level): table.index.get_level_values(level) for level in levels}
-    return columns | {str(label): table[label] for label in labels}
+    return dict(levels) | {str(label): table[label] for label in labels}
+
+
+def _index_levels(table: Any) -> list[Any]:
+    if not hasattr(type(table), "iloc"):
+        return []
+    return [table.index.get_level_values(at) for at in range(table.index.nlevels)]
+
+
+def _repeats_its_column(level: Any, table: Any) -> bool:
+    return bool(level.equals(table[level.name].to_frame(0).set_index(0).index))
+
+
+def index_columns(table: Any) -> list[tuple[str, Any]]:
+    """Give the levels of a pandas index that have names, except for those that repeat a column."""
+    columns = []
+    for level in (level for level in _index_levels(table) if level.name is not None):
+        if level.name not in table.columns:
+            columns.append((str(level.name), level))
+        elif table[level.name].ndim == 1 and not _repeats_its_column(level, table):
+            raise ValueError(
+                f"the table has an index and a column named {level.name!r}, which differ; "
+                "rename_axis() renames the index, and reset_index(drop=True) leaves it out"
+            )
+    return columns
+
+
+def index_doubt(table: Any) -> str | None:
+    """What to warn of, if a level of a pandas index that holds more than numbers is no column."""
+    if any(level.name is None and level.dtype.kind not in "iu" for level in _index_levels(table)):
+        return "index has no name and is left out; use reset_index()"
+    return None
 
 
 def through_arrow(value: Any) -> Any:

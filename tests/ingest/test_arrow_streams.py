@@ -1,5 +1,6 @@
 """DataFrames and other Arrow streams as sources."""
 
+import datetime
 import os
 from concurrent.futures import ThreadPoolExecutor
 
@@ -151,3 +152,38 @@ def test_what_is_no_table(convert):
         convert(pa.chunked_array([[1]]))
     with pytest.raises(TypeError, match=r"pager\.convert"):
         pager.open(pd.DataFrame({"x": [1]}))
+
+
+DAY, NOON = datetime.date(2020, 1, 1), datetime.datetime(2020, 1, 1, 12)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [DAY, NOON],
+        [[DAY], [NOON]],
+        [NOON, 5],
+        [NOON, NOON.replace(tzinfo=datetime.UTC)],
+        [NOON - NOON, 5],
+    ],
+    ids=["date and time", "in lists", "time and number", "with and without zone", "duration"],
+)
+def test_objects_that_mix_sorts_of_time_are_not_changed_to_one(path, values):
+    frame = pd.DataFrame({"when": pd.Series(values, dtype=object), "fine": [DAY, None]})
+    with pytest.warns(RuntimeWarning, match="'when' is left out: it mixes"):
+        ds = pager.convert(frame, path)
+    assert list(ds.fields) == ["fine"]
+
+
+@pytest.mark.parametrize(
+    "store", [pager.convert, lambda frame, path: pager.write(path, frame)], ids=["convert", "write"]
+)
+def test_an_index_is_not_lost_in_silence(tmp_path, store):
+    frame = pd.DataFrame({"n": [7, 7, 9]})
+    with pytest.raises(ValueError, match="an index and a column named 'n', which differ"):
+        store(frame.groupby("n").agg({"n": "count"}), tmp_path / "counts")
+    repeated = store(frame.set_index("n", drop=False), tmp_path / "repeated")
+    assert repeated[:]["n"].tolist() == [7, 7, 9]
+    levels = pd.MultiIndex.from_arrays([[1, 2, 3], list("abc")], names=["id", None])
+    with pytest.warns(RuntimeWarning, match="index has no name and is left out"):
+        assert set(store(frame.set_axis(levels), tmp_path / "levels").fields) == {"id", "n"}

@@ -252,3 +252,21 @@ def test_a_value_of_a_gibibyte(path):
     ds.verify()
     assert_same(ds.select("x")[[2, 1]], {"x": ["", value]})
     assert_same(joined(ds.pages(device="cpu")), {"x": ["é", value, ""], "n": np.arange(3)})
+
+
+@pytest.mark.parametrize("table_of", [pa.table, pa.record_batch])
+def test_an_arrow_table_keeps_its_bools_and_gaps(tmp_path, table_of):
+    numbers = pa.array([7, None])
+    columns = {"plain": numbers, "coded": numbers.dictionary_encode()}
+    ds = pager.write(tmp_path / "fields", table_of(columns | {"flag": pa.array([True, False])}))
+    assert ds[:]["flag"].tolist() == [True, False]
+    for name in columns:
+        np.testing.assert_array_equal(ds[:][name], [7, np.nan])
+    matrix = pager.write(tmp_path / "matrix", {"x": table_of(columns)})
+    np.testing.assert_array_equal(matrix[:]["x"], [[7, 7], [np.nan, np.nan]])
+
+
+def test_a_table_that_only_a_conversion_takes_says_so(path):
+    frame = pd.DataFrame({"when": pd.date_range("2020", periods=2, tz="UTC")})
+    with pytest.raises(TypeError, match=r"field 'when'.*pager\.convert\(table, path\)"):
+        pager.write(path, frame)
