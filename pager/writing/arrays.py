@@ -56,9 +56,8 @@ def _column(name: str, value: Any) -> tuple[tuple[int, ...], str, Fetch]:
     by_label = hasattr(type(value), "iloc")  # pandas may take a slice's ends for labels
     if sliceable and hasattr(value, "__getitem__") and not by_label:  # NumPy, JAX, HDF5 and so on
         return value.shape, value.dtype.name, lambda a, b: np.asarray(value[a:b])
-    if hasattr(value, "__dlpack__") and not is_arrow(
-        value, "Array"
-    ):  # Arrow's lacks bools and nulls
+    is_arrow_vector = is_arrow(value, "Array") and not is_arrow(value, "ExtensionArray")
+    if hasattr(value, "__dlpack__") and not is_arrow_vector:  # which may have bools or nulls
         return _column(name, from_dlpack(value))
     if isinstance(value, list | tuple | range) or hasattr(value, "__array__"):
         try:
