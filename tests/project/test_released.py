@@ -163,6 +163,16 @@ VERSION_2_DATA = VIEWS | {
         [ds.select("ids"), ds.select("tokens").subset(slice(None, None, -1))]
     ),
     "mix": lambda ds: pager.mix(halves(ds), {"a": 0.3, "b": 0.7}),
+    "packed": lambda ds: ds.select("tokens").pack(5, overlap=1, seed=2),
+    "best fit": lambda ds: ds.select("tokens").pack(4, mode="best_fit", seed=2),
+    "packed mix": lambda ds: pager.mix(
+        [half.select("tokens").pack(4) for half in halves(ds).values()], [3, 1], source="source"
+    ),
+    "strings": lambda ds: pager.open(FIXTURES / "strings"),
+    "only text": lambda ds: pager.open(FIXTURES / "strings").select("words"),
+    "mix of strings": lambda ds: pager.mix(
+        halves(pager.open(FIXTURES / "strings")), {"a": 1, "b": 2}
+    ),
     "other mix": lambda ds: pager.mix(halves(ds) | {"c": ds}, {"a": 2, "b": 1, "c": 4}),
 }
 
@@ -178,6 +188,14 @@ def test_version_2_states_go_on_where_they_were(ds, saved):
     loader.load_state_dict(saved["state"])
     rest = order_of(loader) + order_of(loader)
     assert (len(rest), rest[:8], digest_of(rest)) == (saved["rows"], saved["next"], saved["digest"])
+
+
+@pytest.mark.parametrize(
+    ("data", "digest"), [("packed", "ab93540f3110f234"), ("best fit", "238ba27449e34fa1")]
+)
+def test_the_packed_rows_that_states_count_are_pinned(ds, data, digest):
+    rows = VERSION_2_DATA[data](ds)[:]
+    assert digest_of([rows[name].tolist() for name in ("tokens", "segment_ids")]) == digest
 
 
 def test_splits_are_pinned(ds):
