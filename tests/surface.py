@@ -52,7 +52,7 @@ def members(prefix, kind):
     for name in sorted(names):
         member = getattr(kind, name, None)
         if name in OPERATORS:
-            yield f"{prefix}.{name}"
+            yield from [f"{prefix}.{name}"] * (member is not None)  # None refuses the operation
         elif inspect.isroutine(member) and callable(member):
             yield f"{prefix}.{name}{signature(member)}" + ", class method" * inspect.ismethod(
                 member
