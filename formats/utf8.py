@@ -15,6 +15,8 @@ def first_invalid_row(values: NDArray[np.uint8], offsets: Int64s) -> int | None:
 
     All rows are valid if their bytes are so end to end, and no row ends within a character.
     """
+    if values[offsets[0] : offsets[-1]].max(initial=0) < 0x80:  # ASCII, which needs no copy
+        return None
     fault = _first_invalid_byte(values, int(offsets[0]), int(offsets[-1]))
     edges = offsets[offsets < fault]
     splitting = edges[values[edges] & 0xC0 == 0x80]  # such a byte continues a character

@@ -37,17 +37,18 @@ def parts_of_files(array: Any) -> tuple[Any, Any]:
     return parts["bytes"], parts["path"]
 
 
-def _plain(array: Any) -> Any:
+def as_binary(array: Any) -> Any:
+    """An array of strings of any type as one of `large_binary`."""
     if isinstance(array.type, pa.BaseExtensionType):
-        return _plain(array.storage)
+        return as_binary(array.storage)
     if _is.is_dictionary(array.type):
-        return _plain(array.dictionary).take(array.indices)
+        return as_binary(array.dictionary).take(array.indices)
     return array.cast(pa.large_binary())
 
 
 def arrow_strings(array: Any) -> Cells:
     """The cells of an array of strings. They share its memory where they can."""
-    plain, absent = _plain(array), None
+    plain, absent = as_binary(array), None
     if plain.null_count:  # a missing value may have bytes of its own
         absent, plain = plain.is_null().to_numpy(zero_copy_only=False), plain.fill_null(b"")
     _, bounds, data = plain.buffers()

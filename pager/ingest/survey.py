@@ -9,7 +9,6 @@ from ..errors import FormatError, SchemaError
 from ..formats.dtypes import is_float
 from ..formats.outside.contents import Cells, Contents, Member
 from ..formats.outside.labels import Labels
-from ..formats.outside.strings import first_invalid_row
 from ..formats.schema import (
     COLUMN_CATEGORIES,
     MEANINGS,
@@ -19,13 +18,15 @@ from ..formats.schema import (
     Field,
     string_field,
 )
+from ..formats.utf8 import first_invalid_row
 from ..sizes import MiB, format_size
+from .cell_types import CellType, as_matrices, common_type, is_misread_text
 from .kinds import KINDS, Unfit, spelled
 
 MAX_LABEL_BYTES = 16 * MiB
 _BULKY_LABEL_BYTES = 1 * MiB
 _FLAGS = ("flag_values", "flag_meanings")  # name numbers, which codes replace
-_FLOAT, _INT, _UINT = np.dtype(np.float64), np.dtype(np.int64), np.dtype(np.uint64)
+_FLOAT, _INT = np.dtype(np.float64), np.dtype(np.int64)
 
 
 class Unusable(Exception):
@@ -35,37 +36,6 @@ class Unusable(Exception):
         """`string_kind` is the kind of field, "text" or "bytes", that could hold it after all."""
         super().__init__(reason)
         self.string_kind = string_kind
-
-
-@dataclasses.dataclass(frozen=True)
-class _Type:
-    kind: str  # of a field; lists count as ragged
-    dtype: np.dtype[Any] | None  # None while all values have been missing
-    shape: tuple[Any, ...]  # of a row or an item; the width, if sparse
-    text: bool
-
-    def __str__(self) -> str:
-        if self.kind in STRING_KINDS:
-            return f"a field of {self.kind}"
-        what = "text" if self.text else self.dtype or "empty"
-        form = {
-            "dense": "{} with rows",
-            "ragged": "lists of {} with items",
-            "sparse": "sparse {} with rows",
-        }
-        return f"{form[self.kind].format(what)} of shape {self.shape}"
-
-    @property
-    def item_shape(self) -> tuple[Any, ...] | None:
-        """The shape of an item, if its rows can be taken for lists."""
-        if self.kind == "dense" and self.shape:
-            return self.shape[1:]
-        return self.shape if self.kind == "ragged" else None
-
-
-def _breadth(dtype: np.dtype[Any]) -> tuple[int, ...]:
-    """Orders dtypes by what they can hold."""
-    return dtype.kind == "c", is_float(dtype), dtype.kind != "b", dtype.itemsize, dtype.kind == "i"
 
 
 class MemberSurvey:
@@ -90,7 +60,7 @@ class MemberSurvey:
         self._known, self._frozen = known, frozen and known is not None
         self._widens = frozen  # what the files have need not agree, as each is cast
         self._has_target = has_target
-        self.type: _Type | None = None
+        self.type: CellType | None = None
         self._first_path, self.last_path, self.member = "", "", Member()
         self._lengths: set[int] = set()  # two are enough to tell that they differ
         self.has_values = self.has_missing = self._absent = False
@@ -167,12 +137,12 @@ class MemberSurvey:
         self.has_values |= not cells.untyped
         cells = self._as_asked(cells, path)
         kind = "dense" if cells.offsets is None else "ragged" if cells.indices is None else "sparse"
-        if cells.string_kind:
-            self._check_strings(cells, path)
+        if cells.string_kind == "text":
+            self._check_text(cells, path)
         self._note_gaps(cells, path)
         self._next_row += cells.rows
         dtype = cells.values.dtype
-        found = _Type(
+        found = CellType(
             cells.string_kind or kind,
             None if cells.untyped else dtype if dtype.isnative else dtype.newbyteorder("="),
             (cells.width,) if kind == "sparse" else cells.values.shape[1:],
@@ -206,8 +176,9 @@ class MemberSurvey:
             asked = spelled(self.field_name, kind) if is_option else f"the kind {kind!r}"
             raise SchemaError(f"{path}: {asked} does not fit {self.name!r}: {unfit}") from None
 
-    def _check_strings(self, cells: Cells, path: str) -> None:
-        if cells.string_kind == "text" and (row := first_invalid_row(cells)) is not None:
+    def _check_text(self, cells: Cells, path: str) -> None:
+        assert cells.offsets is not None
+        if (row := first_invalid_row(cells.values, cells.offsets)) is not None:
             raise FormatError(
                 f"{path}: row {self._next_row + row} of {self.name!r} is not UTF-8 text; "
                 f"{spelled(self.field_name, 'bytes')} takes any bytes"
@@ -235,49 +206,31 @@ class MemberSurvey:
     def has_the_codes_of(self, other: "MemberSurvey") -> bool:
         return all(self._codes.get(label) == code for label, code in other._codes.items())
 
-    def _joined(self, old: _Type, new: _Type, path: str) -> _Type:
-        if old == new:
-            return old
-        for blank, other in ((new, old), (old, new)):
-            if blank.dtype is None and blank.kind in (other.kind, "dense") and not blank.shape:
-                self.misread |= self.inferred and blank is old and other.text
-                return other
-        remedy = "; to take all of it as text, name it in text=" * self.may_be_text
-        is_one_matrix = old.shape == new.shape and {old.kind, new.kind} == {"dense", "sparse"}
-        if is_one_matrix and not (old.text or new.text):
-            old, new = (dataclasses.replace(each, kind="sparse") for each in (old, new))
-        if old.kind == new.kind and old.dtype is not None and new.dtype is not None:
-            kinds, shape = old.dtype.kind + new.dtype.kind, max(old.shape, new.shape)
-            fits = old.shape == new.shape or (self.inferred and old.kind == "sparse")
-            if fits and self.inferred and old.text > new.text and not self._began_as_text:
-                self.misread = True  # as it was read before that was known
-                return old
-            if fits and old.text == new.text:
-                if old.text or kinds in ("MM", "mm") or old.dtype == new.dtype:
-                    return _Type(old.kind, np.promote_types(old.dtype, new.dtype), shape, old.text)
-                if self.inferred and set(kinds) <= set("iuf"):
-                    wide = np.promote_types(old.dtype, new.dtype)
-                    is_uint64 = "f" not in kinds and wide.kind == "f"  # beside signed integers
-                    return _Type(old.kind, _UINT if is_uint64 else wide, shape, False)
-                if not set(kinds) & set("mM"):
-                    if self._widens:
-                        return _Type(old.kind, _FLOAT, shape, False)
-                    if not self.inferred:
-                        remedy = self._how_to_cast(old.dtype, new.dtype, path)
-        are_lists = old.item_shape is not None and old.item_shape == new.item_shape
-        if are_lists and (old.kind, old.shape) != (new.kind, new.shape):
-            remedy = f"; {spelled(self.field_name, 'ragged')} takes rows of any length"
+    def _joined(self, old: CellType, new: CellType, path: str) -> CellType:
+        joined = common_type(old, new, self.inferred, self._widens)
+        if joined is None and self.inferred and not self._began_as_text:
+            joined = old if is_misread_text(old, new) else None
+            self.misread |= joined is not None
+        if joined is None:
+            old, new = as_matrices(old, new)
+            place = "further up" if path == self._first_path else f"in {self._first_path}"
+            remedy = self._remedy(old, new, path)
+            raise SchemaError(f"{self.name!r} is {new} in {path}, but {old} {place}{remedy}")
+        self.misread |= self.inferred and joined.text and old.dtype is None and not old.text
+        return joined
+
+    def _remedy(self, old: CellType, new: CellType, path: str) -> str:
+        """Names the option that would take both types, if there is one."""
         if all(each.text or each.kind in STRING_KINDS for each in (old, new)):
             kind = "bytes" if "bytes" in (old.kind, new.kind) else "text"
-            remedy = f"; {spelled(self.field_name, kind)} takes both"
-        place = "further up" if path == self._first_path else f"in {self._first_path}"
-        raise SchemaError(f"{self.name!r} is {new} in {path}, but {old} {place}{remedy}")
-
-    def _how_to_cast(self, old: np.dtype[Any], new: np.dtype[Any], path: str) -> str:
-        """Names the file with the wider dtype, to which the other's values can be cast."""
-        new_is_wider = _breadth(new) > _breadth(old)
-        wider = path if new_is_wider else self._first_path
-        return f"; to cast both, convert {wider} first and give that as like="
+            return f"; {spelled(self.field_name, kind)} takes both"
+        are_lists = old.item_shape is not None and old.item_shape == new.item_shape
+        if are_lists and (old.kind, old.shape) != (new.kind, new.shape):
+            return f"; {spelled(self.field_name, 'ragged')} takes rows of any length"
+        if not self.inferred and common_type(old, new, inferred=False, widens=True):
+            wider = path if new.breadth > old.breadth else self._first_path
+            return f"; to cast both, convert {wider} first and give that as like="
+        return "; to take all of it as text, name it in text=" * self.may_be_text
 
     def _learn(self, labels: list[str | None]) -> None:
         codes, is_limited = self._codes, self._kind != "category" and not self.member.has_classes

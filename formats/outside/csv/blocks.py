@@ -2,7 +2,6 @@
 
 import dataclasses
 import re
-import threading
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,12 +14,12 @@ from ...errors import FormatError
 from ..arrow_cells import cells_of
 from ..arrow_strings import arrow_strings
 from ..contents import CellBatch, Cells, Request
-from ..text import Lines, Text, last_line_end
+from ..text import Lines, Text
 from .cells import Doubt, Spelling, first_padded, note_mark, read_words
 from .layout import CsvLayout
+from .rows import Rows
 
 _SCAN_BYTES = 1 << 18
-_QUOTED = rb'"(?:[^"]++|"")*+"'
 _UNQUOTED = "if quotes mean nothing in this file, say so with quoting=False"
 _TOTAL = re.compile(rb'[\r\n][ "]*((?:grand )?totals?|sum|summe|gesamt)\b[^\r\n]*[\s,;]*\Z', re.I)
 _DAY, _MONTH, _YEAR = "[0-3]?[0-9]", "([01]?[0-9]|[A-Z][a-z]{2,8})", "(19|20)[0-9][0-9]"
@@ -28,71 +27,6 @@ _DATE = re.compile(
     rf"({_DAY}[-/. ]{_MONTH}[-/. ]{_YEAR}|{_MONTH}[-/. ]{_DAY},?[-/. ]{_YEAR}"
     rf"|{_YEAR}[-/.]{_MONTH}[-/.]{_DAY}|{_DAY}/{_DAY}/[0-9][0-9])\b"
 )
-
-
-class _Rows:
-    """The text of rows, with cells between quotes kept whole."""
-
-    def __init__(self, layout: CsvLayout) -> None:
-        self._layout, self._local = layout, threading.local()
-        sep = self._sep = re.escape(layout.sep.encode())
-        bounds = sep + rb"\r\n" + b" " * layout.padded_quotes + b"\t" * (layout.sep == " ")
-        self._quoted = rb"(?<![^%b])%b" % (bounds, _QUOTED)
-        if not layout.quoting:
-            self._quoted = rb"(?!)"
-        self._closed = re.compile(rb'(?:[^"]++|%b|(?<=[^%b])")*+' % (self._quoted, bounds))
-
-    def open_quote(self, text: bytes, stop: int) -> int | None:
-        """The offset of a quote that is not closed before `stop`."""
-        if not self._layout.quoting or self._count_quotes(text, stop) % 2 == 0:
-            return None
-        match = self._closed.match(text, 0, stop)
-        return match.end() if match and match.end() < stop else None
-
-    def _count_quotes(self, text: bytes, stop: int) -> int:
-        """Counts the quotes before `stop`.
-
-        `bytes.count` would hold the GIL, and new memory for each block doubles the time.
-        """
-        flags = vars(self._local).get("flags", ())
-        if len(flags) <= stop:
-            flags = self._local.flags = np.empty(stop + stop // 8 + 1, bool)
-        quotes = np.equal(np.frombuffer(text, np.uint8, stop), ord('"'), out=flags[:stop])
-        return int(np.count_nonzero(quotes))
-
-    def last_end(self, text: bytes) -> int:
-        end = last_line_end(text)
-        while (quote := self.open_quote(text, end)) is not None:
-            end = last_line_end(text, quote)
-        return end
-
-    def _outside_quotes(self, pattern: bytes, text: bytes, by: bytes = b"") -> bytes:
-        if b'"' not in text:
-            return re.sub(pattern, by, text)
-        return re.sub(rb"(%b)|%b" % (self._quoted, pattern), lambda m: m[1] or by, text)
-
-    def tidy(self, text: bytes) -> bytes:
-        if self._layout.sep == " ":
-            text = self._outside_quotes(rb"(?<![^\r\n])[ \t]+|[ \t]+(?![^\r\n])", text)
-            return self._outside_quotes(rb"[ \t]{2,}|\t", text, b" ")
-        if self._layout.padded_quotes:
-            return self._outside_quotes(rb'(?<![^%b\r\n]) +(?=")|(?<=") +' % self._sep, text)
-        return text
-
-    def has_padded_separators(self, sample: bytes) -> bool:
-        """Whether a blank follows each separator, which makes it a part of the layout."""
-        bare = re.sub(_QUOTED, b"q", sample) if self._layout.quoting else sample
-        return bool(re.search(self._sep + b" ", bare)) and not re.search(
-            self._sep + rb"[^ \r\n]", bare
-        )
-
-    def without_padding(self, text: bytes) -> bytes:
-        return self._outside_quotes(rb"(?<=%b) +" % self._sep, text)
-
-    def without_blank(self, text: bytes) -> bytes:
-        empty = b'|""' * (len(self._layout.names) > 1)  # alone, that is how a gap is written
-        blank = rb"(?<![^\r\n])(?:[ \t%b]%b)++(?![^\r\n])" % (self._sep, empty)
-        return re.sub(rb"%b|(%b)" % (blank, self._quoted), lambda m: m[1] or b"", text)
 
 
 class Parser:
@@ -108,7 +42,7 @@ class Parser:
         self._doubts = doubts
         self._padded: set[str] = set()
         self._text, self._layout, self._spelling, self._request = text, layout, spelling, request
-        self.rows = _Rows(layout)
+        self.rows = Rows(layout)
         # Only strings need this, as all other cells lose their blanks one by one.
         self._unpads = bool(request.strings) and self.rows.has_padded_separators(sample)
         sep = re.escape(layout.sep.encode())
