@@ -16,6 +16,7 @@ from ..choices import Shuffle
 from ..cuda.context import get_context
 from ..dataset import Dataset
 from ..devices import choose_gpu
+from ..images.options import Images
 from ..loader import Loader
 from ..plan.on_host import rows_within
 from ..probe.ceilings import Link, cache_speed, disk_speed
@@ -27,7 +28,7 @@ from .output import rate, rows_and_size, show_table, speed
 from .source import add_path_arguments, open_paths
 
 USAGE = "PATH..."
-_BATCH_BYTES = 32 * MiB
+_BATCH_BYTES, _BATCH_PICTURES = 32 * MiB, 256
 _SHUFFLES: dict[str, Shuffle] = {"true": True, "false": False, "full": "full"}
 
 
@@ -38,11 +39,18 @@ def _cast(text: str) -> tuple[str, str]:
     return name, dtype
 
 
+def _pictures(text: str) -> tuple[str, Images]:
+    name, equals, size = text.rpartition("=")
+    if not (equals and size.isdecimal()):
+        raise argparse.ArgumentTypeError(f"expected FIELD=SIZE, not {text!r}")
+    return name, Images(int(size), crop="random", flip=True)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--epochs", type=int, default=1, metavar="N", help="default: 1")
     parser.add_argument("--json", action="store_true", help="print JSON")
     add = parser.add_argument_group("the loader").add_argument
-    add("--batch-size", type=int, metavar="ROWS", help="default: about 32 MiB")
+    add("--batch-size", type=int, metavar="ROWS", help="default: about 32 MiB, or 256 pictures")
     add(
         "--shuffle",
         nargs="?",
@@ -68,6 +76,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--steps", type=int, metavar="N", help="batches in a pass; default: an epoch")
     add("--lanes", type=int, metavar="N", help="keep the order of so many ranks")
     add("--no-even-steps", action="store_true", help="let ranks differ in their count of batches")
+    add(
+        "--decode",
+        type=_pictures,
+        action="append",
+        metavar="FIELD=SIZE",
+        help="decode pictures, with random crops and flips",
+    )
     add_path_arguments(parser)
 
 
@@ -75,6 +90,7 @@ def _loader(dataset: Dataset, arguments: argparse.Namespace) -> Loader:
     same = "seed shuffle_bytes drop_last device framework index rank world_size memory transport"
     weights, lanes = arguments.weights, max(arguments.lanes or 1, 1)
     usual = max(_BATCH_BYTES * len(dataset) // max(dataset.nbytes, len(dataset), _BATCH_BYTES), 1)
+    usual = _BATCH_PICTURES if arguments.decode else usual
     return Loader(
         dataset,
         usual + -usual % lanes if arguments.batch_size is None else arguments.batch_size,
@@ -86,6 +102,7 @@ def _loader(dataset: Dataset, arguments: argparse.Namespace) -> Loader:
         steps=arguments.steps,
         lanes=arguments.lanes,
         even_steps=not arguments.no_even_steps,
+        decode=dict(arguments.decode or ()),
         **{name: getattr(arguments, name) for name in same.split()},
     )
 

@@ -7,6 +7,7 @@ import tempfile
 
 import numpy as np
 import pytest
+from pictures import encoded, photo
 
 import pager
 from pager import linux
@@ -115,6 +116,13 @@ def test_scan(run, ds, path, device):
     assert "allows" in run("scan", path, "--device", device, "--transport", "mmap", "--shuffle")
 
 
+def test_scan_decodes_pictures(run, path, device):
+    pager.write(path, {"image": [encoded(photo(40, 30))] * 9 + [b"?"]})
+    options = "--decode", "image=8", "--device", device, "--batch-size", 3
+    assert json.loads(run("scan", path, *options, "--drop-last", "--json"))["rows"] == 9
+    assert "row 9 of field 'image'" in run("scan", path, *options, status=1)
+
+
 def test_scan_takes_the_loaders_options(run, ds, path, monkeypatch):
     given = []
     pytest.importorskip("torch")
@@ -130,6 +138,7 @@ def test_scan_takes_the_loaders_options(run, ds, path, monkeypatch):
     assert given[0].keys() == pager.Loader.__init__.__kwdefaults__.keys()
     assert given[0].pop("weights").tolist() == ds[:]["y"].tolist()
     assert given[0] == {
+        "decode": {},
         "shuffle": "full",
         "seed": 4,
         "shuffle_bytes": "1MiB",
