@@ -1,7 +1,7 @@
 // Crops, resizes and flips decoded pictures into a batch of shape (rows, 3, height, width).
 //
-// The filter is Pillow's bilinear one: a triangle that widens as the picture shrinks. A thread makes
-// one pixel. This is also valid C, so that tests/lazy_driver.c can run it on the host.
+// Their pixels are rows of RGB, and a thread makes one pixel of the result.
+// This is also valid C, so that tests/lazy_driver.c can run it on the host.
 
 #include "picture.h"
 
@@ -11,31 +11,6 @@
 #endif
 
 #define TILE_PIXELS 256  // for each block of threads, also KERNEL_THREADS
-
-// The pixels along one axis that make a pixel of the result.
-typedef struct {
-    int first, count;
-    float distance;  // of the first one from the centre, in half widths of the triangle
-    float step;
-} Taps;
-
-SHARED Taps taps_of(const Side *side, int at, int count) {
-    const double scale = (side->stop - side->start) / count, reach = scale < 1 ? 1 : scale;
-    const double centre = side->start + (at + 0.5) * scale;
-    const double low = centre - reach + 0.5, high = centre + reach + 0.5;
-    Taps taps;
-    taps.first = (int)(low < side->low ? side->low : low);
-    taps.count = (int)(high > side->high ? side->high : high) - taps.first;
-    taps.step = 1 / (float)reach;
-    taps.distance = (float)(taps.first + 0.5 - centre) * taps.step;
-    return taps;
-}
-
-SHARED float weight_of(const Taps *taps, int at) {
-    const float distance = taps->distance + (float)at * taps->step;
-    const float weight = 1 - (distance < 0 ? -distance : distance);
-    return weight < 0 ? 0 : weight;
-}
 
 // Works out the mean of each colour under the two triangles.
 SHARED void filter(const Picture *picture, Taps across, Taps down, float *colours) {

@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from ..formats.errors import reason_of
+from ..native._core import resize
 from .boxes import Boxes, choose_boxes
 from .options import MAX_PIXELS, shape_of
 from .tasks import Task, Verdict
@@ -29,20 +30,18 @@ def _reason(error: Exception) -> str:
     return reason_of(error)[:_LONGEST_REASON]
 
 
-def _planes(picture: Image.Image, boxes: Boxes, at: int, shape: tuple[int, int]) -> list[bytes]:
+def _planes(picture: Image.Image, boxes: Boxes, at: int, shape: tuple[int, int]) -> bytes:
     """Decode a picture, and return the red, green and blue of its box."""
     low, high = boxes.lows[at], boxes.highs[at]
     rgb = picture if picture.mode == "RGB" else picture.convert("RGB")
     if tuple(high - low) != rgb.size:
         rgb = rgb.crop((*low, *high))
     box = *(boxes.starts[at] - low), *(boxes.stops[at] - low)
-    result = rgb.resize(shape[::-1], Image.Resampling.BILINEAR, box)
-    if boxes.flips[at]:
-        result = result.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
-    return [result.tobytes("raw", colour) for colour in "RGB"]
+    # Pillow's own resizing, flipping and splitting into planes take about twice as long.
+    return resize(rgb.tobytes("raw", "RGBX"), rgb.size, box, bool(boxes.flips[at]), shape)
 
 
-def _decoded(task: Task, part: slice, formats: list[str]) -> Iterator[list[bytes] | Exception]:
+def _decoded(task: Task, part: slice, formats: list[str]) -> Iterator[bytes | Exception]:
     """Pillow's errors have no common base, so any error counts as the picture's fault."""
     opened: collections.deque[Image.Image | Exception] = collections.deque()
     for start, stop in zip(task.starts[part], task.stops[part], strict=True):
@@ -73,8 +72,8 @@ def run(task: Task, formats: list[str]) -> Verdict:
         for at, planes in enumerate(_decoded(task, part, formats), first):
             if isinstance(planes, Exception):
                 damaged, reason = damaged | 1 << at, reason or _reason(planes)
-                planes = [bytes(row_bytes)]
-            os.pwritev(task.fd, planes, int(task.rows[at]) * row_bytes)
+                planes = bytes(row_bytes)
+            os.pwrite(task.fd, planes, int(task.rows[at]) * row_bytes)
     return Verdict(damaged, reason)
 
 

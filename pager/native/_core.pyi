@@ -244,5 +244,10 @@ def close_codec(gpu: bytes | None, codec: int, /) -> None: ...
 def run_codec(codec: int, job: int, fence: Fence, /) -> None:
     """Run a CodecJob as codec.h says."""
 
+def resize(
+    pixels: bytes, size: tuple[int, int], box: Any, flip: bool, shape: tuple[int, int], /
+) -> bytes:
+    """Make planes of a height and a width from RGBX pixels. `size` and `box` are as in Pillow."""
+
 def upload(target: int, source: int, ranges: Any, fence: Fence, /) -> None:
     """Copy ranges, each an int64 offset and a length, after the fence. Returns when it is done."""

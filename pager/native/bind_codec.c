@@ -3,6 +3,7 @@
 #include "bind_fence.h"
 #include "codec.h"
 #include "jpeg_header.h"
+#include "resize.h"
 
 PyObject *py_jpeg_sizes(PyObject *Py_UNUSED(module), PyObject *args) {
     u64 values, offsets, sizes;
@@ -56,6 +57,31 @@ PyObject *py_run_codec(PyObject *Py_UNUSED(module), PyObject *args) {
     gpu_leave(&fence->gpu, &scope);
     Py_END_ALLOW_THREADS
     return none_or_failure(status);
+}
+
+static bool is_within(const Side *side) {
+    return side->start >= 0 && side->start < side->stop && side->stop <= side->high;
+}
+
+PyObject *py_resize(PyObject *Py_UNUSED(module), PyObject *args) {
+    const char *pixels;
+    Py_ssize_t nbytes;
+    Picture p = {0};
+    int flip, height, width;
+    if (!PyArg_ParseTuple(args, "y#(LL)(dddd)p(ii)", &pixels, &nbytes, &p.width, &p.height,
+                          &p.across.start, &p.down.start, &p.across.stop, &p.down.stop, &flip,
+                          &height, &width))
+        return NULL;
+    p.pixels = (i64)pixels, p.flip = flip;
+    p.across.high = (double)p.width, p.down.high = (double)p.height;
+    if (!is_within(&p.across) || !is_within(&p.down) || nbytes != 4 * p.width * p.height ||
+        height < 1 || width < 1)
+        return PyErr_Format(PyExc_ValueError, "the box does not fit the pixels");
+    PyObject *planes = PyBytes_FromStringAndSize(NULL, 3 * (Py_ssize_t)height * width);
+    if (!planes || resize_on_host(&p, (uint8_t *)PyBytes_AsString(planes), height, width))
+        return planes;
+    Py_DECREF(planes);
+    return PyErr_NoMemory();
 }
 
 /* A stream of its own keeps this from waiting for all that the loop has queued. */

@@ -38,6 +38,7 @@ static PyMethodDef functions[] = {
     {"open_codec", py_open_codec, METH_VARARGS, NULL},
     {"close_codec", py_close_codec, METH_VARARGS, NULL},
     {"run_codec", py_run_codec, METH_VARARGS, NULL},
+    {"resize", py_resize, METH_VARARGS, NULL},
     {"upload", py_upload, METH_VARARGS, NULL},
     {0},
 };

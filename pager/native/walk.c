@@ -2,14 +2,9 @@
 
 #include <limits.h>
 
-/* Loops over a group are written so that the compiler can use vector instructions. */
-#if defined(__x86_64__) && defined(__GLIBC__) && __has_attribute(target_clones) &&                 \
-    !defined(__SANITIZE_THREAD__)
-#define VECTORISED __attribute__((target_clones("avx2", "default")))
-#else
-#define VECTORISED
-#endif
+#include "vectorised.h"
 
+/* Loops over a group are written so that the compiler can use vector instructions. */
 VECTORISED static void permute_group(const Permutation *given, i64 *restrict numbers, int count) {
     const Permutation p = *given;
     u32 high[GROUP], low[GROUP];

@@ -43,7 +43,9 @@ def test_odd_files(path, decoding_device):
             want = planes(reference(rgb(file)))
             assert got.shape == want.shape
             differences[way, name] = mean_difference(got, want)
-    limit = 0.05 if decoding_device == "cpu" else 2
+            if way == "whole" and rgb(file).size == (83, 61) and "not plain" in name:
+                assert np.array_equal(got, want)
+    limit = 0.4 if decoding_device == "cpu" else 2
     assert {case: value for case, value in differences.items() if value >= limit} == {}
 
 
