@@ -44,7 +44,8 @@ KERNEL resize(const Picture *pictures, unsigned char *batch, int height, int wid
         float colours[3];
         filter(picture, taps_of(&picture->across, x, width),
                taps_of(&picture->down, at / width, height), colours);
+        unsigned char *target = batch + 3 * picture->row * area + at;
         for (int colour = 0; colour < 3; colour++)
-            batch[(3 * picture->row + colour) * area + at] = (unsigned char)(colours[colour] + 0.5f);
+            target[colour * area] = (unsigned char)(colours[colour] + 0.5f);
     }
 }

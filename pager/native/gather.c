@@ -137,7 +137,8 @@ static i64 put_short_rows(Output *out, i64 row) {
         if (nbytes > end - target) break;
         const i64 later = address_of_place(&l, &column, place[least(row + ROWS_AHEAD, rows - 1)]);
         __builtin_prefetch((void *)later), __builtin_prefetch((void *)(later + SHORT_BYTES - 1));
-        if (nbytes) copy_short(target, (uint8_t *)address_of_place(&l, &column, place[row]), nbytes);
+        const i64 source = address_of_place(&l, &column, place[row]);
+        if (nbytes) copy_short(target, (const uint8_t *)source, nbytes);
         target += nbytes;
     }
     out->target = target, out->left = end - target;

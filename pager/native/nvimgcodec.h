@@ -1,5 +1,5 @@
-/* The part of nvImageCodec 0.9's C interface that is used here. Its functions arrive as pointers, so
- * building needs nothing of it. tests/images/test_codec.py holds these structs to its own header. */
+/* The part of nvImageCodec 0.9's C interface that is used here. Its functions arrive as pointers,
+ * so building needs nothing of it. tests/images/test_codec.py holds this to its own header. */
 #pragma once
 
 #include <stddef.h>
