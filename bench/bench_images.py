@@ -102,7 +102,7 @@ def test_on_the_cpu(results, photos):
     with confined(CORES), photos.loader(device="cpu") as loader:
         cores = usable_cores()
         feeds = forever(loader), iter(photos.data_loader(cores, pin=False))
-        turns = [[rate(batches, 3 * cores, rounds=1)[0] for batches in feeds] for _ in range(3)]
+        turns = [[rate(batches, 5 * cores, rounds=1)[0] for batches in feeds] for _ in range(3)]
     ours, theirs = np.median(turns, axis=0)
     results.note(
         f"images on the CPU device, {cores} cores: {ours:,.0f}/s; {ours / theirs:.2f} of "

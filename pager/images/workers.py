@@ -19,6 +19,7 @@ from multiprocessing.connection import Connection
 
 from .. import linux
 from ..errors import PagerError
+from ..sizes import MiB
 from .tasks import Task, Verdict
 
 # An empty module takes the place of `pager`, whose import would triple a worker's time to start.
@@ -29,6 +30,12 @@ package.__path__ = [{os.path.dirname(os.path.dirname(__file__))!r}]
 from pager.images.worker import serve
 serve(int(sys.argv[1]))
 """
+_SETTINGS = {
+    "OPENBLAS_NUM_THREADS": "1",
+    # glibc would give each picture's memory back, and page faults then take a fifth of the time.
+    "MALLOC_MMAP_THRESHOLD_": str(32 * MiB),
+    "MALLOC_TRIM_THRESHOLD_": str(64 * MiB),
+}
 
 
 def check_pillow() -> None:
@@ -65,7 +72,7 @@ class Worker:
                 [sys.executable, "-P", "-c", _PROGRAM, str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno(), *fds],
-                env=os.environ | {"PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"},
+                env=os.environ | _SETTINGS | {"PYTHONPATH": path},
                 process_group=0,  # Ctrl-C is for the loop, which may want to go on
             )
         self._tickets: collections.deque[weakref.ref[Ticket]] = collections.deque()
