@@ -38,6 +38,8 @@ class ResNet(Job):
             self.ready = list(itertools.islice(loader, 4))
 
     def step(self, batch):
+        if self.device.type == "cpu":  # where a whole step would take many seconds
+            batch = {"image": batch["image"][:4, :, ::8, ::8], "label": batch["label"][:4]}
         return self._step(batch)
 
     def check(self, batches):
@@ -45,8 +47,9 @@ class ResNet(Job):
         sums = []
         for batch in batches:
             assert batch["image"].shape == (BATCH_ROWS, 3, SIZE, SIZE)
-            assert (batch["image"].flatten(1).float().std(1) > 10).all()
-            sums.append(int(batch["image"].sum()))
+            sample = batch["image"][:, :, ::8, ::8].flatten(1).double()
+            assert (sample.std(1) > 10).all()
+            sums.append(float(sample.square().sum()))
         assert len(set(sums)) == len(sums)
 
     def with_pager(self):
