@@ -2,11 +2,13 @@
 
 import functools
 import re
+import threading
 from importlib import resources
 from typing import Any
 
 from .. import formats, native
 from ..errors import DeviceError
+from ..forks import fork_safe
 from ..native import _core
 from ..native.abi import GpuStruct
 from . import queries
@@ -23,6 +25,8 @@ KERNELS = {
 }
 OPTIONS = ("--std=c++17",)
 
+_loading = fork_safe(threading.RLock())
+
 
 def kernel_source(name: str) -> str:
     return _with_headers(resources.files(__package__).joinpath(f"{name}.cu").read_text())
@@ -38,9 +42,18 @@ def _with_headers(source: str) -> str:
     return re.sub(r'^#include "(\w+\.h)"$', header, source, flags=re.MULTILINE)
 
 
-@functools.cache  # also keeps the module loaded
 def load_kernel(context: Context, name: str, function: str | None = None) -> Any:
-    """Compile a kernel, or take it from CuPy's cache on disk."""
+    """Compile a kernel, or take it from CuPy's cache on disk. It stays loaded.
+
+    Native code keeps only its address. Were two threads to load it at once, the cache would drop
+    one of the two, and CuPy would unload that one.
+    """
+    with _loading:
+        return _load_once(context, name, function)
+
+
+@functools.cache
+def _load_once(context: Context, name: str, function: str | None) -> Any:
     import cupy
 
     try:

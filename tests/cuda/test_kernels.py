@@ -1,10 +1,12 @@
 """Every kernel compiles, with or without a GPU. test_gather.py has the gather's answers."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from support import ROOT, random_array
 
-from pager.cuda.context import get_context
+from pager.cuda.context import Context, get_context
 from pager.cuda.kernels import KERNELS, OPTIONS, kernel_source, load_kernel
 from pager.formats._crc32c import crc32c_sectors
 
@@ -22,6 +24,14 @@ def test_it_compiles_without_a_warning(name, architecture):
     cubin_bytes = nvrtc.nvrtcGetCUBINSize(program)[1]
     nvrtc.nvrtcDestroyProgram(program)
     assert (int(status), log.decode().strip("\0")) == (0, "") and cubin_bytes
+
+
+@pytest.mark.gpu
+def test_threads_that_start_together_get_one_kernel():
+    context = Context(get_context().ordinal)  # for which nothing has been loaded
+    with ThreadPoolExecutor(4) as pool:
+        first, *others = pool.map(load_kernel, [context] * 4, ["checksum"] * 4)
+    assert all(kernel is first for kernel in [*others, load_kernel(context, "checksum")])
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """The default transport pins cached files where that pays, and gives all of them back."""
 
+import gc
 import itertools
 import os
 import threading
@@ -318,6 +319,7 @@ def test_a_graph_can_be_captured_while_files_are_pinned_and_given_back(ds, monke
     reader.start_now()
     total, stream = cupy.zeros(1), cupy.cuda.Stream(non_blocking=True)
     total += 1
+    gc.collect()  # as torch does, since unloading an earlier test's kernel would end the capture
     with stream:
         stream.begin_capture(cupy.cuda.runtime.streamCaptureModeGlobal)
         total += 1
