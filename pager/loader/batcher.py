@@ -94,6 +94,7 @@ class Batcher:
                 arrays = self._sink.finish(arrays)
             except DriverFailure as failure:
                 raise driver_error(*failure.args) from None
+        self.meter.served()
         if not self._ragged:
             return dict(zip(self._fields, arrays, strict=True))
         batch = self._joined(arrays)

@@ -1,6 +1,7 @@
 """Keeps a reader's `Stats`, and works out which stage holds it back."""
 
 import collections
+import math
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,12 +19,18 @@ class Meter:
         self._carried: collections.Counter[str] = collections.Counter()
         self._seconds: dict[str, float] = dict.fromkeys(("host", "disk", "link", "decoder"), 0.0)
         self._began: float | None = None
+        self._outweighed_at = math.inf  # when the waits so far will no longer count
 
     def start(self) -> float:
         """Note that the loop has asked for something, and return the time."""
         now = time.perf_counter()
         self._began = self._began or now
         return now
+
+    def served(self) -> None:
+        """Note a batch that may have needed no wait. One block can last a slow loop for hours."""
+        if time.perf_counter() >= self._outweighed_at:
+            self._stats.limit = "loop"
 
     def planned(self, since: float) -> float:
         return self._waited("host", since)
@@ -67,9 +74,11 @@ class Meter:
         self._judge(self._waited(stage, since))
 
     def _judge(self, now: float) -> None:
-        seconds, elapsed = self._seconds, now - (self._began or now)
+        """The loop is the limit unless it has spent a tenth of its time in waiting."""
+        seconds = self._seconds
+        self._outweighed_at = (self._began or now) + 10 * sum(seconds.values())
         slowest = max(seconds, key=seconds.__getitem__)
-        self._stats.limit = slowest if 10 * sum(seconds.values()) > elapsed else "loop"
+        self._stats.limit = slowest if now < self._outweighed_at else "loop"
 
     def _waited(self, stage: str, since: float) -> float:
         now = time.perf_counter()

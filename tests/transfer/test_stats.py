@@ -48,3 +48,14 @@ def test_the_limit(monkeypatch, limit, on_gpu, disk_bytes, starved_ns, behind_fe
         meter.arrived(began, [(Job((), 1000), False, outcome)])
         clock[0] += loop_seconds
     assert (stats.limit, stats.wait_seconds) == (limit, 5)
+
+
+def test_a_slow_loop_is_the_limit_within_its_first_window(ds, device, monkeypatch):
+    lost, clock = [0], time.perf_counter
+    monkeypatch.setattr(time, "perf_counter", lambda: clock() + lost[0])
+    loader = pager.Loader(ds, 100, shuffle=True, device=device)
+    batches = iter(loader)
+    next(batches)
+    lost[0] = 1000
+    next(batches)
+    assert (loader.stats.limit, loader.stats.advice) == ("loop", None)
