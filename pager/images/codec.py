@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import background
 from ..cuda.context import get_context
 from ..cuda.kernels import load_kernel
 from ..devices import Device
@@ -107,7 +108,7 @@ class Codec:
 
     def submit(
         self, pictures: NDArray[Any], files: Ragged, images: Images, target: Allocation, fence: Any
-    ) -> "concurrent.futures.Future[None]":
+    ) -> "concurrent.futures.Future[object]":
         """Decode pictures, which lie in `files`, into their rows of the batch at `target`."""
         scratch, (height, width) = self._scratch_for(pictures), shape_of(images)
         job = CodecJobStruct(
@@ -120,13 +121,7 @@ class Codec:
             scratch_bytes=self._scratch_bytes,
         )
         run = functools.partial(self._run, job, fence, (pictures, files, target, scratch))
-        try:
-            return self._thread.submit(run)
-        except RuntimeError:  # executors end with the main thread, but a loop in another goes on
-            done = concurrent.futures.Future[None]()
-            run()
-            done.set_result(None)
-            return done
+        return background.submit(self._thread, run)
 
     def _run(self, job: CodecJobStruct, fence: Any, kept_alive: object) -> None:
         with self._lock:

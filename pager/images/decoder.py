@@ -1,9 +1,9 @@
 """Decodes batches in the background: plain JPEGs on the GPU, and all other pictures with Pillow."""
 
-import concurrent.futures
 import dataclasses
 import itertools
 from collections.abc import Mapping
+from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,7 @@ class Decoding:
     keys: Keys
     canvas: Canvas
     tickets: list[Ticket] = dataclasses.field(default_factory=list)
-    on_gpu: tuple["concurrent.futures.Future[None]", NDArray[Any]] | None = None  # and its pictures
+    on_gpu: tuple[Future[object], NDArray[Any]] | None = None  # with the pictures that it has
 
 
 class Decoder:

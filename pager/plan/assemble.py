@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .. import linux
+from ..background import in_a_thread
 from ..formats.index import Int64s
 from ..formats.page import SECTOR_BYTES, VECTOR_ALIGNMENT
 from ..formats.streams import align_up
@@ -22,12 +24,15 @@ from .columns import Columns, bytes_column
 from .fetch import Fetched, Fetcher
 from .layout import Layout
 
+LONG_WINDOW_ROWS = 1 << 17  # whose item index takes the host milliseconds
+
 
 class Assembly(NamedTuple):
     layout: Layout
     columns: Columns
     jobs: list[Job]
     nbytes: int  # of the slot
+    wait: Callable[[], object] | None = None  # for the item index, if another thread is making it
 
     @property
     def rows(self) -> int:
@@ -127,7 +132,7 @@ class Assembler:
 
         Returns None, and leaves the kept rows alone, if its slot would need more than `limit`.
         """
-        jobs, nbytes = [], 0
+        jobs, nbytes, has_kept_rows = [], 0, bool(held)
         if fetched:
             self._move(fetched, 0, kept=False)
             held, jobs, nbytes = [*held, fetched.segments], [fetched.job], fetched.nbytes
@@ -141,10 +146,15 @@ class Assembler:
             layout.first, layout.shuffled, layout.key = positions.start, view.rows, positions.key
             layout.rows = positions.stop - positions.start
         newest = fetched or (to_keep and to_keep.fetched)
-        layout.measure(self.columns, newest.job.files if newest else (), empty=self._recycler.empty)
+        layout.start_index(self.columns, self._recycler.empty)
         assembly = self.with_tables(layout, jobs, nbytes)
         if limit is not None and assembly.nbytes > limit:
             return None
+        is_long_window = positions and layout.rows >= LONG_WINDOW_ROWS
+        if is_long_window and self.columns.offsets and fetched and not has_kept_rows:
+            assembly = assembly._replace(wait=self._index_behind_the_loop(layout, fetched))
+        else:
+            layout.index_items(self.columns, newest.job.files if newest else ())
         self._stats.bytes_read += fetched.bytes_read if fetched else 0
         if to_keep:  # last, since later blocks will count on it
             kept, added, is_last = to_keep
@@ -154,6 +164,18 @@ class Assembler:
             if is_last:
                 kept.stop_adding()
         return assembly
+
+    def _index_behind_the_loop(self, layout: Layout, fetched: Fetched) -> Callable[[], object]:
+        """Start on the item index of a window that is not needed yet, and return a wait for it.
+
+        The thread holds `fetched`, which owns the offsets that it reads. Those of kept rows might
+        be dropped meanwhile, so the window must have none.
+        """
+        cores, columns = linux.helper_threads(), self.columns
+        threads = cores - (cores > 2)  # the loop keeps a core, unless that would halve the speed
+        return in_a_thread(
+            "pager-index", lambda: layout.index_items(columns, fetched.job.files, threads=threads)
+        ).result
 
     def with_tables(self, layout: Layout, jobs: list[Job], nbytes: int) -> Assembly:
         """Complete a block, with a job that uploads its tables if the gather will need them."""

@@ -162,7 +162,7 @@ class BatchPlanner:
                     first_row = None if share.shuffle else position
                     ahead += is_next_epoch * made.rows / share_rows
                     contents = made.jobs, made.nbytes, made
-                    yield Block(share, row, made.rows, *contents, first_row, ahead)
+                    yield Block(share, row, made.rows, *contents, first_row, ahead, made.wait)
                     row, position = row + made.rows, position + made.rows
             if (is_next_epoch := share.turn is None) and self._traits.computed:
                 return  # too costly to spend on an epoch that may not come

@@ -25,6 +25,8 @@ _END = np.iinfo(np.int64).max  # follows the last segment's first row
 _FEW_RUNS = 1024
 _NO_PARTS = np.empty(0, np.int64)
 _MAX_SEGMENTS = 1 << (64 - _core.PLACE_BITS)
+_Stored = tuple[bytes, int, int, bool]
+_IN_MEMORY: _Stored = b"", 0, 0, False
 
 
 def _empty(shape: tuple[int, ...]) -> Int64s:
@@ -181,7 +183,7 @@ class Layout:
         self,
         columns: Columns,
         files: Sequence[SourceFile],
-        stored: tuple[bytes, int, int, bool] = (b"", 0, 0, False),
+        stored: _Stored = _IN_MEMORY,
         empty: Callable[[tuple[int, ...]], Int64s] = _empty,
     ) -> int:
         """Fill in `item_index` from the rows' offsets, and return the bytes read from files.
@@ -189,10 +191,15 @@ class Layout:
         Unless the offsets are in memory, `stored` has the native files, the address and the stride
         of the pages' bodies, and whether to verify.
         """
+        self.start_index(columns, empty)
+        return self.index_items(columns, files, stored)
+
+    def start_index(self, columns: Columns, empty: Callable[[tuple[int, ...]], Int64s]) -> None:
+        """Do the part of `measure` that gives `item_index` its size and its address."""
         if self.packed:
             self._index_snippets(self.packed, columns, empty)
         if not columns.offsets:
-            return 0
+            return
         if self.counts.segments > _MAX_SEGMENTS:
             raise BudgetError(
                 f"ragged rows of {self.counts.segments} pages cannot be read at once; the limit is "
@@ -200,9 +207,19 @@ class Layout:
             )
         self.item_index = empty((len(columns.offsets), 2, self.rows + 1))
         self.before = self.item_index[:, 0]
-        native, nbytes = bytes(self.native()), 0
+
+    def index_items(
+        self,
+        columns: Columns,
+        files: Sequence[SourceFile],
+        stored: _Stored = _IN_MEMORY,
+        threads: int | None = None,
+    ) -> int:
+        """Do the rest of `measure`, which takes most of its time and needs no GIL."""
+        nbytes = 0
         for column in columns.offsets:
-            outcome = _core.measure(*stored, native, column.native(), linux.helper_threads())
+            what = bytes(self.native()), column.native()
+            outcome = _core.measure(*stored, *what, threads or linux.helper_threads())
             if outcome.fault and outcome.fault.kind == _core.FAULT_OFFSETS:
                 raise offsets_error(files, column.name, outcome.fault.offset)
             if outcome.fault:

@@ -1,7 +1,7 @@
 """Blocks: what a plan hands to the prefetcher."""
 
 import dataclasses
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from .files import SourceFile
@@ -36,3 +36,5 @@ class Block:
     contents: Any  # says where the rows will lie
     first_row: int | None = None  # for messages, if the rows are consecutive ones of a dataset
     ahead: float = 0  # how far it reaches into epochs that may never be asked for, in epochs
+    # If another thread is still planning it, this waits for that and raises its error.
+    await_plan: Callable[[], object] | None = None

@@ -121,15 +121,17 @@ class Prefetcher:
     def peek(self, share: Hashable, row: int, number: int = 0) -> Block:
         """Plan a block that follows those taken or peeked at, without giving it a slot."""
         stream = self._stream(number)
-        for block in stream.upcoming():
-            if block.start == row and block.share == share:
-                return block
         began = self.meter.start()
         in_step, self._in_step = self._in_step, False
-        stream.plan_from(share, row)
+        block = next((b for b in stream.upcoming() if b.start == row and b.share == share), None)
+        if block is None:
+            stream.plan_from(share, row)
+            block = stream.planned[-1]
+        if block.await_plan:
+            block.await_plan()
         self._in_step = in_step
         self.meter.planned(began)
-        return stream.planned[-1]
+        return block
 
     def is_idle(self, number: int) -> bool:
         stream = self._stream(number)
@@ -282,6 +284,8 @@ class Prefetcher:
         transport, slot, lease.beside = plan.transport, lease.slot, plan.kept
         jobs = [*plan.to_keep, *block.jobs]
         try:
+            if block.await_plan:
+                block.await_plan()
             tables = [
                 transport.by_row(job.files)
                 if job.mapped

@@ -2,6 +2,8 @@
 
 import re
 import struct
+import threading
+import time
 
 import numpy as np
 import pytest
@@ -20,6 +22,8 @@ from support import (
 
 import pager
 from pager.formats._crc32c import crc32c
+from pager.plan import assemble
+from pager.plan.layout import Layout
 from pager.plan.on_host import sized
 
 
@@ -220,6 +224,37 @@ def test_bad_values_are_refused_and_nothing_is_lost(path, value, error, message)
     assert pager.open(path)[:]["data"].padded(-1).tolist() == [[-1, -1], [7, 8]]
 
 
+@pytest.fixture(params=["in the loop", "behind the loop"])
+def indexing_threads(request, monkeypatch):
+    """Where windows get their item index. Returns the names of the threads that have made one."""
+    names, real = set(), Layout.index_items
+
+    def slowly(*arguments, **options):
+        names.add(name := threading.current_thread().name.partition("_")[0])
+        time.sleep(0.002 * (name == "pager-index"))  # so that a use without a wait shows
+        return real(*arguments, **options)
+
+    monkeypatch.setattr(Layout, "index_items", slowly)
+    if request.param == "behind the loop":
+        monkeypatch.setattr(assemble, "LONG_WINDOW_ROWS", 1)
+    return names
+
+
+@pytest.mark.parametrize("batch_size", [70, 2000])  # within two windows, or over many
+@pytest.mark.parametrize("memory", [None, "9MiB"])
+def test_the_item_index_of_a_window(
+    mixed_ds, mixed, any_device, indexing_threads, batch_size, memory
+):
+    options = {"shuffle": True, "shuffle_bytes": "60KiB", "index": "i", "memory": memory}
+    loader = pager.Loader(mixed_ds, batch_size, device=any_device, **options)
+    next(iter(loader))  # which leaves a window half planned
+    for _ in range(2):
+        assert sorted(checked_order(loader, mixed)) == list(range(3000))
+    is_behind = assemble.LONG_WINDOW_ROWS == 1 and not memory
+    assert ("pager-index" in indexing_threads) == is_behind
+
+
+@pytest.mark.usefixtures("indexing_threads")
 @pytest.mark.parametrize(("entry", "value"), [(2, 9), (2, -1), (4, 10**6), (0, -5)])
 def test_wrong_offsets_under_a_right_checksum_are_an_error(path, shuffle, entry, value):
     pager.write(path, pager.Ragged(np.arange(10), [0, 1, 3, 6, 10]))
