@@ -11,7 +11,7 @@ from .formats.index import Int64s
 def on_host(key: Any) -> NDArray[Any]:
     """Bring an array to the host, which waits for the work that makes it."""
     if getattr(key, "is_cuda", False):
-        key = key.cpu()
+        key = key.cpu().numpy()
     elif hasattr(key, "get") and hasattr(key, "__cuda_array_interface__"):
         key = key.get()
     return np.asarray(key)

@@ -17,6 +17,7 @@ from pager.devices.cpu import CpuDevice
 from pager.images import codec
 from pager.memory import MallocResource
 from pager.native import _core
+from pager.sinks.base import DeviceNumbers
 from pager.sinks.numpy import NumpySink
 from pager.sizes import KiB, MiB
 from pager.transfer import pins
@@ -60,6 +61,10 @@ class LazyDevice(CpuDevice):
         return unpin
 
 
+class OnLazyDevice(np.ndarray):
+    """Row numbers that count as being on the device."""
+
+
 def stand_in(patch, driver):
     """Have `device="cuda"` mean this device, with NumPy's arrays."""
 
@@ -68,6 +73,11 @@ def stand_in(patch, driver):
             driver.cuCtxSynchronize()  # a batch that failed may have left a gather behind
             self.latest = super().empty(lengths)
             return self.latest
+
+        def shifted(self, vector, shift):
+            own = vector.astype(np.int64) + shift
+            is_here = isinstance(vector, OnLazyDevice)
+            return DeviceNumbers(own, own.ctypes.data, own.min(), own.max()) if is_here else None
 
         def finish(self, arrays):
             driver.cuCtxSynchronize()

@@ -27,6 +27,8 @@ from ..stats import Stats, joined_stats
 from ..transfer.prefetch import Prefetcher
 from .direct import direct_reader
 
+_LONG_VECTOR_ROWS = 8192  # shorter ones come to the host faster than the GPU finds their bounds
+
 
 class _Reader:
     """Brings any rows of some fields to one device. Text and bytes come as ragged bytes."""
@@ -50,6 +52,9 @@ class _Reader:
     def batch(self, rows: Int64s) -> dict[str, Any]:
         batch = self._direct.batch(rows) if self._direct and len(rows) else None
         return batch or self._batcher.batch([(0, Request(rows), 0, len(rows))], len(rows))
+
+    def batch_of_vector(self, rows: Any) -> dict[str, Any] | None:
+        return self._direct.batch_of_vector(rows) if self._direct else None
 
     def close(self) -> None:
         self._direct = None
@@ -119,6 +124,9 @@ class Lookup:
 
     def __getitem__(self, rows: Any) -> dict[str, Any]:
         """Take a vector of integers of any framework, on the host or a GPU. They may repeat."""
+        is_long = getattr(rows, "ndim", None) == 1 and len(rows) >= _LONG_VECTOR_ROWS
+        if is_long and (batch := self._batch_on_the_gpu(rows)):
+            return batch
         numbers = self._row_numbers(rows, "a lookup")
         with self._lock:
             if self._closed:
@@ -133,6 +141,15 @@ class Lookup:
                 batch |= {n: strings_of(strings, n, batch[n], numbers) for n in strings.fields}
                 batch = {name: batch[name] for name in self._selection.fields}
             self._stats[0].rows += len(numbers)
+            return batch
+
+    def _batch_on_the_gpu(self, rows: Any) -> dict[str, Any] | None:
+        """Spare row numbers the way to the host and back, during which the link would be idle."""
+        with self._lock:
+            if self._strings or not self._readers or self._pid != os.getpid():
+                return None
+            if batch := self._readers[0].batch_of_vector(rows):
+                self._stats[0].rows += len(rows)
             return batch
 
     def _row_numbers(self, rows: Any, taker: str) -> Int64s:

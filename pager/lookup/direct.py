@@ -19,6 +19,7 @@ from ..plan.lookups import LookupPlanner
 from ..plan.picking import MOST_ROWS, Picker, PinnedRows, scratch_bytes
 from ..plan.selection import Selection
 from ..sinks import Output, Sink
+from ..sinks.base import DeviceNumbers
 from ..stats import Stats
 from ..transfer.faults import driver_error, fault_error
 
@@ -29,6 +30,9 @@ _SCRATCH = Output("scratch", (), np.dtype(np.uint8))
 class Direct(Protocol):
     def batch(self, rows: Int64s) -> dict[str, Any] | None:
         """Return these rows, of which there are some, or None if the pump has to bring them."""
+
+    def batch_of_vector(self, rows: Any) -> dict[str, Any] | None:
+        """Do likewise for an unchecked vector, or return None if it has to come to the host."""
 
 
 def direct_reader(
@@ -62,6 +66,9 @@ class _OnHost:
         arrays, targets, _ = self._sink.empty([len(rows)] * len(self._names))
         self._stats.bytes_read += self._listed.read(self._files.native, rows, targets, self._verify)
         return dict(zip(self._names, self._sink.finish(arrays), strict=True))
+
+    def batch_of_vector(self, rows: Any) -> None:
+        return None
 
 
 class _Prepared:
@@ -108,21 +115,41 @@ class _OnGpu:
     def batch(self, rows: Int64s) -> dict[str, Any] | None:
         if len(rows) > MOST_ROWS or (prepared := self._prepare()) is None:
             return None
+        return self._pick(prepared, len(rows), *self._source_rows_of(rows))
+
+    def batch_of_vector(self, rows: Any) -> dict[str, Any] | None:
+        """Row numbers that are on the GPU stay there, and the host learns only their bounds."""
+        if len(rows) > MOST_ROWS or (prepared := self._prepare()) is None:
+            return None
+        if self._kept_rows or len(self._view.firsts) != 1:
+            return None
+        first = int(self._view.firsts[0])
+        numbers = self._sink.shifted(rows, first)
+        if numbers is None or numbers.low < first or numbers.high >= first + self._view.rows:
+            return None
+        return self._pick(prepared, len(rows), numbers, len(rows))
+
+    def _pick(
+        self, prepared: _Prepared, count: int, source_rows: Int64s | DeviceNumbers, fetched: int
+    ) -> dict[str, Any] | None:
         if fault := _core.check_files(self._files.native).fault:
             raise fault_error(fault, self._files.files)
-        count, widths = len(rows), prepared.rows.widths
-        source_rows, fetched = self._source_rows_of(rows)
-        arrays, targets, stream = self._sink.empty([count] * len(widths))
+        arrays, targets, stream = self._sink.empty([count] * len(prepared.rows.widths))
         landings = targets
         if self._is_cast or count > _core.INLINE_ROWS:
             _scratch, uncast = self._take_scratch(prepared, count)
             landings = uncast or targets
         else:
             prepared.rows.aim(prepared.picking, count, None)
+        listed: Int64s | bytes = b""
+        if isinstance(source_rows, DeviceNumbers):
+            prepared.picking.rows = source_rows.address
+        else:
+            listed = source_rows
         for column, landing in zip(prepared.columns, landings, strict=True):
             column.target = landing
         try:
-            if not _core.pick(prepared.picking, source_rows, stream, prepared.fence):
+            if not _core.pick(prepared.picking, listed, stream, prepared.fence):
                 self._prepared = None  # its pins have been given back
                 return None
             if self._is_cast:
@@ -192,5 +219,5 @@ class _OnGpu:
         low, high = self._picker.bounds
         bounds = low, past + self._kept_rows if self._kept_rows else high
         self._prepared = _Prepared(rows, bounds, self._device)
-        self._stats.transport = "mmap"
+        self._stats.transport, self._stats.limit = "mmap", "link"
         return self._prepared

@@ -27,13 +27,14 @@ PyObject *py_check_files(PyObject *Py_UNUSED(module), PyObject *args) {
     return outcome_tuple(&(Outcome){.fault = stored_check_lengths(&stored)});
 }
 
+/* `rows` is NULL if they lie at the picking's `rows` already. */
 static int pick_on_stream(const Gpu *gpu, const Picking *picking, const void *rows, void *stream,
                           Fence *fence) {
     int capturing = 0;
     int status = gpu->cuStreamIsCapturing(stream, &capturing);
     if (status || capturing) return status ? status : ERROR_CAPTURE_UNSUPPORTED;
     const bool are_few = picking->count <= INLINE_ROWS;
-    if (!are_few)
+    if (rows && !are_few)
         status = gpu->cuMemcpyHtoDAsync(picking->rows, rows, 8 * (size_t)picking->count, stream);
     if (!status) status = picking_launch(gpu, picking, 0, are_few ? rows : NULL, stream);
     const int covered = fence_cover_stream(fence, gpu, stream);
@@ -46,7 +47,7 @@ PyObject *py_pick(PyObject *Py_UNUSED(module), PyObject *args) {
     FenceObject *fence;
     if (!PyArg_ParseTuple(args, "y*y*KO!", &given, &rows, &stream, fence_type, &fence)) return NULL;
     const Picking *picking = given.buf;
-    const void *listed = rows.buf;
+    const void *listed = rows.len ? rows.buf : NULL;
     PyBuffer_Release(&given), PyBuffer_Release(&rows); /* the arguments keep both alive */
     if (!picking_hold(picking)) Py_RETURN_FALSE;
     int status;

@@ -19,6 +19,15 @@ class Output(NamedTuple):
     castable: bool = True  # it holds the field's values, which `dtypes` applies to
 
 
+class DeviceNumbers(NamedTuple):
+    """A vector of int64 on the device that nobody else has, and its least and greatest value."""
+
+    array: Any
+    address: int
+    low: int
+    high: int
+
+
 class Sink(abc.ABC):
     def __init__(self, outputs: Sequence[Output], device: Device) -> None:
         self.outputs = list(outputs)  # a sink may narrow those that are `small`
@@ -30,6 +39,13 @@ class Sink(abc.ABC):
     @abc.abstractmethod
     def empty(self, lengths: Sequence[int]) -> tuple[list[Any], list[int], int]:
         """An array of the given length for each output, their addresses, and a stream."""
+
+    def shifted(self, vector: Any, shift: int) -> DeviceNumbers | None:
+        """Add `shift` to a vector on the current stream, and wait for the result.
+
+        Returns None unless the vector has signed integers, and is this framework's on this GPU.
+        """
+        return None
 
     def close(self) -> None:  # noqa: B027
         """Give back what is held for batches that have been dropped."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..devices import Device
-from .base import Output, Sink
+from .base import DeviceNumbers, Output, Sink
 
 
 class CupySink(Sink):
@@ -35,3 +35,13 @@ class CupySink(Sink):
             arrays.append(array := make((length, *shape), dtype))
             addresses.append(array.data.ptr)
         return arrays, addresses, cuda.get_current_stream(ordinal).ptr
+
+    def shifted(self, vector: Any, shift: int) -> DeviceNumbers | None:
+        import cupy
+
+        is_here = type(vector) is cupy.ndarray and vector.device.id == self._ordinal
+        if not (is_here and vector.dtype.kind == "i"):
+            return None
+        with vector.device:
+            own = vector + np.int64(shift)
+            return DeviceNumbers(own, own.data.ptr, int(own.min()), int(own.max()))

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..devices import Device
 from ..errors import FormatError
-from .base import Output, Sink
+from .base import DeviceNumbers, Output, Sink
 
 
 def _strides(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -64,3 +64,12 @@ class TorchSink(Sink):
         arrays = list(itertools.starmap(make, self._arguments))
         stream = 0 if ordinal is None else self._current_stream(ordinal)
         return arrays, list(map(self._address, arrays)), stream
+
+    def shifted(self, vector: Any, shift: int) -> DeviceNumbers | None:
+        import torch
+
+        is_here = type(vector) is torch.Tensor and vector.get_device() == self._ordinal
+        if not (is_here and vector.is_cuda and vector.dtype in (torch.int32, torch.int64)):
+            return None
+        own = vector.long() + shift
+        return DeviceNumbers(own, own.data_ptr(), *torch.stack(own.aminmax()).tolist())

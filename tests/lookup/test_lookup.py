@@ -6,7 +6,7 @@ import threading
 
 import numpy as np
 import pytest
-from lazy_device import eventually
+from lazy_device import LazyDevice, OnLazyDevice, eventually
 from support import (
     assert_same,
     data_files,
@@ -22,6 +22,7 @@ from support import (
 
 import pager
 from pager import linux
+from pager.row_numbers import on_host
 
 RANDOM = np.random.default_rng(0)
 HOT = RANDOM.integers(3000, size=900)
@@ -79,6 +80,49 @@ def test_rows_that_the_gpu_picks(ds, data, pinning, picking, rows, memory, hot, 
             assert_same(lookup[key], rows_of(data, np.array(key, int)))
         assert picks[-5:] == [True] * 5 and lookup.stats.pinned_bytes >= ds.nbytes // 2
     assert lookup.stats.pinned_bytes == 0
+
+
+@pytest.mark.parametrize("framework", ["cupy", "torch"])
+@pytest.mark.parametrize(
+    ("rows", "options", "stay"),
+    [
+        (slice(None), {}, True),
+        (slice(1000, 4500), {"dtypes": {"odd": "float32"}}, True),
+        (slice(None), {"memory": "60KiB", "hot": HOT}, False),
+        (RANDOM.integers(5000, size=3000), {}, False),
+    ],
+    ids=["all", "range", "kept", "some"],
+)
+def test_long_vectors_stay_on_the_gpu(
+    ds, data, pinning, picking, monkeypatch, framework, rows, options, stay
+):
+    def on_gpu(key):
+        if pinning is LazyDevice:
+            return key.view(OnLazyDevice)
+        place = {"device": "cuda"} if framework == "torch" else {}
+        return pytest.importorskip(framework).asarray(key, **place)
+
+    dtypes, brought = options.get("dtypes", {}), []
+    data = {name: value[rows].astype(dtypes.get(name, value.dtype)) for name, value in data.items()}
+    sink = None if pinning is LazyDevice else framework
+    with pager.Lookup(ds.subset(rows), device="cuda", framework=sink, **options) as lookup:
+        picking(lookup)
+        monkeypatch.setattr(
+            pager.lookup, "on_host", lambda key: brought.append(key) or on_host(key)
+        )
+        key, before = np.random.default_rng(0).integers(len(lookup), size=20_000), lookup.stats.rows
+        key[:2] = 0, len(lookup) - 1
+        assert_same(lookup[on_gpu(key)], rows_of(data, key))
+        assert_same(lookup[on_gpu(key.astype(np.int32))[::2]], rows_of(data, key[::2]))
+        assert (len(brought), lookup.stats.rows - before) == (0 if stay else 2, 30_000)
+        assert lookup.stats.limit == "link"
+        key[7] = -1
+        assert_same(lookup[on_gpu(key)], rows_of(data, key))
+        for key[7] in (len(lookup), -len(lookup) - 1, 2**63 - 1):
+            with pytest.raises(IndexError):
+                lookup[on_gpu(key)]
+    with pytest.raises(ValueError, match="closed"):
+        lookup[on_gpu(key * 0)]
 
 
 @pytest.mark.parametrize("fields", [["x", "y"], ["tokens", "sparse"]])
