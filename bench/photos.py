@@ -43,8 +43,9 @@ class Photos:
         self.ds = pager.open(make_cached(folder / "photos.pager")).select(["image", "label"])
 
     def loader(self, **options):
+        """Its pass never ends, and nor do those of the peers."""
         decode = {"image": pager.Images(SIZE, crop="random", flip=True)}
-        usual = {"shuffle": True, "drop_last": True, "framework": "torch", "decode": decode}
+        usual = {"shuffle": True, "steps": 10**9, "framework": "torch", "decode": decode}
         return pager.Loader(self.ds, BATCH_ROWS, **usual | options)
 
     def data_loader(self, workers, pin):
