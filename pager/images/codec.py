@@ -34,8 +34,9 @@ CODECS = 2  # one reads headers while the other waits for the GPU
 CODEC_THREADS = 2  # of each, for the JPEGs that the hardware leaves to the host
 SCRATCH_BYTES = 256 * MiB  # of each, unless a single picture needs more
 
-# Colours are then spread over their pixels as in Pillow.
-OPTIONS = ctypes.create_string_buffer(b":fancy_upsampling=1")
+# Colours are spread over their pixels as in Pillow. With fewer streams than threads, which an
+# environment variable could otherwise bring about, nvImageCodec can hang on a single picture.
+OPTIONS = ctypes.create_string_buffer(b":fancy_upsampling=1 :num_cuda_streams=%d" % CODEC_THREADS)
 _LEAST_SIDE = 16  # decoders differ at the edges, and a narrower picture has little else
 _PICTURE: np.dtype[Any] = np.dtype(PictureStruct)
 
