@@ -26,19 +26,23 @@ CHECKED_BATCHES = 300
 
 @pytest.fixture(scope="module")
 def stored(corpus):
-    """The corpus as one dataset, as 100, as 500, and its labels alone."""
+    """The corpus as one dataset, its labels alone, and a function that writes it in parts."""
     folder = corpus.folder / "composed"
 
     def write(count, at):
         start, stop = (corpus.rows * edge // count for edge in (at, at + 1))
         return pager.write(folder / f"{count}-{at}", corpus.batch(start, stop - start))
 
-    with ThreadPoolExecutor(4) as pool:
-        whole = pool.submit(lambda: corpus.dataset_path)
-        parts = {n: list(pool.map(write, [n] * n, range(n))) for n in (100, 500)}
+    def parts(count):
+        with ThreadPoolExecutor(4) as pool:
+            written = list(pool.map(write, [count] * count, range(count)))
+        make_cached(folder)
+        return written
+
     labels = pager.write(folder / "labels", {"y": corpus.arrays["y"]})
     make_cached(folder)
-    yield types.SimpleNamespace(ds=pager.open(make_cached(whole.result())), parts=parts, y=labels)
+    ds = pager.open(make_cached(corpus.dataset_path))
+    yield types.SimpleNamespace(ds=ds, parts=parts, y=labels)
     shutil.rmtree(folder)
 
 
@@ -105,7 +109,7 @@ def thirds(ds):
 
 
 CASES = {
-    "concat of 100": (lambda s: pager.concat(s.parts[100]), {}, 0.9),
+    "concat of 100": (lambda s: pager.concat(s.parts(100)), {}, 0.9),
     "zip of two": (lambda s: pager.zip([s.ds.select("x"), s.y]), {}, 0.9),
     "a 90% split": (lambda s: s.ds.split([0.9, 0.1])[0], {}, 0.9),
     "a mix of three": (lambda s: thirds(s.ds), {}, 0.85),
@@ -145,7 +149,7 @@ def descriptors(count):
 
 
 def test_a_mix_of_500(results, corpus, stored):
-    parts, steps = stored.parts[500], 30_000  # in which every dataset needs a second window
+    parts, steps = stored.parts(500), 30_000  # in which every dataset needs a second window
     with confined(CORES), descriptors(256):
         threads, began = thread_count(), time.perf_counter()
         with loader_of(pager.mix(parts, [1] * 500), 64, steps=steps) as loader:
