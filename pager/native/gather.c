@@ -5,7 +5,8 @@
 #include "strands.h"
 #include "walk.h"
 
-#define TASK_BYTES (1 << 19)
+#define TASK_BYTES (1 << 20) /* each task starts a walker, whose tables pay only for many rows */
+#define STORED_TASK_BYTES (1 << 19)
 #define TASK_ROWS 1024
 #define THREAD_BYTES (1 << 20) /* are worth starting a thread for */
 #define MOST_THREADS 8
@@ -241,7 +242,7 @@ typedef struct {
 
 /* A row in a file costs its sector, however narrow it is. */
 static i64 task_bytes(const Batch *batch, const Column *column) {
-    return batch->stored && column->width ? least(TASK_ROWS * column->width, TASK_BYTES)
+    return batch->stored && column->width ? least(TASK_ROWS * column->width, STORED_TASK_BYTES)
                                           : TASK_BYTES;
 }
 
