@@ -18,6 +18,8 @@
 #include "guard.h"
 #include "shared.h"
 
+#define STREAMED_BYTES (1 << 18) /* at least, in a summed copy that bypasses the CPU's cache */
+
 Extent extent_within(const Extent *extent, int64_t offset, int64_t nbytes) {
     int64_t skipped = (offset - extent->offset) / SECTOR_BYTES;
     return (Extent){extent->file, offset, nbytes, extent->sums_offset + 4 * skipped,
@@ -75,6 +77,15 @@ typedef struct {
     const uint8_t *next; /* the source of the copy that follows */
 } Copy;
 
+#ifdef __SSE2__
+/* Copy 64 bytes past the cache, and prefetch a line that is to be read later. */
+static inline void stream_line(uint8_t *target, const uint8_t *source, const uint8_t *later) {
+    __builtin_prefetch(later, 0, 2);
+    for (size_t at = 0; at < 64; at += 16)
+        _mm_stream_si128((__m128i *)(target + at), _mm_loadu_si128((const __m128i *)(source + at)));
+}
+#endif
+
 static void copy_sectors(void *argument) {
     Copy copy = *(Copy *)argument;
 #ifdef __SSE2__
@@ -82,11 +93,8 @@ static void copy_sectors(void *argument) {
         const size_t lines = copy.nbytes / 64 * 64;
         for (size_t line = 0; line < lines; line += 64) {
             const size_t ahead = line + SECTOR_BYTES;
-            __builtin_prefetch(ahead < lines ? copy.source + ahead : copy.next + (ahead - lines), 0,
-                               2);
-            for (size_t at = line; at < line + 64; at += 16)
-                _mm_stream_si128((__m128i *)(copy.target + at),
-                                 _mm_loadu_si128((const __m128i *)(copy.source + at)));
+            stream_line(copy.target + line, copy.source + line,
+                        ahead < lines ? copy.source + ahead : copy.next + (ahead - lines));
         }
         _mm_sfence();
         memcpy(copy.target + lines, copy.source + lines, copy.nbytes - lines);
@@ -164,20 +172,38 @@ bool file_maps_well(const File *file, const Extent *extent) {
 }
 
 typedef struct {
-    Copy copy;
+    uint8_t *target;
+    const uint8_t *source;
+    size_t nbytes;
     uint32_t *found;
+    bool may_change; /* the source, which is then summed and written from one snapshot */
 } SummedCopy;
 
+/* A long copy bypasses the cache, which it would have left anyway by the time of its use. */
 static void copy_summing(void *argument) {
-    const SummedCopy *summed = argument;
-    const Copy copy = summed->copy;
-    crc32c_copy_sectors(copy.target, copy.source, copy.nbytes / SECTOR_BYTES, summed->found);
+    const SummedCopy copy = *(SummedCopy *)argument;
+#ifdef __SSE2__
+    if (copy.nbytes >= STREAMED_BYTES && (uintptr_t)copy.target % 16 == 0) {
+        _Alignas(64) uint8_t snapshot[CRC32C_LANES * SECTOR_BYTES];
+        for (size_t done = 0; done < copy.nbytes; done += sizeof snapshot) {
+            const size_t nbytes = (size_t)least(sizeof snapshot, (i64)(copy.nbytes - done));
+            const uint8_t *group = copy.source + done, *next = group + nbytes;
+            if (copy.may_change) group = memcpy(snapshot, group, nbytes);
+            crc32c_sectors(group, nbytes / SECTOR_BYTES, copy.found + done / SECTOR_BYTES);
+            for (size_t line = 0; line < nbytes; line += 64)
+                stream_line(copy.target + done + line, group + line, next + line);
+        }
+        _mm_sfence();
+        return;
+    }
+#endif
+    crc32c_copy_sectors(copy.target, copy.source, copy.nbytes / SECTOR_BYTES, copy.found);
 }
 
 bool file_copy_summed(const File *file, const Extent *extent, uint8_t *buffer, uint32_t *found) {
     if (file->fd < 0 || !file_maps_well(file, extent)) return false;
     const uint8_t *source = (const uint8_t *)file->mapping + extent->offset;
-    SummedCopy summed = {{buffer, source, (size_t)extent->nbytes, false, source}, found};
+    SummedCopy summed = {buffer, source, (size_t)extent->nbytes, found, .may_change = true};
     return copy_guarded(file, extent->offset + extent->nbytes, copy_summing, &summed);
 }
 
@@ -214,10 +240,27 @@ static Fault read_direct(const File *file, const Extent *extent, uint8_t *buffer
     return fault;
 }
 
-Fault file_call(const File *file, const Extent *extent, uint8_t *buffer) {
-    const bool filled =
-        !extent->nbytes || call_filler(file->filler, extent->offset, extent->nbytes, buffer);
+static void deliver(void *argument, const uint8_t *bytes) {
+    SummedCopy *copy = argument;
+    copy->source = bytes;
+    if (bytes == copy->target) {
+        if (copy->found) crc32c_sectors(bytes, copy->nbytes / SECTOR_BYTES, copy->found);
+    } else if (copy->found) {
+        copy_summing(copy);
+    } else {
+        memcpy(copy->target, bytes, copy->nbytes);
+    }
+}
+
+Fault file_call_summed(const File *file, const Extent *extent, uint8_t *buffer, uint32_t *found) {
+    SummedCopy summed = {.target = buffer, .nbytes = (size_t)extent->nbytes, .found = found};
+    const bool filled = !extent->nbytes || call_filler(file->filler, extent->offset, extent->nbytes,
+                                                       buffer, deliver, &summed);
     return (Fault){.kind = filled ? FAULT_NONE : FAULT_RAISED, .offset = extent->offset};
+}
+
+Fault file_call(const File *file, const Extent *extent, uint8_t *buffer) {
+    return file_call_summed(file, extent, buffer, NULL);
 }
 
 Fault file_read_bytes(const File *file, const Extent *extent, uint8_t *buffer, bool streaming,

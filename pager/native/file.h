@@ -119,6 +119,9 @@ bool file_maps_well(const File *file, const Extent *extent);
 /* Have the file's filler put the extent into `buffer`. */
 Fault file_call(const File *file, const Extent *extent, uint8_t *buffer);
 
+/* The same, and unless `found` is NULL, find each sector's CRC on the way. */
+Fault file_call_summed(const File *file, const Extent *extent, uint8_t *buffer, uint32_t *found);
+
 /* FAULT_OS, with the current errno. */
 Fault os_fault(int64_t offset);
 

@@ -241,12 +241,11 @@ Outcome job_fill(Job *job, size_t from, size_t to, uint8_t *buffer, bool on_host
             outcome.read_bytes += nbytes;
         } else {
             const Extent part = job_part(job, from, to);
-            const bool copied = found && file_copy_summed(file, &part, buffer, found);
             const bool ends_here = job->starts[at + 1] <= to;
-            read_extent(file, &part, copied ? NULL : buffer, streaming, extent,
-                        ends_here ? crcs : NULL, &outcome);
+            read_extent(file, &part, buffer, found, streaming, extent, ends_here ? crcs : NULL,
+                        &outcome);
             nbytes = (size_t)whole_sectors(part.nbytes);
-            if (copied) found = NULL;
+            found = NULL;
         }
         if (found && !outcome.fault.kind) crc32c_sectors(buffer, nbytes / SECTOR_BYTES, found);
         from += nbytes;

@@ -208,7 +208,7 @@ static void read_sectors(Mover *mover, i64 segment, i64 from, i64 to) {
     uint32_t expected[READ_BYTES / SECTOR_BYTES], found[READ_BYTES / SECTOR_BYTES];
     const File *file = &stored->files[extent.file];
     const bool verify = stored->verify && file_has_sums(file);
-    read_extent(file, &extent, mover->scratch, false, &extent, verify ? expected : NULL,
+    read_extent(file, &extent, mover->scratch, NULL, false, &extent, verify ? expected : NULL,
                 &mover->outcome);
     if (!verify || mover->outcome.fault.kind) return;
     crc32c_sectors(mover->scratch, (size_t)extent.nbytes / SECTOR_BYTES, found);

@@ -186,6 +186,24 @@ def test_a_short_copy_while_readers_are_at_work_is_no_sign_of_a_busy_link(rig):
         assert fault is None and link_ns > 0
 
 
+@pytest.mark.parametrize("missing", [0, 1, -1])
+def test_a_filler_may_return_its_bytes_if_they_are_as_many_as_were_asked_for(rig, missing):
+    def fill(offset, nbytes, address):
+        return DATA.ravel()[offset : offset + nbytes - missing]
+
+    filler, target, fence = (fill, {}), np.zeros(2 * SECTOR, np.uint8), _core.Fence(rig.gpu)
+    files = FileStruct(access=_core.ACCESS_REQUESTS, fd=-1, nbytes=DATA.nbytes, filler=id(filler))
+    with rig.running() as pump:
+        extent = EXTENT.array((), offset=SECTOR, nbytes=SECTOR)
+        pump.submit(files, extent, b"", target.ctypes.data, SECTOR, False, fence)
+        fault = pump.take(60_000).fault
+    if missing:
+        assert fault.kind == _core.FAULT_RAISED and isinstance(filler[1][SECTOR], ValueError)
+    else:
+        assert fault is None and np.array_equal(target[:SECTOR], DATA[1])
+    assert not target[SECTOR:].any()
+
+
 def test_o_direct_is_counted_and_falls_back_where_it_is_refused(rig):
     with rig.running() as pump:
         memory = MallocResource(11 * SECTOR).view(np.uint8)
