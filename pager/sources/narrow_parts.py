@@ -24,6 +24,7 @@ _MOST_PART_BYTES = 4 * MiB
 _NARROW_SHARE = 1 / 16  # of a dataset
 
 Bytes = NDArray[np.uint8]
+Range = tuple[int, int]  # a start and a stop
 
 
 class _Part:
@@ -81,35 +82,28 @@ class NarrowParts:
     def forget(self) -> None:
         _kept.drop(self._owner)
 
-    def part_at(self, index: Index, last_byte: int) -> tuple[int, int] | None:
-        """Find the start and the stop of the part of a file that this byte lies in or touches."""
-        page = int(index.page_offsets.searchsorted(last_byte, "right")) - 1
+    def of_page(self, index: Index, page: int) -> list[Range]:
+        """Find the parts of a file that belong to this page."""
         trailer, body = index.trailer_offsets.item(page), index.page_offsets.item(page)
         ranges = [(trailer, trailer + int(trailer_bytes(trailer - body)))]
         for vector in self._vectors:
             start = index.payload_offsets.item(page, vector)
             stop = start + index.payload_bytes.item(page, vector)
             ranges.append((start & -SECTOR_BYTES, align_up(stop, SECTOR_BYTES)))
-        parts: list[tuple[int, int]] = []
+        parts: list[Range] = []
         for start, stop in sorted(ranges):
             if parts and start <= parts[-1][1] + SECTOR_BYTES:
                 start = (earlier := parts.pop())[0]
                 stop = max(stop, earlier[1])
             parts.append((start, stop))
-        near = (part for part in parts if part[0] - 1 <= last_byte < part[1])
-        return next((part for part in near if part[1] - part[0] <= _MOST_PART_BYTES), None)
+        return [(start, stop) for start, stop in parts if stop - start <= _MOST_PART_BYTES]
 
     def read(
-        self,
-        file: str,
-        part: tuple[int, int],
-        offset: int,
-        out: Bytes,
-        fetch: Callable[[int, int], Bytes],
-    ) -> bool:
-        """Fill `out` from a range that ends in or at this part, or return False if that is no gain.
+        self, file: str, part: Range, offset: int, nbytes: int, fetch: Callable[[int, int], Bytes]
+    ) -> Bytes:
+        """Return a range that ends in or at this part. `fetch` takes an offset and a length.
 
-        The first range to come brings the whole part along. `fetch` takes an offset and a length.
+        The first range to come brings the whole part along.
         """
         start, stop = part
         kept, is_new = _kept.claim((self._owner, (file, start)), stop - start)
@@ -123,9 +117,9 @@ class NarrowParts:
                 raise
             finally:
                 kept.is_settled.set()
-            out[:] = data[offset - first :][: len(out)]
-            return True
-        if offset < start or not kept.is_settled.wait() or kept.data is None:
-            return False
-        out[:] = kept.data[offset - start :][: len(out)]
-        return True
+            return data[offset - first :][:nbytes]
+        if offset >= start and kept.data is None:
+            kept.is_settled.wait()
+        if offset < start or kept.data is None:
+            return fetch(offset, nbytes)
+        return kept.data[offset - start :][:nbytes]

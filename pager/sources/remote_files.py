@@ -1,8 +1,10 @@
 """Data files under a URL, whose bytes C asks Python for."""
 
+import bisect
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
+from threading import Event
 
 import numpy as np
 
@@ -16,8 +18,10 @@ from ..remote.objects import RemoteObject
 from ..remote.retries import giving_up_at
 from ..store.bucket import Bucket
 from ..transfer.workspace import Workspace
-from .narrow_parts import NarrowParts
+from .narrow_parts import Bytes, NarrowParts
 from .stored_files import DataFile, check_listed_size, missing_error
+
+_PAGES = 256  # of a file, for which the places of the narrow parts are remembered
 
 
 class _RemoteFile(DataFile):
@@ -33,6 +37,8 @@ class _RemoteFile(DataFile):
         except CorruptionError:
             self._object.forget()
             raise
+        self._page_offsets: list[int] = self.index.page_offsets.tolist()
+        self._parts_of = functools.lru_cache(_PAGES)(functools.partial(parts.of_page, self.index))
 
     @contextlib.contextmanager
     def _if_it_is_there(self) -> Iterator[None]:
@@ -51,18 +57,32 @@ class _RemoteFile(DataFile):
         check_listed_size(self.path, nbytes, self.entry)
 
     def filler(self, workspace: Workspace) -> object:
-        return giving_up_at(workspace.unwanted)(self._fill), self._failures
+        return functools.partial(self._fill, workspace.unwanted), self._failures
 
-    def _fill(self, offset: int, nbytes: int, address: int) -> None:
-        out, remote = host_view(address, (nbytes,), np.dtype(np.uint8), None), self._object
-        part = self._parts.part_at(self.index, offset + nbytes - 1)
-        with self._if_it_is_there():
-            if not (part and self._parts.read(self.entry.name, part, offset, out, remote.read)):
-                remote.read_into(offset, out)
+    def _fill(self, unwanted: Event, offset: int, nbytes: int, address: int) -> Bytes | None:
+        """Return the bytes for C to copy, except that the cache on disk reads them into place."""
+        end = offset + nbytes
+        for start, stop in self._parts_of(self._page_at(end - 1)):
+            if start <= end <= stop:
+                fetch = functools.partial(self._fetch, unwanted)
+                return self._parts.read(self.entry.name, (start, stop), offset, nbytes, fetch)
+        if not self._object.url.cache:
+            return self._fetch(unwanted, offset, nbytes)
+        with giving_up_at(unwanted), self._if_it_is_there():
+            self._object.read_into(offset, host_view(address, (nbytes,), np.dtype(np.uint8), None))
+        return None
+
+    def _fetch(self, unwanted: Event, offset: int, nbytes: int) -> Bytes:
+        with giving_up_at(unwanted), self._if_it_is_there():
+            return self._object.read(offset, nbytes)
+
+    def _page_at(self, offset: int) -> int:
+        """NumPy's search would let go of the GIL, which a busy loop is slow to give back."""
+        return bisect.bisect_right(self._page_offsets, offset) - 1
 
     def explain(self, fault: _core.Fault) -> BaseException | None:
         if fault.kind == _core.FAULT_CHECKSUM:  # it may have been spoilt on its way
-            page = int(self.index.page_offsets.searchsorted(fault.offset, "right")) - 1
+            page = self._page_at(fault.offset)
             self._parts.forget()
             start, sums = self.bodies[page, [EXTENT.offset, EXTENT.sums_offset]].tolist()
             self._object.forget(fault.offset)

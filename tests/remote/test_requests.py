@@ -77,6 +77,19 @@ def test_damage_within_a_joined_request_is_found(upload, path, part):
         list(loader_of(upload(path)))
 
 
+@pytest.mark.parametrize("sector", [0, 101, 1996])
+def test_damage_within_a_long_copy_is_found(upload, path, sector):
+    """The rows take 1997 sectors, so the last of them is summed by itself."""
+    rows = {"x": DATA["x"][:7988]}
+    start = pager.write(path, rows)._source.file(0).index.page_offsets[0]
+    for ds in upload(path), pager.open(path):  # uploading leaves the file cached
+        assert len(checked_order(loader_of(ds, shuffle=False), rows)) == 7988
+    flip(data_files(path)[0], start + 4096 * sector + 2000)
+    for ds in upload(path), pager.open(path):
+        with pytest.raises(pager.CorruptionError, match=f"offset {start + 4096 * sector} "):
+            list(loader_of(ds, shuffle=False))
+
+
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_reading_goes_on_into_the_next_epoch(upload, path, shuffle):
     def fetched():
