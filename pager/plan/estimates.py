@@ -2,6 +2,7 @@
 
 from ..formats.frames import FRAME_BYTES
 from ..formats.page import SECTOR_BYTES, VECTOR_ALIGNMENT
+from ..formats.schema import STRING_KINDS
 from ..formats.streams import align_up
 from ..native import _core
 from ..order.line import SNIPPET_BYTES, Line
@@ -22,7 +23,8 @@ class Estimates:
 
     Rows are packed if whole sectors would bring along more than a quarter of their size. The host
     is slow to pack strided sub-tensors, so those may bring along three times their size. Runs that
-    are read across gaps may bring along their own size, since packing single rows is slow too.
+    are read across gaps may bring along their own size, since packing single rows is slow too. So
+    may text and bytes, which cross no link, and which the loop would have to measure for packing.
     """
 
     def __init__(
@@ -84,7 +86,9 @@ class Estimates:
         if self._gap_rows:
             return self._sector_bytes(rows) + 24 * self._view_runs(rows) <= 2.25 * nbytes
         brought = self._covered(rows) + self._runs(rows) * self._run_waste(SECTOR_BYTES)
-        return brought <= (4 if self._selection.is_strided else 1.25) * nbytes + 64 * KiB
+        stays_on_host = all(field.kind in STRING_KINDS for field in self._selection.fields.values())
+        most = 4 if self._selection.is_strided else 2 if stays_on_host else 1.25
+        return brought <= most * nbytes + 64 * KiB
 
     def _page_rows(self, in_pages: bool, packed: bool) -> int:
         selection, view, footprint = self._selection, self._selection.view, self._footprint

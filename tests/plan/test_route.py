@@ -40,6 +40,7 @@ RAW = Traits(
 CHANGES = {
     "raw": {},
     "ragged": {},
+    "text": {},
     "compressed": {"mappable": False, "encoded": True, "max_encoded_bytes": PAGE // 2},
     "url": {"mappable": False, "remote": True},
     "npy": {"checksummed": False},
@@ -61,8 +62,8 @@ VIEWS = {
 
 def selection_of(source, view):
     fields, totals = {"x": DENSE}, [Total(ROWS * WIDTH)]
-    if source == "ragged":
-        fields = {"x": Field("ragged", np.dtype(np.uint8), (None,))}
+    if source in ("ragged", "text"):
+        fields = {"x": Field(source, np.dtype(np.uint8), (None,))}
         totals = [Total(ROWS * 8, longest=4096), Total(ROWS * (WIDTH - 8))]
     traits = dataclasses.replace(RAW, **CHANGES[source])
     described = types.SimpleNamespace(rows=ROWS, totals={"x": totals}, traits=lambda _: traits)
@@ -124,6 +125,9 @@ ROUTES = [
     ("raw",        "all",       GiB,       4 * GiB,   Cut.WINDOWS,     "keeps warms"),
     ("raw",        "scattered", 16 * MiB,  None,      Cut.WINDOWS,     "packed"),
     ("ragged",     "all",       GiB,       None,      Cut.WINDOWS,     "warms"),
+    ("ragged",     "all",       512 << 10, None,      Cut.WINDOWS,     "packed"),
+    ("text",       "all",       512 << 10, None,      Cut.WINDOWS,     "warms"),
+    ("text",       "all",       64 << 10,  None,      Cut.WINDOWS,     "packed"),
     ("compressed", "all",       GiB,       None,      Cut.WINDOWS,     "warms"),
     ("npy",        "all",       GiB,       None,      Cut.WINDOWS,     ""),
     ("url",        "all",       GiB,       None,      Cut.WINDOWS,     "python"),
