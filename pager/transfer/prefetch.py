@@ -286,6 +286,7 @@ class Prefetcher:
         try:
             if block.await_plan:
                 block.await_plan()
+                self._stream(0)  # a signal handler may have closed the reader meanwhile
             tables = [
                 transport.by_row(job.files)
                 if job.mapped

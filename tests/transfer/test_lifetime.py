@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -143,6 +143,21 @@ def test_closing_in_the_middle_of_a_batch_frees_nothing_under_it(path, device, m
     assert next(batches)["data"].tolist() == list(range(64, 128))
     with pytest.raises(ValueError, match="closed"):
         next(batches)
+
+
+@pytest.mark.parametrize("waits", range(6))
+def test_closing_during_the_wait_for_an_item_index(mixed_ds, monkeypatch, waits):
+    def wait(future, real=Future.result):
+        if next(earlier, None) is None:
+            loader.close()  # as a signal handler might
+        return real(future)
+
+    monkeypatch.setattr(pager.plan.assemble, "LONG_WINDOW_ROWS", 1)
+    monkeypatch.setattr(Future, "result", wait)
+    earlier, options = iter(range(waits)), {"shuffle": True, "shuffle_bytes": "60KiB"}
+    loader = pager.Loader(mixed_ds.select(["x", "tokens"]), 1, device="cpu", **options)
+    with pytest.raises(ValueError, match="closed"):
+        list(loader)
 
 
 def test_a_real_ctrl_c_ends_the_program_promptly(ds, path, device, shuffle):
