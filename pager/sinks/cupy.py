@@ -43,5 +43,5 @@ class CupySink(Sink):
         if not (is_here and vector.dtype.kind == "i"):
             return None
         with vector.device:
-            own = vector + np.int64(shift)
+            own = vector.astype(np.int64, copy=False) + shift
             return DeviceNumbers(own, own.data.ptr, int(own.min()), int(own.max()))
