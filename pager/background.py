@@ -6,9 +6,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 def submit(executor: ThreadPoolExecutor, work: Callable[[], object]) -> Future[object]:
     """Executors end with the main thread, so a loop in another one then does the work itself."""
+    wanted = [work]
     try:
-        return executor.submit(work)
+        return executor.submit(lambda: wanted.pop()() if wanted else None)
     except RuntimeError:
+        wanted.clear()  # an executor that could not start its thread still has it in its queue
         done = Future[object]()
         done.set_result(work())
         return done

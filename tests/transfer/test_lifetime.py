@@ -7,6 +7,7 @@ import pathlib
 import signal
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -26,6 +27,7 @@ from support import (
 )
 
 import pager
+from pager import background
 
 
 def test_breaking_off_leaks_nothing_even_without_the_collector(ds, device, transport):
@@ -158,6 +160,19 @@ def test_closing_during_the_wait_for_an_item_index(mixed_ds, monkeypatch, waits)
     loader = pager.Loader(mixed_ds.select(["x", "tokens"]), 1, device="cpu", **options)
     with pytest.raises(ValueError, match="closed"):
         list(loader)
+
+
+def test_work_that_gets_no_thread_is_done_only_once(monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    done = []
+    with ThreadPoolExecutor(1) as executor:
+        with monkeypatch.context() as patch:
+            patch.setattr(threading.Thread, "start", refuse)
+            background.submit(executor, lambda: done.append("first")).result()
+        background.submit(executor, lambda: done.append("second")).result()
+    assert done == ["first", "second"]
 
 
 def test_a_real_ctrl_c_ends_the_program_promptly(ds, path, device, shuffle):
