@@ -37,3 +37,4 @@ with open(folder / f"{world_size}-{rank}.jsonl", "w", buffering=1) as log:
                 torch.save([model.state_dict(), loader.state_dict()], checkpoint)
             dist.barrier()
 dist.destroy_process_group()
+os._exit(0)  # a thread of Gloo that drops a tensor while Python is exiting would abort the rank

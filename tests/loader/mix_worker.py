@@ -40,3 +40,4 @@ with open(folder / f"{world_size}-{rank}.jsonl", "w", buffering=1) as log:
             if step + 1 == fatal_step:
                 dcp.save(parts, checkpoint_id=checkpoint)
 dist.destroy_process_group()
+os._exit(0)  # a thread of Gloo that drops a tensor while Python is exiting would abort the rank

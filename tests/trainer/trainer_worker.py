@@ -1,5 +1,6 @@
 """The checks on two ranks for test_trainer.py. They share one launch, since it is slow."""
 
+import os
 import pathlib
 import sys
 
@@ -48,4 +49,5 @@ with pytest.raises(ValueError, match="world_size=1"):
     tiny.Run(folder / "run").evaluate(tiny.loader(rows, 4, world_size=1))
 
 torch.distributed.destroy_process_group()
-print("all checks passed")
+print("all checks passed", flush=True)
+os._exit(0)  # a thread of Gloo that drops a tensor while Python is exiting would abort the rank
