@@ -1,23 +1,20 @@
 #include "codec.h"
 
-#include "codec_memory.h"
-
 #define MOST_AT_ONCE 1024 /* pictures */
 #define OLDEST_VERSION 900
 #define FIRST_UNKNOWN_VERSION 1000
 
-static int create_decoder(Codec *codec, const Gpu *gpu) {
+static int create_decoder(Codec *codec) {
     NvProperties properties = {.head = NV_HEAD(NV_STRUCTURE_TYPE_PROPERTIES, NvProperties)};
     const NvInstanceCreateInfo wanted = {
         .head = NV_HEAD(NV_STRUCTURE_TYPE_INSTANCE_CREATE_INFO, NvInstanceCreateInfo),
         .load_builtin_modules = 1};
     NvExtensionDesc extension = {.head =
                                      NV_HEAD(NV_STRUCTURE_TYPE_EXTENSION_DESC, NvExtensionDesc)};
-    NvExecutionParams execution = {
+    const NvExecutionParams execution = {
         .head = NV_HEAD(NV_STRUCTURE_TYPE_EXECUTION_PARAMS, NvExecutionParams),
         .max_num_cpu_threads = (int)codec->threads,
         .device_id = (int)codec->device};
-    if (codec->device != NV_DEVICE_CPU_ONLY) use_own_allocators(&execution, gpu);
     int status = codec->GetProperties(&properties);
     if (properties.version < OLDEST_VERSION || properties.version >= FIRST_UNKNOWN_VERSION)
         return NV_STATUS_ARCH_MISMATCH;
@@ -33,7 +30,7 @@ int codec_open(Codec *codec, const Gpu *gpu) {
     int status = gpu->cuStreamCreateWithPriority(&codec->stream, STREAM_NON_BLOCKING, -100);
     if (!status)
         status = gpu->cuEventCreate(&codec->event, EVENT_BLOCKING_SYNC | EVENT_DISABLE_TIMING);
-    return status ? status : -create_decoder(codec, gpu);
+    return status ? status : -create_decoder(codec);
 }
 
 void codec_close(Codec *codec, const Gpu *gpu) {

@@ -10,16 +10,9 @@ typedef struct {
     unsigned flags;
 } CopyAttributes;
 
-/* CUstreamAttrValue. */
-typedef union {
-    int priority;
-    uint64_t room[8];
-} StreamAttribute;
-
 /* Name, CUDA version whose signature this is, parameters. All return a CUresult. */
 #define DRIVER_FUNCTIONS(X)                                                                        \
     X(cuCtxGetCurrent, 12000, (void **))                                                           \
-    X(cuCtxGetStreamPriorityRange, 12000, (int *, int *))                                          \
     X(cuCtxSetCurrent, 12000, (void *))                                                            \
     X(cuCtxSynchronize, 12000, (void))                                                             \
     X(cuCtxRecordEvent, 12050, (void *, void *)) /* NULL on older drivers */                       \
@@ -28,7 +21,6 @@ typedef union {
     X(cuStreamDestroy, 12000, (void *))                                                            \
     X(cuStreamGetId, 12000, (void *, unsigned long long *))                                        \
     X(cuStreamIsCapturing, 12000, (void *, int *))                                                 \
-    X(cuStreamSetAttribute, 12000, (void *, int, const StreamAttribute *))                         \
     X(cuStreamSynchronize, 12000, (void *))                                                        \
     X(cuStreamWaitEvent, 12000, (void *, void *, unsigned))                                        \
     X(cuEventCreate, 12000, (void **, unsigned))                                                   \
@@ -36,10 +28,6 @@ typedef union {
     X(cuEventQuery, 12000, (void *))                                                               \
     X(cuEventRecord, 12000, (void *, void *))                                                      \
     X(cuEventSynchronize, 12000, (void *))                                                         \
-    X(cuMemAlloc, 12000, (void **, size_t))                                                        \
-    X(cuMemFree, 12000, (void *))                                                                  \
-    X(cuMemHostAlloc, 12000, (void **, size_t, unsigned))                                          \
-    X(cuMemFreeHost, 12000, (void *))                                                              \
     X(cuMemcpyHtoDAsync, 12000, (uintptr_t, const void *, size_t, void *))                         \
     X(cuMemcpyBatchAsync, 13000, /* NULL on older drivers */                                       \
       (uintptr_t *, uintptr_t *, size_t *, size_t, CopyAttributes *, size_t *, size_t, void *))    \
@@ -61,7 +49,6 @@ typedef struct {
 
 enum {
     STREAM_NON_BLOCKING = 1,
-    STREAM_ATTRIBUTE_PRIORITY = 8,
     EVENT_BLOCKING_SYNC = 1, /* waiting sleeps instead of spinning */
     EVENT_DISABLE_TIMING = 2,
     COPY_IN_STREAM_ORDER = 1,

@@ -36,25 +36,6 @@ typedef struct {
     void *create, *destroy;
 } NvExtensionDesc;
 
-typedef int NvMalloc(void *context, void **address, size_t nbytes, void *stream);
-typedef int NvFree(void *context, void *address, size_t nbytes, void *stream);
-
-typedef struct {
-    NvHead head;
-    NvMalloc *device_malloc;
-    NvFree *device_free;
-    void *device_ctx;
-    size_t device_mem_padding;
-} NvDeviceAllocator;
-
-typedef struct {
-    NvHead head;
-    NvMalloc *pinned_malloc;
-    NvFree *pinned_free;
-    void *pinned_ctx;
-    size_t pinned_mem_padding;
-} NvPinnedAllocator;
-
 typedef struct {
     NvHead head;
     void *device_allocator, *pinned_allocator;
@@ -98,8 +79,6 @@ typedef struct {
 enum {
     NV_STRUCTURE_TYPE_PROPERTIES = 1,
     NV_STRUCTURE_TYPE_INSTANCE_CREATE_INFO = 2,
-    NV_STRUCTURE_TYPE_DEVICE_ALLOCATOR = 3,
-    NV_STRUCTURE_TYPE_PINNED_ALLOCATOR = 4,
     NV_STRUCTURE_TYPE_DECODE_PARAMS = 5,
     NV_STRUCTURE_TYPE_ORIENTATION = 7,
     NV_STRUCTURE_TYPE_IMAGE_INFO = 11,
