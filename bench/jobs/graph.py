@@ -51,7 +51,7 @@ class Graph(Job):
     def __init__(self, folder, device):
         nodes, self.batch_size = (1 << 22, 1024) if device.type == "cuda" else (4096, 4)
         self.hops = [self.batch_size * n for n in (1, FAN_OUTS[0], FAN_OUTS[0] * FAN_OUTS[1])]
-        self.device, self.step_bytes = device, sum(self.hops) * WIDTH * 4
+        self.device = device
         with device:
             self.model = Model()
             self.features = torch.randn(nodes, WIDTH)
@@ -59,6 +59,7 @@ class Graph(Job):
             self.labels = torch.randint(CLASSES, (nodes,))
             self.seeds = torch.randperm(nodes).split(self.batch_size)
         self.optimizer = torch.optim.Adam(self.model.parameters(), 1e-3, fused=True)
+        self.step_bytes = len(next(self.samples()).unique()) * WIDTH * 4  # many nodes repeat
         self.pinned = feeds.pinned_copy(self.features, device)
         ds = cached_dataset(folder / "nodes", {"x": self.pinned.numpy()})
         self.reader = pager.Lookup(ds, framework="torch")
