@@ -1,9 +1,11 @@
 """A folder with a folder of pictures for each class. The files are taken as they are."""
 
+import collections
 import contextlib
 import functools
+import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,28 +18,55 @@ from .oddities import Oddities
 from .strings import printable_name, string_cells
 
 _MOST_ROWS = 1 << 14  # of a batch
+_FILES_AHEAD, _BYTES_AHEAD = 32, 1 << 20  # the second is of each file
 
 Pictures = Iterable[tuple[str, float]]  # paths from the folder on, each with the share done
+
+
+@contextlib.contextmanager
+def _naming(folder: str, name: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        error.filename = os.path.join(folder, name)
+        raise
+
+
+def _opened(path: str, pictures: Pictures) -> Generator[tuple[str, float, int], None, None]:
+    """Adds a descriptor to each picture, which is valid until the next one is taken.
+
+    The next few are open too, and the kernel is asked to fetch them, so that a disk is kept busy.
+    """
+    coming = collections.deque[tuple[str, float, int]]()
+    folder, left = os.open(path, os.O_RDONLY | os.O_DIRECTORY), iter(pictures)
+    try:
+        while True:
+            for name, done in itertools.islice(left, _FILES_AHEAD - len(coming)):
+                with _naming(path, name):
+                    coming.append((name, done, file := os.open(name, os.O_RDONLY, dir_fd=folder)))
+                    os.posix_fadvise(file, 0, _BYTES_AHEAD, os.POSIX_FADV_WILLNEED)
+            if not coming:
+                return
+            yield coming[0]
+            os.close(coming.popleft()[2])
+    finally:
+        for file in (folder, *(file for *_, file in coming)):
+            os.close(file)
 
 
 class _Files:
     """Reads files end to end into one array, so that no `bytes` are made and joined."""
 
-    def __init__(self, folder: int, room: int) -> None:
-        self._folder = folder
+    def __init__(self, room: int) -> None:
         self._buffer: NDArray[np.uint8] = np.empty(room, np.uint8)
         self._view = self._buffer.data
         self.offsets = [0]
 
-    def add(self, path: str) -> None:
+    def add(self, path: str, file: int) -> None:
         used = self.offsets[-1]
-        file = os.open(path, os.O_RDONLY, dir_fd=self._folder)
-        try:
-            while count := os.readv(file, [self._view[used:]]):
-                if (used := used + count) == len(self._view):
-                    self._grow(path, os.fstat(file).st_size)
-        finally:
-            os.close(file)
+        while count := os.readv(file, [self._view[used:]]):
+            if (used := used + count) == len(self._view):
+                self._grow(path, os.fstat(file).st_size)
         self.offsets.append(used)
 
     def _grow(self, path: str, file_bytes: int) -> None:
@@ -69,26 +98,25 @@ def _contents(path: str, classes: list[str], pictures: Pictures, oddities: Oddit
             "path": string_cells(shown, "text"),
         }
 
-    def batches(folder: int, request: Request) -> Iterator[CellBatch]:
-        nbytes = request.batch_bytes // 2
-        names, files = list[str](), _Files(folder, 2 * nbytes)
-        for name, done in pictures:
+    def batches(
+        listed: Iterable[tuple[str, float, int | None]], nbytes: int
+    ) -> Iterator[CellBatch]:
+        names, files = list[str](), _Files(2 * nbytes)
+        for name, done, file in listed:
             names.append(name)
-            if "image" in request.names:
-                try:
-                    files.add(name)
-                except OSError as error:
-                    error.filename = os.path.join(path, name)
-                    raise
+            if file is not None:
+                with _naming(path, name):
+                    files.add(name, file)
             if files.offsets[-1] >= nbytes or len(names) == _MOST_ROWS:
                 yield CellBatch(batch_of(names, files), done)
-                names, files = [], _Files(folder, 2 * nbytes)
+                names, files = [], _Files(2 * nbytes)
         yield CellBatch(batch_of(names, files), 1.0)
 
     def stream(request: Request) -> Iterator[CellBatch]:
-        with contextlib.ExitStack() as resources:
-            resources.callback(os.close, folder := os.open(path, os.O_RDONLY | os.O_DIRECTORY))
-            yield from ahead(batches(folder, request))
+        unopened = ((name, done, None) for name, done in pictures)
+        listed = _opened(path, pictures) if "image" in request.names else unopened
+        with contextlib.closing(listed):
+            yield from ahead(batches(listed, request.batch_bytes // 2))
         contents.doubts += oddities.doubts()
 
     members = {

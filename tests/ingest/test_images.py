@@ -107,6 +107,21 @@ def test_links(photos, convert):
         convert(photos, format="images")
 
 
+def test_files_that_were_opened_ahead_are_closed(tmp_path, convert):
+    def still_open():
+        links = (os.path.realpath(entry) for entry in os.scandir("/proc/self/fd"))
+        return [link for link in links if link.startswith(str(folder))]
+
+    folder, names = tmp_path / "many", [f"a/{number:03}.jpg" for number in range(100)]
+    fill(folder, names)
+    assert_has(convert(folder, format="images"), folder, names)
+    assert not still_open()
+    (folder / "a/070-gone.jpg").symlink_to("nowhere")
+    with pytest.raises(FileNotFoundError, match=r"many/a/070-gone\.jpg") as held:
+        convert(folder, format="images")
+    assert held.traceback and not still_open()
+
+
 def test_classes_have_no_limit_and_like_gives_their_numbers(photos, convert, tmp_path):
     train = convert(photos, format="images", max_categories=1)
     fill(tmp_path / "other", ["cat/1.jpg", "dog/1.jpg"])
