@@ -27,7 +27,7 @@ from ..stats import Stats, joined_stats
 from ..transfer.prefetch import Prefetcher
 from .direct import direct_reader
 
-_LONG_VECTOR_ROWS = 8192  # shorter ones come to the host faster than the GPU finds their bounds
+_LONG_VECTOR_ROWS = 8192  # a shorter one goes to the host, which takes fewer calls than its bounds
 
 
 class _Reader:
