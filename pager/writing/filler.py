@@ -1,12 +1,14 @@
 """Cuts batches of any size into pages of one size."""
 
 import bisect
+import functools
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import background
 from ..formats.schema import Schema, field_vectors, schema_row_bytes, stored_order, stored_vectors
 from ..sizes import MiB
 from .datafiles import DataFiles
@@ -83,7 +85,7 @@ class PageFiller:
         self._max_rows = max(page_bytes // max(self._row_bytes, 1), 1)
         self._filling, self._spare = _Page(schema, self._max_rows), _Page(schema, self._max_rows)
         self._thread = ThreadPoolExecutor(1, "pager-write")
-        self._writing: Future[None] | None = None
+        self._writing: Future[object] | None = None
 
     def add(self, batch: GivenBatch) -> None:
         ragged = [
@@ -123,13 +125,9 @@ class PageFiller:
             self._writing = None
         if not self._filling.rows:
             return
-        page = self._roles, *self._filling.take()
+        write = functools.partial(self._files.add_page, self._roles, *self._filling.take())
         if in_background:
-            try:
-                self._writing = self._thread.submit(self._files.add_page, *page)
-            except RuntimeError:  # no thread can be had, as once the main thread has ended
-                self._thread.shutdown(cancel_futures=True)
-        if self._writing is None:
-            self._files.add_page(*page)
-        else:
+            self._writing = background.submit(self._thread, write)
             self._filling, self._spare = self._spare, self._filling
+        else:
+            write()

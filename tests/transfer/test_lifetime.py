@@ -175,6 +175,19 @@ def test_work_that_gets_no_thread_is_done_only_once(monkeypatch):
     assert done == ["first", "second"]
 
 
+def test_a_writer_that_gets_no_thread_at_first_stores_each_page_once(path, monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    rows = np.arange(1 << 20).reshape(-1, 128)
+    with pager.Writer(path, page_bytes="2MiB") as writer:
+        with monkeypatch.context() as patch:
+            patch.setattr(threading.Thread, "start", refuse)
+            writer.write(rows[:5000])
+        writer.write(rows[5000:])
+    assert np.array_equal(pager.open(path)[:]["data"], rows)
+
+
 def test_a_real_ctrl_c_ends_the_program_promptly(ds, path, device, shuffle):
     code = f"""
         import signal, sys, pager
