@@ -180,18 +180,14 @@ class Layout:
         return [_core.longest(before, start, stop) for before in self.before]
 
     def measure(
-        self,
-        columns: Columns,
-        files: Sequence[SourceFile],
-        stored: _Stored = _IN_MEMORY,
-        empty: Callable[[tuple[int, ...]], Int64s] = _empty,
+        self, columns: Columns, files: Sequence[SourceFile], stored: _Stored = _IN_MEMORY
     ) -> int:
         """Fill in `item_index` from the rows' offsets, and return the bytes read from files.
 
         Unless the offsets are in memory, `stored` has the native files, the address and the stride
         of the pages' bodies, and whether to verify.
         """
-        self.start_index(columns, empty)
+        self.start_index(columns, _empty)
         return self.index_items(columns, files, stored)
 
     def start_index(self, columns: Columns, empty: Callable[[tuple[int, ...]], Int64s]) -> None:
