@@ -52,7 +52,7 @@ def convert_items(
 ) -> Dataset:
     inventory = Inventory(items)
     files, options = inventory.open_folders(options)
-    inventory.warn_of_strays(stacklevel=3)
+    inventory.warn_of_strays()
     objects = [item for item in files if isinstance(item, ForeignObject)]
     if not all(each.can_travel for each in objects):
         executor = None
@@ -97,7 +97,7 @@ def _convert_files(
                 with contextlib.closing(batches):
                     if not write_while_it_fits(batches, recipe, writer._write, report, hasty):
                         raise _Again
-            fields = recipe.finish(stacklevel=4)
+            fields = recipe.finish()
             writer._describe(fields, recipe.attrs)
             break
         hasty = False

@@ -4,7 +4,6 @@ import copy
 import itertools
 import math
 import os
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .choices import PackMode, TransportName
+from .errors import warn
 from .export.zarr_group import to_zarr
 from .formats.brief import brief, listed
 from .formats.index import Int64s
@@ -165,11 +165,9 @@ class Dataset:
         if not chosen or len(set(chosen)) < len(chosen):
             raise ValueError(f"select needs one or more different fields, not {chosen}")
         if isinstance(names, Mapping) and not all(isinstance(v, Field) for v in names.values()):
-            warnings.warn(
+            warn(
                 f"select takes only the keys of a dict, and leaves {chosen} as they are. To rename "
-                "or stack fields, use pager.open(..., fields=); to pick columns, index the batches",
-                RuntimeWarning,
-                stacklevel=2,
+                "or stack fields, use pager.open(..., fields=); to pick columns, index the batches"
             )
         return Dataset(self._selection.with_fields(chosen))
 
@@ -203,10 +201,8 @@ class Dataset:
         views = [view.where(parts == at).in_storage_order() for at in range(len(shares))]
         empty = [at for at, own in enumerate(views) if not own.rows and shares[at] * len(self) >= 1]
         if empty:
-            warnings.warn(
-                f"part {empty[0]} of the split has no rows: the groups of {groups!r} are too large",
-                RuntimeWarning,
-                stacklevel=2,
+            warn(
+                f"part {empty[0]} of the split has no rows: the groups of {groups!r} are too large"
             )
         return [Dataset(self._selection.with_view(each)) for each in views]
 
@@ -244,12 +240,10 @@ class Dataset:
         selection = self._without_line()
         view, stride = selection.view, min(stride, MAX_COUNT)
         if 2 * (dropped := dropped_by_windows(view, length, stride)) > len(self):
-            warnings.warn(
+            warn(
                 f"windows of length={length} drop {dropped:,} of {len(self):,} rows: none spans a "
                 f"gap, and the longest run of consecutive rows has {np.diff(view.edges).max():,}. "
-                "Lower length, or take the windows first and then a subset of them",
-                RuntimeWarning,
-                stacklevel=2,
+                "Lower length, or take the windows first and then a subset of them"
             )
         return Dataset(selection.with_view(windows_of(view, length, stride)))
 

@@ -1,6 +1,8 @@
-"""Every error of the package. Those that data causes are defined with the formats."""
+"""Every error of the package, and how it warns. The formats define the errors that data causes."""
 
 import contextlib
+import inspect
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,6 +17,7 @@ __all__ = [
     "PagerError",
     "SchemaError",
     "naming",
+    "warn",
 ]
 
 
@@ -42,3 +45,11 @@ def naming(path: str) -> Iterator[None]:
         if error.filename is None:
             error.filename = path
         raise
+
+
+def warn(message: str) -> None:
+    """Give a `RuntimeWarning` at the line, outside this package, whose call has led to it."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == __package__:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, RuntimeWarning, stacklevel=level)  # noqa: TID251

@@ -3,15 +3,14 @@
 import contextlib
 import errno
 import functools
-import inspect
 import os
 import stat
 import threading
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from .errors import warn
 from .forks import fork_safe
 
 _KERNEL_ENOTSUPP = 524  # which some network file systems let out
@@ -74,16 +73,8 @@ def warn_of_lacks(folder: str, without_locks: str | None, can_sync_folders: bool
     if not _warned.isdisjoint([path, *path.parents]):
         return
     message = f"{folder}: this file system {'. It also '.join(lacks)}"
-    warnings.warn(message, RuntimeWarning, stacklevel=_level_of_the_user())
+    warn(message)
     _warned.add(path)
-
-
-def _level_of_the_user() -> int:
-    """Returns the `stacklevel`, for the caller, of the first frame outside this package."""
-    frame, level = inspect.currentframe(), 0
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == __package__:
-        frame, level = frame.f_back, level + 1
-    return level
 
 
 def share_like_its_folder(path: str, is_lock: bool = False) -> None:

@@ -102,7 +102,7 @@ def open(
         return dataset_of(snapshot)
     may_stay = _may_stay_in_place(files, options, may_convert=folder is not None)
     if may_stay and (in_place := open_in_place(files, options, may_convert=folder is not None)):
-        inventory.warn_of_strays(stacklevel=2)
+        inventory.warn_of_strays()
         return dataset_of(in_place)
     assert folder
     convert = functools.partial(convert_items, items, options, None, {})

@@ -4,13 +4,12 @@ import contextlib
 import dataclasses
 import os
 import threading
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self, Unpack
 
 from .choices import Compression, WriteMode, WriterOptions
 from .dataset import Dataset, dataset_of
-from .errors import PagerError, SchemaError
+from .errors import PagerError, SchemaError, warn
 from .formats.schema import STRING_KINDS, Field, check_fits, with_longer_categories
 from .sizes import parse_size
 from .sources.snapshot import read_snapshot
@@ -106,7 +105,7 @@ class Writer:
                 self._check_fits(taken.fields)
             fields = self._fields if self._filler else self._first_fields(taken.fields)
             for name, doubt in doubts_about(taken, fields, self._warned) if warns else ():
-                warnings.warn(f"{self._home.path}: {doubt}", RuntimeWarning, stacklevel=3)
+                warn(f"{self._home.path}: {doubt}")
                 self._warned.add(name)
             if self._filler is None:
                 self._filler = PageFiller(taken.fields, self._page_bytes, self._files)
@@ -161,7 +160,7 @@ class Writer:
             self._transaction.commit(self._fields, files, totals, attrs)
         self._attrs = {}
         if advice := self._transaction.advice():
-            warnings.warn(advice, RuntimeWarning, stacklevel=3)
+            warn(advice)
 
     def close(self) -> None:
         """Commit and finish. Closing again does nothing."""
@@ -186,7 +185,7 @@ class Writer:
     def __del__(self) -> None:
         if self._open and self._pid == os.getpid():
             message = f"the Writer of {self._home.path} was not closed; uncommitted rows are lost"
-            warnings.warn(message, RuntimeWarning, stacklevel=1)
+            warn(message)
 
     @contextlib.contextmanager
     def _usable(self, closing: bool = False) -> Iterator[None]:
@@ -270,7 +269,7 @@ def write(
                 raise SchemaError(f"{error}. {_ONE_FIELD}") from None
             raise
         if may_be_fields and isinstance(data, tuple):
-            warnings.warn(f"{writer._home.path}: {_ONE_FIELD}", RuntimeWarning, stacklevel=2)
+            warn(f"{writer._home.path}: {_ONE_FIELD}")
         if not writer._fields and writer._transaction.replaces_rows():
             raise ValueError(
                 f"{writer._home.path} was kept, as data gave no batch; it may be an iterator that "

@@ -2,11 +2,10 @@
 
 import argparse
 import contextlib
-import warnings
 from concurrent.futures import BrokenExecutor
 
 from ..conversion import convert
-from ..errors import PagerError
+from ..errors import PagerError, warn
 from ..export import FORMATS as EXPORTS
 from ..export.target import extension
 from ..formats.outside import FORMATS
@@ -51,9 +50,8 @@ def run(arguments: argparse.Namespace) -> None:
             "a worker was killed, perhaps for want of memory; nothing was committed"
         ) from None
     if (suffix := extension(arguments.path)) in FORMATS and suffix != "raw":
-        warnings.warn(
+        warn(
             f"{arguments.path} is a dataset's folder, not {suffix}, despite its name. For the "
-            f"formats {', '.join(EXPORTS)} there is pager export",
-            stacklevel=1,
+            f"formats {', '.join(EXPORTS)} there is pager export"
         )
     print(f"{printable(arguments.path)}: {rows_and_size(dataset)}")

@@ -1,12 +1,11 @@
 """Choosing a device. Past this point the data path is the same on all of them."""
 
 import re
-import warnings
 
 from ..cuda import queries
 from ..cuda.context import get_context
 from ..cuda.extras import missing_packages, unfit_packages
-from ..errors import DeviceError
+from ..errors import DeviceError, warn
 from .base import Device
 from .cpu import CpuDevice
 from .gpu import GpuDevice
@@ -25,7 +24,7 @@ def check_device_name(device: object) -> str:
 def _has_usable_gpu() -> bool:
     found = queries.device_count() > 0
     if problem := (missing_packages() or unfit_packages()) if found else queries.driver_problem():
-        warnings.warn(f"using the CPU instead of the GPU: {problem}", RuntimeWarning, stacklevel=6)
+        warn(f"using the CPU instead of the GPU: {problem}")
     return found and not problem
 
 

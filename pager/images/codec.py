@@ -6,7 +6,6 @@ import functools
 import importlib.util
 import os
 import threading
-import warnings
 import weakref
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,6 +17,7 @@ from .. import background
 from ..cuda.context import get_context
 from ..cuda.kernels import load_kernel
 from ..devices import Device
+from ..errors import warn
 from ..formats.errors import reason_of
 from ..formats.index import Int64s
 from ..formats.streams import align_up
@@ -166,10 +166,8 @@ def open_codecs(device: Device) -> list[Codec]:
 
 
 def warn_of_pillow(reason: str) -> None:
-    warnings.warn(
+    warn(
         f"Pillow decodes all pictures on the CPU, which is far slower than the GPU: {reason:.200}. "
         "Install what it takes with: pip install 'gpu-pager[images-cuda13]', or images-cuda12 "
-        "beside cuda12",
-        RuntimeWarning,
-        stacklevel=2,
+        "beside cuda12"
     )

@@ -13,13 +13,12 @@ import os
 import re
 import secrets
 import shutil
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from ..errors import CorruptionError, FormatError, PagerError
+from ..errors import CorruptionError, FormatError, PagerError, warn
 from ..file_systems import share_like_its_folder, warn_of_lacks
 from ..formats.manifest import MANIFEST_NAME, VERSION
 from ..formats.outside.image_tree import ImageTree
@@ -82,7 +81,7 @@ def _states(items: list[Any], options: Options, may_warn: bool = False) -> Itera
             state, doubt = _remote_state(item)
             if doubt and may_warn:
                 may_warn = False
-                warnings.warn(doubt, RuntimeWarning, stacklevel=2)
+                warn(doubt)
             yield item.in_full, state
             continue
         top = _path(item)

@@ -158,7 +158,7 @@ def open_in_place(items: list[Any], options: Options, may_convert: bool) -> Sour
                 return None
             raise FormatError(f"{revision}. {remedy}") from None
         files.append(contents)
-    source = _source(files, recipe, recipe.finish(stacklevel=3))
+    source = _source(files, recipe, recipe.finish())
     if source is None and not may_convert:
         raise needs_converting(files[0].path)
     return source

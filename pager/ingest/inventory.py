@@ -1,9 +1,9 @@
 """All the files of a source, with what their places say about them."""
 
 import dataclasses
-import warnings
 from typing import Any
 
+from ..errors import warn
 from ..formats.outside import FOLDER_FORMATS
 from ..formats.outside.partitions import partition_keys
 from ..remote.urls import Url
@@ -40,7 +40,7 @@ class Inventory:
         keys = partition_keys(paths, below)
         return self.matches(), dataclasses.replace(options, partition_keys=keys)
 
-    def warn_of_strays(self, stacklevel: int) -> None:
+    def warn_of_strays(self) -> None:
         """Warns of matches that are no part of the data.
 
         Files that were named one by one are taken as they are.
@@ -49,4 +49,4 @@ class Inventory:
             source = absolute(item) if isinstance(item, str) else item
             if isinstance(item, str | Url) and list(map(str, files)) != [str(source)]:
                 for doubt in stray_doubts(source, files):
-                    warnings.warn(doubt, RuntimeWarning, stacklevel=stacklevel + 1)
+                    warn(doubt)

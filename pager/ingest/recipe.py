@@ -1,10 +1,9 @@
 """Which members of a source make which fields, and which are left out."""
 
-import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..errors import CorruptionError, FormatError, SchemaError
+from ..errors import CorruptionError, FormatError, SchemaError, warn
 from ..formats.outside.contents import Binary, Cells, Contents, Damage
 from ..formats.outside.labels import Labels, class_labels, flag_labels
 from ..formats.outside.packing import packing_doubt
@@ -300,7 +299,7 @@ class Recipe:
     def layout(self) -> dict[str, Field]:
         return {name: output.layout() for name, output in self.outputs.items()}
 
-    def finish(self, stacklevel: int) -> dict[str, Field]:
+    def finish(self) -> dict[str, Field]:
         """Returns the final fields, and gives the warnings, which concern only the final result."""
         for column in self._columns():
             if column.name in self._unseen and not column.has_values:
@@ -320,5 +319,5 @@ class Recipe:
         singles = (output.columns[0] for output in self.outputs.values() if not output.stacked)
         messages += filter(None, (column.bulk_doubt() for column in singles))
         for message in messages:
-            warnings.warn(message, RuntimeWarning, stacklevel=stacklevel + 1)
+            warn(message)
         return fields

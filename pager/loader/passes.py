@@ -3,12 +3,11 @@
 import collections
 import itertools
 import threading
-import warnings
 import weakref
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any
 
-from ..errors import BudgetError, DecodeError
+from ..errors import BudgetError, DecodeError, warn
 from ..forks import fork_safe
 from ..order.passes import Run, Step
 from ..stats import Stats
@@ -131,12 +130,10 @@ class Batchers:
     def _give_up_dividing(self) -> None:
         passes, self._is_crowded = self._parts, True
         self._divide(1)
-        warnings.warn(
+        warn(
             f"{passes} passes run over this loader at once, and memory={self._memory} is too small "
             "to divide among them, so each batch reads its whole block anew. Raise memory, or make "
-            "a Loader for each pass",
-            RuntimeWarning,
-            stacklevel=5,
+            "a Loader for each pass"
         )
 
     def _start(self, claim: Claim) -> AnyBatcher:

@@ -2,10 +2,10 @@
 
 import dataclasses
 import functools
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
+from ..errors import warn
 from . import states
 from .passes import MAX_RANKS, Ranks, Step, Supply
 from .settings import Settings
@@ -78,11 +78,9 @@ class EpochPass:
             for lane in lanes
         ]
         if not self._is_over and (skipped := stage.skipped(self._rows)):
-            warnings.warn(
+            warn(
                 f"the last {skipped} rows of epoch {place.epoch} are skipped: they are too few "
-                f"for {stage.world_size} ranks",
-                RuntimeWarning,
-                stacklevel=5,
+                f"for {stage.world_size} ranks"
             )
 
     @property

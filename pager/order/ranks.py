@@ -2,9 +2,9 @@
 
 import os
 import sys
-import warnings
 
 from .. import frameworks
+from ..errors import warn
 from ..sizes import parse_count
 
 
@@ -47,20 +47,16 @@ def warn_of_jax_processes(uses_jax: bool) -> None:
         return
     is_distributed = getattr(getattr(jax, "distributed", None), "is_initialized", lambda: False)
     if (uses_jax or is_distributed()) and (count := jax.process_count()) > 1:
-        warnings.warn(
+        warn(
             f"this JAX job has {count} processes, and each gets the same batches. Give the loader "
             "rank=jax.process_index() and world_size=jax.process_count(), or world_size=1 if every "
-            "process is to read all rows",
-            RuntimeWarning,
-            stacklevel=3,
+            "process is to read all rows"
         )
 
 
 def warn_of_data_loader_workers() -> None:
     if frameworks.is_data_loader_worker():
-        warnings.warn(
+        warn(
             "each worker of a DataLoader has its own copy of this Loader, so rows and epochs can "
-            "repeat, and its state does not move; iterate the Loader itself",
-            RuntimeWarning,
-            stacklevel=3,
+            "repeat, and its state does not move; iterate the Loader itself"
         )

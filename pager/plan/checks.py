@@ -1,9 +1,7 @@
 """What a reader refuses or warns of before it starts, because memory is too small for the job."""
 
-import warnings
-
 from .. import linux
-from ..errors import BudgetError
+from ..errors import BudgetError, warn
 from ..order.settings import Settings
 from ..sizes import format_size
 from .selection import Selection
@@ -59,9 +57,7 @@ def check_mixing(selection: Selection, settings: Settings, part: float, batch_si
     )
     if bands and together < band_rows:
         raise BudgetError(f"{facts} cannot hold that many. {remedy}")
-    warnings.warn(
+    warn(
         f"{facts} draws on only {max(window // band_rows, 1)} of them, so the shuffle "
-        f"mixes poorly. {remedy}",
-        RuntimeWarning,
-        stacklevel=4,
+        f"mixes poorly. {remedy}"
     )

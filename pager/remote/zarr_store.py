@@ -4,14 +4,13 @@ import asyncio
 import contextvars
 import functools
 import os
-import warnings
 from collections.abc import AsyncIterator, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NoReturn
 
 from zarr.abc.store import Store
 
-from ..errors import FormatError
+from ..errors import FormatError, warn
 from ..formats.lazy import lazy
 from ..formats.outside.arrays import changed_error
 from ..formats.outside.zarr import METADATA
@@ -114,7 +113,7 @@ class UrlStore(Store):  # type: ignore[misc]
     def warn_of_a_blind_cache(self) -> None:
         infos = [info for _, info in list(self._documents.values())]
         if self._url.cache and (doubt := doubt_of_a_cache(self._url, infos)):
-            warnings.warn(doubt, RuntimeWarning, stacklevel=2)
+            warn(doubt)
 
     def forget(self, key: str) -> None:
         """Drops from the cache a chunk that does not decode, as it may have come spoilt."""

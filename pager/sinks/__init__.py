@@ -5,11 +5,10 @@ reused under the caller, and keeping one field costs that field's bytes alone.
 """
 
 import importlib
-import warnings
 
 from ..cuda import queries
 from ..devices import Device, open_device
-from ..errors import DeviceError
+from ..errors import DeviceError, warn
 from .base import Output, Sink
 from .cupy import CupySink
 from .jax import JaxSink
@@ -59,7 +58,7 @@ def choose_sink(framework: str | None, device_name: str) -> tuple[Device, type[S
         problem = f"this {framework} cannot use the GPU; install a CUDA build that fits the driver"
         if device_name != "auto":
             raise DeviceError(problem)
-        warnings.warn(f"using the CPU: {problem}", RuntimeWarning, stacklevel=4)
+        warn(f"using the CPU: {problem}")
         device_name = "cpu"
     device = open_device(device_name)
     return device, _SINKS[framework or ("numpy" if device.ordinal is None else "cupy")]

@@ -12,10 +12,9 @@ import random
 import tempfile
 import threading
 import time
-import warnings
 from typing import Any
 
-from ..errors import CorruptionError, FormatError, PagerError, naming
+from ..errors import CorruptionError, FormatError, PagerError, naming, warn
 from ..forks import fork_safe
 from ..formats.manifest import (
     MANIFEST_NAME,
@@ -182,11 +181,9 @@ class BucketTransaction(Transaction):
     def _warn_of_others(self, names: set[str]) -> None:
         markers = {name for name in names if name.endswith(".writing")}
         if not self._is_conditional and markers - {marker_name(self.writer_id)}:
-            warnings.warn(
+            warn(
                 f"{self.home.path}: this store has no conditional writes, and another writer is at "
-                "work here or has died; if two commit at once, one commit is lost",
-                RuntimeWarning,
-                stacklevel=2,
+                "work here or has died; if two commit at once, one commit is lost"
             )
 
     def _swap(self, change: Change, files: list[FileEntry]) -> None:

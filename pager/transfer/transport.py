@@ -2,13 +2,12 @@
 
 import contextlib
 import itertools
-import warnings
 import weakref
 from collections.abc import Iterator, Sequence
 
 from .. import linux
 from ..devices import Device
-from ..errors import DeviceError
+from ..errors import DeviceError, warn
 from ..formats.page import SECTOR_BYTES
 from ..memory.host import allocate_host
 from ..memory.resource import Allocation
@@ -152,7 +151,7 @@ class Transport:
     def _warn(self, message: str) -> None:
         if not self._warned:
             self._warned = True
-            warnings.warn(f"transport={self._name!r}: {message}", RuntimeWarning, stacklevel=2)
+            warn(f"transport={self._name!r}: {message}")
 
 
 def _by_row(files: Sequence[SourceFile], insists: bool, holds: bool) -> Iterator[Access]:
