@@ -17,6 +17,7 @@ from .plan.route import choose_page_route
 from .plan.selection import Selection
 from .sizes import parse_size
 from .stats import Stats, joined_stats
+from .transfer.closing import Closing
 from .transfer.files import History
 from .transfer.prefetch import Prefetcher
 from .transfer.transport import Transport
@@ -137,6 +138,7 @@ class Pages(Iterator[Page]):
         check_band_fits(selection)
         arrays, strings = selection.parted()
         reader = functools.partial(_Reader, transport=transport, verify=verify)
+        self._closing = Closing()
         self._strings: _StringReader | None = None
         if strings:
             own = History(history.rows_read) if arrays else history  # so that rows count once
@@ -160,15 +162,16 @@ class Pages(Iterator[Page]):
     def __next__(self) -> Page:
         self._main.prefetcher.check_process()
         with self._main.prefetcher.lock:
-            if self._row >= self._stop:
-                self.close()
-                raise StopIteration
-            page = (
-                self._with_strings(self._strings) if self._strings else self._main.take(self._row)
-            )
-            self._main.stats.rows += page.rows
-            self._row += page.rows
-            return page
+            return self._closing.use(self._next_page)
+
+    def _next_page(self) -> Page:
+        if self._row >= self._stop:
+            self.close()
+            raise StopIteration
+        page = self._with_strings(self._strings) if self._strings else self._main.take(self._row)
+        self._main.stats.rows += page.rows
+        self._row += page.rows
+        return page
 
     def _with_strings(self, strings: _StringReader) -> Page:
         is_alone = strings.reader is self._main
@@ -182,6 +185,9 @@ class Pages(Iterator[Page]):
     def close(self) -> None:
         """Stop reading, as happens at the end or when this is dropped. Pages stay valid."""
         self._stop = 0
+        self._closing.close(self._close_readers)
+
+    def _close_readers(self) -> None:
         self._main.prefetcher.close()
         if self._strings:
             self._strings.close()

@@ -80,8 +80,7 @@ class Batcher:
         with self._prefetcher.lock:
             try:
                 stream, share, row, _ = runs[0]
-                all_held = self._held  # a close from a signal handler must not free these yet
-                if not (held := all_held[stream]) or not held.has(share, row):
+                if not (held := self._held[stream]) or not held.has(share, row):
                     del held  # so that its slot can be freed, should the arena be made anew
                     self._block_at(stream, share, row, runs[1:])
                 held = None
@@ -90,7 +89,7 @@ class Batcher:
                 else:
                     lengths = [rows] * len(self._columns)
                 arrays, targets, cuda_stream = self._sink.empty(lengths)
-                self._fill(runs, all_held, targets, cuda_stream)
+                self._fill(runs, targets, cuda_stream)
                 arrays = self._sink.finish(arrays)
             except DriverFailure as failure:
                 raise driver_error(*failure.args) from None
@@ -102,15 +101,9 @@ class Batcher:
             note_longest(batch[column.name], length)
         return batch
 
-    def _fill(
-        self,
-        runs: Sequence[StreamRun],
-        all_held: list[_Held | None],
-        targets: list[int],
-        cuda_stream: int,
-    ) -> None:
+    def _fill(self, runs: Sequence[StreamRun], targets: list[int], cuda_stream: int) -> None:
         """Gather all excerpts in one call, unless a block has to be given up on the way."""
-        ragged, any_fence = self._ragged, self._any_fence
+        ragged, any_fence, all_held = self._ragged, self._any_fence, self._held
         excerpts: list[Any] = []
         ended: list[int] = []
         fences, done, items = any_fence, 0, [0] * ragged

@@ -11,6 +11,7 @@ from ..errors import BudgetError, DecodeError, warn
 from ..forks import fork_safe
 from ..order.passes import Run, Step
 from ..stats import Stats
+from ..transfer.closing import Closing
 from .batcher import Batcher
 from .joint import JointBatcher
 
@@ -76,31 +77,42 @@ class Batchers:
         self._others: list[weakref.ref[Claim]] = []  # those that have had batchers of their own
         self._parts = 1  # that `memory` is divided into
         self._is_crowded = False  # `memory` is too small to divide
-        self._closed = False
+        self._closed, self._closing = False, Closing()
 
     def begin(self, claim: Claim) -> None:
         """Hand the main batcher to a new pass. The caller holds `lock`."""
-        self._others, self._is_crowded = list(map(weakref.ref, self._live_others())), False
-        if self._parts > 1 and not self._others:
-            self._divide(1)
-        self._hand_over(claim)
+        self._closing.use(self._begin, claim)
 
     def batch(
         self, claim: Claim, runs: list[Run], rows: int, later: Sequence[Step]
     ) -> dict[str, Any]:
         with self.lock:
-            batcher = self.main if self._user() is claim else claim.own
-            batch = (batcher or self._take_turn(claim)).batch(runs, rows, later)
-            if self._others:
-                held = sum(each.arena_bytes for each in self._all())
-                self._stats.arena_bytes = max(self._stats.arena_bytes, held)
-            return batch
+            return self._closing.use(self._batch, claim, runs, rows, later)
 
     def close(self) -> None:
         with self.lock:
             self._closed = True
-            for batcher in self._all():
-                batcher.close()
+            self._closing.close(self._close_all)
+
+    def _begin(self, claim: Claim) -> None:
+        self._others, self._is_crowded = list(map(weakref.ref, self._live_others())), False
+        if self._parts > 1 and not self._others:
+            self._divide(1)
+        self._hand_over(claim)
+
+    def _batch(
+        self, claim: Claim, runs: list[Run], rows: int, later: Sequence[Step]
+    ) -> dict[str, Any]:
+        batcher = self.main if self._user() is claim else claim.own
+        batch = (batcher or self._take_turn(claim)).batch(runs, rows, later)
+        if self._others:
+            held = sum(each.arena_bytes for each in self._all())
+            self._stats.arena_bytes = max(self._stats.arena_bytes, held)
+        return batch
+
+    def _close_all(self) -> None:
+        for batcher in self._all():
+            batcher.close()
 
     def _take_turn(self, claim: Claim) -> AnyBatcher:
         """Find a batcher for a pass that has none."""

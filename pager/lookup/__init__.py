@@ -24,6 +24,7 @@ from ..sinks import Sink, check_framework, choose_sink
 from ..sinks.numpy import NumpySink
 from ..sizes import parse_size
 from ..stats import Stats, joined_stats
+from ..transfer.closing import Closing
 from ..transfer.prefetch import Prefetcher
 from .direct import direct_reader
 
@@ -105,13 +106,13 @@ class Lookup:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy, as for a spawned process, has the settings and starts afresh."""
-        running = ("_stats", "_lock", "_readers")
+        running = ("_stats", "_lock", "_closing", "_readers")
         return {name: value for name, value in vars(self).items() if name not in running}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._stats = [Stats() for part in (self._arrays, self._strings) if part]
-        self._lock = fork_safe(threading.RLock())
+        self._lock, self._closing = fork_safe(threading.RLock()), Closing()
         self._readers: list[_Reader] = []  # in the same order as the stats
         self._pid = os.getpid()
 
@@ -124,33 +125,36 @@ class Lookup:
 
     def __getitem__(self, rows: Any) -> dict[str, Any]:
         """Take a vector of integers of any framework, on the host or a GPU. They may repeat."""
-        is_long = getattr(rows, "ndim", None) == 1 and len(rows) >= _LONG_VECTOR_ROWS
-        if is_long and (batch := self._batch_on_the_gpu(rows)):
-            return batch
+        if getattr(rows, "ndim", None) == 1 and len(rows) >= _LONG_VECTOR_ROWS:
+            with self._lock:
+                if batch := self._closing.use(self._batch_on_the_gpu, rows):
+                    return batch
         numbers = self._row_numbers(rows, "a lookup")
         with self._lock:
-            if self._closed:
-                raise ValueError("the lookup is closed")
-            if self._pid != os.getpid():  # a forked child has none of the parent's threads
-                self._readers = []
-            first, *others = self._readers or self._start()
-            batch = first.batch(numbers)
-            if strings := self._strings:
-                for reader in others:
-                    batch |= reader.batch(numbers)
-                batch |= {n: strings_of(strings, n, batch[n], numbers) for n in strings.fields}
-                batch = {name: batch[name] for name in self._selection.fields}
-            self._stats[0].rows += len(numbers)
-            return batch
+            return self._closing.use(self._batch, numbers)
+
+    def _batch(self, numbers: Int64s) -> dict[str, Any]:
+        if self._closed:
+            raise ValueError("the lookup is closed")
+        if self._pid != os.getpid():  # a forked child has none of the parent's threads
+            self._readers = []
+        first, *others = self._readers or self._start()
+        batch = first.batch(numbers)
+        if strings := self._strings:
+            for reader in others:
+                batch |= reader.batch(numbers)
+            batch |= {n: strings_of(strings, n, batch[n], numbers) for n in strings.fields}
+            batch = {name: batch[name] for name in self._selection.fields}
+        self._stats[0].rows += len(numbers)
+        return batch
 
     def _batch_on_the_gpu(self, rows: Any) -> dict[str, Any] | None:
         """Spare row numbers the way to the host and back, during which the link would be idle."""
-        with self._lock:
-            if self._strings or not self._readers or self._pid != os.getpid():
-                return None
-            if batch := self._readers[0].batch_of_vector(rows):
-                self._stats[0].rows += len(rows)
-            return batch
+        if self._strings or not self._readers or self._pid != os.getpid():
+            return None
+        if batch := self._readers[0].batch_of_vector(rows):
+            self._stats[0].rows += len(rows)
+        return batch
 
     def _row_numbers(self, rows: Any, taker: str) -> Int64s:
         numbers = on_host(rows)
@@ -185,8 +189,11 @@ class Lookup:
         """End the threads, and give back kept rows and pinned memory. Batches stay valid."""
         with self._lock:
             self._closed = True
-            for reader in self._readers:
-                reader.close()
+            self._closing.close(self._close_readers)
+
+    def _close_readers(self) -> None:
+        for reader in self._readers:
+            reader.close()
 
     def __enter__(self) -> Self:
         return self

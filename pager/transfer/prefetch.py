@@ -40,7 +40,8 @@ def depth_for(ahead_bytes: int, block_bytes: int, blocks: int) -> int:
 class Prefetcher:
     """Feeds one or more streams from one pump. They are numbered in the order of the plans.
 
-    Callers hold `lock` around each use, and call `check_process` before they take it.
+    Callers hold `lock` around each use, and call `check_process` before they take it. They never
+    close it in the middle of a use, which `Closing` sees to.
     """
 
     def __init__(
@@ -114,9 +115,6 @@ class Prefetcher:
                 in_step, began = False, self.meter.start()
         except _core.DriverFailure as failure:
             raise driver_error(*failure.args) from None
-        except (IndexError, OSError, MemoryError):
-            self._stream(number)  # a signal handler may have closed the reader meanwhile
-            raise
 
     def peek(self, share: Hashable, row: int, number: int = 0) -> Block:
         """Plan a block that follows those taken or peeked at, without giving it a slot."""
@@ -176,7 +174,7 @@ class Prefetcher:
             return self._streams[number]
         if self._streams and threading.current_thread().daemon:
             raise SystemExit  # the interpreter is exiting, and this ends a thread quietly
-        raise ValueError("the reader is closed") from None
+        raise ValueError("the reader is closed")
 
     def _wait_for(self, wanted: Pending, since: float) -> bool:
         """Take blocks from the pump up to this one. False means that it is to be planned anew."""
@@ -273,7 +271,6 @@ class Prefetcher:
                 pass
 
     def _submit(self, stream: Stream) -> bool:
-        self._stream(0)
         arena, plan, before = stream.arena, stream.plan, stream.arena.nbytes
         stream.plan_next()
         if not stream.planned or (block := stream.planned[0]).nbytes > arena.slot_bytes:
@@ -286,7 +283,6 @@ class Prefetcher:
         try:
             if block.await_plan:
                 block.await_plan()
-                self._stream(0)  # a signal handler may have closed the reader meanwhile
             tables = [
                 transport.by_row(job.files)
                 if job.mapped
