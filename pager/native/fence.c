@@ -5,10 +5,19 @@
 
 #define WHOLE_CONTEXT ULLONG_MAX
 
-/* Streams go by id, not by handle: a handle can be reused, or mean another stream per thread. */
+/* Returns the place of an event whose work has finished, or else `used`. */
+static size_t first_passed(const Fence *fence, const Gpu *gpu) {
+    size_t at = 0;
+    while (at < fence->used && gpu->cuEventQuery(fence->events[at].event)) at++;
+    return at;
+}
+
+/* Streams go by id, not by handle: a handle can be reused, or mean another stream per thread.
+ * A loop may make a new stream at every step, so a new one first tries to take over an event. */
 static int event_for(Fence *fence, const Gpu *gpu, unsigned long long stream_id, void **event) {
     size_t at = 0;
     while (at < fence->used && fence->events[at].stream_id != stream_id) at++;
+    if (at == fence->created) at = first_passed(fence, gpu);
     if (at == fence->created) {
         StreamEvent *events = realloc(fence->events, (at + 1) * sizeof *events);
         if (!events) return ERROR_OUT_OF_MEMORY;
@@ -17,7 +26,8 @@ static int event_for(Fence *fence, const Gpu *gpu, unsigned long long stream_id,
         if (status) return status;
         fence->created++;
     }
-    if (at == fence->used) fence->events[fence->used++].stream_id = stream_id;
+    if (at == fence->used) fence->used++;
+    fence->events[at].stream_id = stream_id;
     *event = fence->events[at].event;
     return 0;
 }

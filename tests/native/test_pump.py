@@ -339,6 +339,27 @@ def test_a_slot_is_refilled_only_after_the_gather_that_reads_it(rig):
     assert batch.tobytes() == DATA[3].tobytes() and slot.tobytes() == expected
 
 
+def test_a_fence_keeps_events_only_for_streams_with_work_left(driver):
+    def gather_on_a_new_stream():
+        streams.append(stream := ctypes.c_void_p())
+        driver.cuStreamCreateWithPriority(ctypes.byref(stream), 0, 0)
+        _core.gather([(*native, 3, 1, 0, [])], [batch.ctypes.data], stream.value, (fence,))
+        return stream
+
+    fence, batch, streams = _core.Fence(driver.table), np.zeros(SECTOR, np.uint8), []
+    layout = Layout.of(View.of(*interval(0, 20)), np.array([0]), np.array([[-1, 0]]))
+    (column,) = Columns({"": Field("dense", batch.dtype, batch.shape)})
+    native = layout.in_slot(DATA.ctypes.data), column.native()
+    before, slow = driver.count_live_objects(), gather_on_a_new_stream()
+    for _ in range(50):
+        driver.cuStreamSynchronize(gather_on_a_new_stream())
+    assert driver.count_live_objects() - before - len(streams) == 2 and not fence.passed()
+    driver.cuStreamSynchronize(slow)
+    assert fence.passed()
+    for stream in streams:
+        driver.cuStreamDestroy(stream)
+
+
 @staged_only
 def test_a_failure_of_any_driver_call_is_reported_and_leaks_nothing(rig, driver):
     before = driver.count_live_objects()
