@@ -75,9 +75,10 @@ class Context:
         seen. So it happens at once only in the main thread while that is not capturing, and
         otherwise when gpu-pager next takes or frees memory.
         """
-        weakref.finalize(owner, self._retire, free).atexit = False
+        weakref.finalize(owner, self.retire, free).atexit = False
 
-    def _retire(self, free: Callable[[], object]) -> None:
+    def retire(self, free: Callable[[], object]) -> None:
+        """Do as `free_after` does for an owner that is gone."""
         if os.getpid() == self._pid:
             self._retired.append(free)
             if threading.get_ident() == threading.main_thread().ident:

@@ -35,6 +35,9 @@ class Device(Protocol):
     def capturing(self) -> bool:
         """Whether this thread is capturing a graph, which a fence of the context would break."""
 
+    def retire(self, free: Callable[[], object]) -> None:
+        """Call what frees device memory, at once or else when it cannot break a capture."""
+
     def pump(self, fewest_readers: int = 0) -> contextlib.AbstractContextManager[_core.Pump]:
         """A running pump, stopped on exit."""
 

@@ -37,6 +37,9 @@ class CpuDevice:
     def capturing(self) -> bool:
         return False
 
+    def retire(self, free: Callable[[], object]) -> None:
+        free()
+
     def pump(self, fewest_readers: int = 0) -> contextlib.AbstractContextManager[_core.Pump]:
         readers = max(min(linux.usable_cores(), 12), 4, fewest_readers)
         return stopping(

@@ -92,6 +92,9 @@ class GpuDevice:
     def capturing(self) -> bool:
         return self._context.capturing()
 
+    def retire(self, free: Callable[[], object]) -> None:
+        self._context.retire(free)
+
     @contextlib.contextmanager
     def pump(self, fewest_readers: int = 0) -> Iterator[_core.Pump]:
         context, tuning, nbytes = self._context, self._tuning, self.staging_bytes

@@ -101,8 +101,8 @@ class Codec:
         if status := _core.open_codec(device.native, ctypes.addressof(self._struct)):
             raise OSError(f"nvImageCodec 0.9 is needed, and this one gives the status {status}")
         self._lock = threading.Lock()  # a daemon thread may still be decoding at exit
-        closing = os.getpid(), self._lock, device.native, self._struct
-        self._finalizer = weakref.finalize(self, _close, *closing)
+        close = functools.partial(_close, os.getpid(), self._lock, device.native, self._struct)
+        self._finalizer = weakref.finalize(self, device.retire, close)
         self._thread = concurrent.futures.ThreadPoolExecutor(1, "pager-decode")
         self._scratch: Allocation | None = None
         self._scratch_bytes = 0

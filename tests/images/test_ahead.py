@@ -209,6 +209,18 @@ def test_in_a_thread_that_outlives_the_main_one_without_standard_input(album, de
 
 
 @pytest.mark.gpu
+def test_a_loader_can_be_closed_during_a_capture(album):
+    torch = pytest.importorskip("torch")
+    loader, graph = loader_of(album, device="cuda", framework="torch"), torch.cuda.CUDAGraph()
+    last = list(loader)[-1]["image"]
+    with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+        total = last.sum()
+        loader.close()
+    graph.replay()
+    assert total == last.sum()
+
+
+@pytest.mark.gpu
 def test_a_graph_can_be_captured_meanwhile(path):
     torch = pytest.importorskip("torch")
     files = [encoded(photo(500, 375, n), progressive=n % 2) for n in range(4)] * 300
