@@ -1,13 +1,15 @@
 """A paging engine for data larger than GPU memory.
 
 The public names are those in `__all__`, here and in `formats`, `memory`, `cuda`,
-`transformers` and `xgboost`. All other modules are internal.
+`transformers` and `xgboost`. So is `zip`, which `from pager import *` leaves out because it would
+hide Python's own. All other modules are internal.
 """
 
 import typing as _typing
 
 from . import cuda, formats, memory
-from .compose.joins import concat, zip
+from .compose.joins import concat
+from .compose.joins import zip as zip
 from .compose.mixes import Mix, mix
 from .conversion import convert
 from .dataset import Dataset
@@ -64,7 +66,6 @@ __all__ = [
     "tad",
     "tad_cache",
     "write",
-    "zip",
 ]
 
 

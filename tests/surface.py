@@ -73,7 +73,7 @@ def promised_base(kind, module):
 
 def module_lines(module):
     imported = importlib.import_module(module)
-    for name in sorted(imported.__all__):
+    for name in sorted(imported.__all__ + ["zip"] * (module == "pager")):
         value = getattr(imported, name)
         if inspect.isclass(value):
             is_called = name not in NOT_CALLED and not issubclass(value, Exception)

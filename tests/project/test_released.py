@@ -3,6 +3,7 @@
 Its values follow from arithmetic, so that they do not depend on NumPy's generators.
 """
 
+import builtins
 import hashlib
 import json
 import shutil
@@ -208,3 +209,7 @@ def test_splits_are_pinned(ds):
     parts = [part for each in options for part in ds.split([0.5, 0.3, 0.1], seed=7, **each)]
     rows = [part[:]["pairs"].real.astype(int).tolist() for part in parts]
     assert digest_of(rows) == "3dfa97da80df08f9"
+
+
+def test_importing_all_names_hides_no_further_builtin():
+    assert set(pager.__all__) & set(vars(builtins)) == {"open"}
