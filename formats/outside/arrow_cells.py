@@ -1,6 +1,8 @@
 """Arrow's columns as members and cells. Import this only once pyarrow is known to exist."""
 
+import contextlib
 import dataclasses
+import json
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -12,6 +14,7 @@ from numpy.typing import NDArray
 from ..errors import FormatError
 from .arrow_strings import arrow_strings, file_cells, is_embedded_file, string_kind_of
 from .contents import Binary, Cells, Member, plain_attrs
+from .tree import KIND, OWN
 
 LIBRARIES_KEYS = ("ARROW:", "PARQUET:", "pandas", "org.apache.spark")  # their starts, in metadata
 _is = pa.types
@@ -24,8 +27,19 @@ Route = tuple[str | int, ...]  # a column's name, then the positions within stru
 
 
 def attrs_of(metadata: Any) -> dict[str, Any]:
+    """An export has put the attributes that are no strings together, as JSON."""
     pairs = ((key.decode(errors="replace"), value) for key, value in (metadata or {}).items())
-    return plain_attrs({key: value for key, value in pairs if not key.startswith(LIBRARIES_KEYS)})
+    attrs = {key: value for key, value in pairs if not key.startswith(LIBRARIES_KEYS)}
+    with contextlib.suppress(KeyError, ValueError, TypeError, RecursionError):
+        return plain_attrs({k: v for k, v in attrs.items() if k != OWN} | json.loads(attrs[OWN]))
+    return plain_attrs(attrs)
+
+
+def _exported_kind(field: Any) -> str | None:
+    """The kind that an export has noted of a column, unless its type has been changed since."""
+    is_list = any(test(field.type) for test in _LISTS)
+    kind = "ragged" if is_list else string_kind_of(field.type)
+    return kind if kind and (field.metadata or {}).get(KIND.encode()) == kind.encode() else None
 
 
 def _file_member(name: str) -> Member:
@@ -54,9 +68,15 @@ def schema_members(schema: Any, path: str) -> tuple[dict[str, Member], dict[str,
             kind = named.decode(errors="replace")
         if kind == "pandas.period":
             zone = {"units": f"periods of {stated.decode(errors='replace')}"}
-        attrs, is_decimal = attrs_of(field.metadata) | zone, "decimal" in str(field.type)
-        is_binary = string_kind_of(field.type) == "bytes"
-        members[name] = Member(attrs=attrs, is_decimal=is_decimal, is_binary=is_binary)
+        exported = _exported_kind(field)
+        metadata = {k: v for k, v in (field.metadata or {}).items() if k != KIND.encode()}
+        members[name] = Member(
+            attrs=attrs_of(metadata if exported else field.metadata) | zone,
+            is_decimal="decimal" in str(field.type),
+            is_binary=string_kind_of(field.type) == "bytes",
+            string_kind=None if exported == "ragged" else exported,
+            ragged=exported == "ragged",
+        )
         routes[name] = route
 
     for field in schema:

@@ -25,7 +25,7 @@ from .members import (
 from .sparse import sparse_member
 
 OWN = "gpu-pager"  # the attribute that holds what Zarr has no words for
-_STRING_KIND = "pager_kind"  # marks an array that was a field of text or of bytes
+KIND = "pager_kind"  # has an exported field's kind, where its type would not tell
 MAX_DEPTH = 64
 _OBSERVATIONS = ("X", "raw/X", "raw.X"), ("layers/", "obs/", "obsm/", "obsp/")
 _ENCODING = ("encoding-type", "encoding-version", "h5sparse_format", "h5sparse_shape", OWN)
@@ -129,11 +129,11 @@ def _member(name: str, node: Node, parent: Node) -> Member | None:
         if "categories" in attrs and "_index" in parent.attrs:  # as AnnData 0.7 has it
             categories = parent.texts(f"__categories/{name.rpartition('/')[2]}")
             del attrs["categories"]
-        notes, kind = node.notes, node.attrs.get(_STRING_KIND)
+        notes, kind = node.notes, node.attrs.get(KIND)
         if kind in STRING_KINDS and node.array.dtype.kind in "OT" and len(node.array.shape) == 1:
             notes = notes | {"string_kind": kind}
             if not isinstance(own.get("attrs"), dict):
-                attrs = {key: value for key, value in attrs.items() if key != _STRING_KIND}
+                attrs = {key: value for key, value in attrs.items() if key != KIND}
         array = _as_exported(node.array, own)
         return ArrayMember.of(array, attrs=attrs, categories=categories, **notes)
     encoding = str(node.attrs.get("encoding-type", node.attrs.get("h5sparse_format", "")))

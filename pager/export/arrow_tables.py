@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from ..errors import FormatError
 from ..formats.dtypes import ML_FLOATS
 from ..formats.outside.arrow_cells import LIBRARIES_KEYS
-from ..formats.outside.tree import OWN
-from ..formats.schema import TIME_DTYPE, Field, time_dtype
+from ..formats.outside.tree import KIND, OWN
+from ..formats.schema import STRING_KINDS, TIME_DTYPE, Field, time_dtype
 from ..plan.on_host import read_batch
 from ..plan.selection import Selection
 
@@ -20,7 +20,7 @@ _ARROW_UNITS = ("s", "ms", "us", "ns")
 _MOST_DAYS = np.iinfo(np.int32).max
 
 
-def _metadata(attrs: dict[str, Any]) -> dict[bytes, bytes] | None:
+def _metadata(attrs: dict[str, Any], kind: str | None = None) -> dict[bytes, bytes] | None:
     """Arrow's metadata holds text, so any other attributes go together as JSON.
 
     So do those that a reader would take for its own.
@@ -28,10 +28,12 @@ def _metadata(attrs: dict[str, Any]) -> dict[bytes, bytes] | None:
     texts = {
         key: value
         for key, value in attrs.items()
-        if isinstance(value, str) and key != OWN and not key.startswith(LIBRARIES_KEYS)
+        if isinstance(value, str) and key not in (OWN, KIND) and not key.startswith(LIBRARIES_KEYS)
     }
     if others := {key: value for key, value in attrs.items() if key not in texts}:
         texts[OWN] = json.dumps(others)
+    if kind in ("ragged", *STRING_KINDS):
+        texts[KIND] = kind
     encoded = ([part.encode(errors="backslashreplace") for part in pair] for pair in texts.items())
     return {key: value for key, value in encoded} or None
 
@@ -55,11 +57,12 @@ class _Column:
         if field.categories is not None:
             self._categories = pa.array(field.categories, pa.string())
 
-    def attrs(self) -> dict[str, Any]:
-        """Give those that the column's type does not state."""
+    def metadata(self) -> dict[bytes, bytes] | None:
+        """Give what the column's type does not state."""
         stated = (TIME_DTYPE, "unit", "timezone") if self._time_type else ()
         attrs = {key: value for key, value in self._field.attrs.items() if key not in stated}
-        return attrs | ({"width": self._field.shape[0]} if self._field.kind == "sparse" else {})
+        width = {"width": self._field.shape[0]} if self._field.kind == "sparse" else {}
+        return _metadata(attrs | width, self._field.kind)
 
     def array(self, value: Any) -> Any:
         kind = self._field.kind
@@ -120,7 +123,7 @@ class TableMaker:
         self._columns = {n: _Column(n, field) for n, field in selection.viewed_fields.items()}
         empty = read_batch(selection.between(0, 0))
         fields = [
-            pa.field(name, column.array(empty[name]).type, metadata=_metadata(column.attrs()))
+            pa.field(name, column.array(empty[name]).type, metadata=column.metadata())
             for name, column in self._columns.items()
         ]
         self.schema = pa.schema(fields, _metadata(selection.source.attrs))

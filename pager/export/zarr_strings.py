@@ -7,6 +7,7 @@ import numpy as np
 
 from ..errors import FormatError
 from ..formats.index import Int64s
+from ..formats.outside.tree import KIND
 from ..order.runs import portions
 from ..plan.on_host import exact_nbytes, ragged_offsets
 from ..plan.selection import Selection
@@ -50,7 +51,7 @@ def strings_to_zarr(
     """Write the one field of `selection`. `along` is the name of the dimension of its rows."""
     ((name, field),) = selection.viewed_fields.items()
     dtype: np.dtype[Any] = np.dtypes.StringDType() if field.kind == "text" else np.dtype(object)
-    shape, attrs = (selection.view.rows,), attrs | {"pager_kind": field.kind}
+    shape, attrs = (selection.view.rows,), attrs | {KIND: field.kind}
     with warnings.catch_warnings():  # zarr has only this dtype for bytes, so nobody could act on it
         warnings.filterwarnings("ignore", ".*does not have a Zarr V3 specification")
         array = ZarrVector(root, path, dtype, shape, along, attrs, _chunk_rows(selection, name))

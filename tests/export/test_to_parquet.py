@@ -96,3 +96,21 @@ def test_an_attribute_is_not_taken_for_the_metadata_of_pandas(path, exported):
     table = exported(pager.write(path, {"x": [1, 2]}, attrs={"pandas": "2.2"}))
     assert json.loads(table.schema.metadata[b"gpu-pager"]) == {"pandas": "2.2"}
     assert table.to_pandas()["x"].tolist() == [1, 2]
+
+
+@pytest.mark.filterwarnings("error")
+def test_kinds_and_attributes_come_back(tmp_path, path, convert, exported):
+    data = {"tag": ["a", "b"], "jpeg": [b"\xff", b""], "blob": [b"x", b"x"]}
+    data["pairs"] = pager.Ragged(np.arange(4), np.array([0, 2, 4]))
+    ds = pager.write(path, data, attrs={"by": "me", "n": [1], "pager_kind": "mine"})
+    table, again = exported(ds), convert(tmp_path / "out.parquet")
+    assert (again.fields, again.attrs) == (ds.fields, ds.attrs)
+    assert_same(again[:], data)
+    changed = table.set_column(0, table.field("tag").with_type(pa.int64()), [[1, 2]])
+    assert convert(changed)[:]["tag"].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("text", ["[1]", "{", "[" * 100_000], ids=len)
+def test_other_metadata_under_that_key_stays_text(convert, text):
+    table = pa.table({"n": [1]}, metadata={"gpu-pager": text})
+    assert convert(table).attrs == {"gpu-pager": text}
