@@ -107,6 +107,7 @@ class Loader:
         outputs = batch_outputs(ways.as_arrays, dtypes, largest)
         self._given_ranks = check_ranks(rank, world_size)
         self._memory = None if memory is None else parse_size(memory, "memory")
+        has_epochs = steps is None and not isinstance(ds, Mix)
         full = shuffling.shuffle == "full"
         self._starter = Starter(
             self._selections,
@@ -117,7 +118,7 @@ class Loader:
             framework=framework,
             source=source,
             is_mix=isinstance(ds, Mix),
-            batch_size=self._batch_size,
+            most_rows=min(self._batch_size, max(len(ds), 1)) if has_epochs else self._batch_size,
             seed=shuffling.seed,
         )
         self._shuffle, self._progress, self._closed = shuffling.shuffle, progress, False

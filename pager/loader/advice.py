@@ -37,7 +37,7 @@ def situation_of(starter: Starter, shuffle: bool | str, device: str) -> Situatio
     gpu_bytes = queries.total_memory(int(device[5:])) if device.startswith("cuda:") else 0
     return Situation(
         nbytes,
-        starter.batch_size * max(selection.nbytes(1) for selection in selections),
+        starter.most_rows * max(selection.nbytes(1) for selection in selections),
         len(ways.stored),
         shuffle,
         starter.options.shuffle_bytes,

@@ -37,7 +37,7 @@ class Starter:
     framework: str | None
     source: str | None  # the name of the field with the place of each row's dataset
     is_mix: bool
-    batch_size: int
+    most_rows: int  # of a batch
     seed: int
 
     def start(
@@ -101,7 +101,7 @@ class Starter:
             for name, shares, _ in supplies
             for selection in [self.selections[name]] * len(shares)
         ]
-        sizes = {"batch_size": self.batch_size, "seed": self.seed}
+        sizes = {"batch_size": self.most_rows, "seed": self.seed}
         return Pictures(self.ways.decode, sink, device, on_host.meter, origins=origins, **sizes)
 
 

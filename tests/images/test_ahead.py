@@ -232,3 +232,8 @@ def test_a_graph_can_be_captured_meanwhile(path):
         time.sleep(0.1)
     graph.replay()
     assert total == first.sum() and sum(len(batch["image"]) for batch in batches) == 1000
+
+
+def test_a_batch_size_beyond_the_rows_takes_no_more_memory(album, decoding_device):
+    whole = pictures(loader_of(album, 50, device=decoding_device))
+    assert pictures(loader_of(album, 2**62, device=decoding_device)) == whole
