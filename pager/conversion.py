@@ -5,6 +5,7 @@ and only if a later one proves that wrong are the files read a second time.
 """
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable
 from concurrent.futures import Executor
@@ -23,6 +24,7 @@ from .ingest.revision import Revision
 from .ingest.shards import convert_shards
 from .ingest.stream import observe, size_of, write_while_it_fits
 from .progress import Advance, progress_bar
+from .remote.urls import parse_place
 from .sources.snapshot import read_snapshot
 from .writer import Writer
 
@@ -51,6 +53,8 @@ def convert_items(
     executor: Executor | None = None,
 ) -> Dataset:
     inventory = Inventory(items)
+    target = parse_place(os.fsdecode(path), writer_options.get("storage_options"))
+    inventory.check_apart_from(target, options)
     files, options = inventory.open_folders(options)
     inventory.warn_of_strays()
     objects = [item for item in files if isinstance(item, ForeignObject)]
@@ -60,12 +64,25 @@ def convert_items(
         files = [part for item in files for part in parts_of(item, options)]
     with contextlib.ExitStack() as resources:
         for each in objects:
-            resources.callback(each.close)
+            resources.push(functools.partial(_close, each))
         while True:
             try:
                 return _convert_files(files, options, progress, writer_options, path, executor)
             except Revision as revision:
                 options = revision.applied_to(options)
+
+
+def _close(item: ForeignObject, kind: object, error: BaseException | None, trace: object) -> None:
+    item.close(error)
+
+
+def _check_not_used_up(files: list[Any], writer: Writer) -> None:
+    for item in files if writer._transaction.replaces_rows() else ():
+        if isinstance(item, ForeignObject) and item.may_be_used_up:
+            raise ValueError(
+                f"{writer._home.path} was kept, as {item} gave no batch; it may be a stream that "
+                "is used up. To empty the dataset, convert a table of no rows"
+            )
 
 
 def _convert_files(
@@ -97,6 +114,7 @@ def _convert_files(
                 with contextlib.closing(batches):
                     if not write_while_it_fits(batches, recipe, writer._write, report, hasty):
                         raise _Again
+            _check_not_used_up(files, writer)
             fields = recipe.finish()
             writer._describe(fields, recipe.attrs)
             break

@@ -92,6 +92,7 @@ def open(
     files = inventory.matches()
     limit = None if cache_bytes is None else parse_size(cache_bytes, "cache_bytes")
     if folder:
+        inventory.check_apart_from(folder, options)
         on_disk = DiskCache(os.path.join(folder, "objects"), limit)
         files = [item.with_cache(on_disk) if isinstance(item, Url) else item for item in files]
     elif limit is not None:

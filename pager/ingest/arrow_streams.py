@@ -1,8 +1,10 @@
 """Objects that give their rows through Arrow's C stream interface, such as DataFrames."""
 
+import contextlib
 import datetime
+import itertools
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import IO, Any
 
 from ..errors import FormatError
@@ -23,8 +25,11 @@ def _is_a(value: Any, module: str, name: str) -> bool:
     return isinstance(value, imported(module, name) or ())
 
 
-def _contents(name: str, schema: Any, tables: Any) -> Contents:
-    """Such an object keeps all its strings: as categories if it can, or else as text or bytes."""
+def _contents(name: str, schema: Any, tables: Any, problems: Mapping[str, str]) -> Contents:
+    """Such an object keeps all its strings: as categories if it can, or else as text or bytes.
+
+    `problems` say why some columns cannot be fields.
+    """
     from ..formats.outside.arrow_tables import open_tables
 
     contents = open_tables(name, schema, tables)
@@ -33,6 +38,8 @@ def _contents(name: str, schema: Any, tables: Any) -> Contents:
         member.string_kind = "bytes" if member.is_binary else member.string_kind
         if member.replaces:
             member.by_default, contents.members[member.replaces].by_default = True, False
+    for label, problem in problems.items():
+        contents.members[label].problem = problem
     return contents
 
 
@@ -42,6 +49,22 @@ def _reader(value: Any, name: str) -> Any:
         return pa.RecordBatchReader.from_stream(value)
     except pa.ArrowInvalid as error:
         raise TypeError(f"{name} is no table ({error}); single columns go to pager.write") from None
+
+
+def _readable_polars(frame: Any) -> tuple[Any, dict[str, str]]:
+    """Empties the columns that Arrow has no type for, and says why by their names.
+
+    Polars would give Python's objects as their addresses.
+    """
+    import pyarrow as pa
+
+    problems = {}
+    for column in frame.head(0):
+        with contextlib.suppress(pa.ArrowInvalid):
+            if not column.dtype.is_object() and pa.chunked_array(column).type:
+                continue
+        problems[column.name] = f"Arrow has no type for Polars' {column.dtype}"
+    return frame.with_columns(**dict.fromkeys(problems)), problems
 
 
 class _Replay:
@@ -67,6 +90,10 @@ class _Replay:
             yield batch
         self._reader = ()
 
+    @property
+    def has_given_a_batch(self) -> bool:
+        return bool(self._ends)
+
     def close(self) -> None:
         if self._file:
             self._file.close()
@@ -83,6 +110,9 @@ class ArrowStream:
         pa, value = require("pyarrow", "arrow", self._name), self._value
         if _is_a(value, "pandas", "DataFrame"):
             return _open_pandas(value, self._name)
+        problems = dict[str, str]()
+        if _is_a(value, "polars", "DataFrame"):
+            value, problems = _readable_polars(value)
         if any(_is_a(value, *kind) for kind in _IN_MEMORY):
             reader = _reader(value, self._name)
             schema, batches, rows = reader.schema, iter(reader), len(value)
@@ -96,7 +126,15 @@ class ArrowStream:
                 count += len(batch)
                 yield pa.Table.from_batches([batch]), count / rows if rows else 0.0
 
-        return _contents(self._name, schema, tables)
+        return _contents(self._name, schema, tables, problems)
+
+    @property
+    def may_be_used_up(self) -> bool:
+        return self._replay is not None and not self._replay.has_given_a_batch
+
+    @property
+    def may_have_lost_rows(self) -> bool:
+        return self._replay is not None and self._replay.has_given_a_batch
 
     def close(self) -> None:
         if self._replay:
@@ -115,10 +153,15 @@ def _mixed_times(values: Iterable[Any], kind: Any) -> str | None:
     """Says what is mixed, where Arrow would cut times to dates, or take integers for times."""
     import pyarrow as pa
 
-    while pa.types.is_list(kind):
-        kind = kind.value_type
-        values = (item for row in values if row is not None for item in row if item is not None)
-    if pa.types.is_temporal(kind) and len(sorts := set(map(_sort_of_time, values))) > 1:
+    is_missing = imported("pandas", "isna")
+    present = (value for value in values if is_missing(value) is not True)
+    if pa.types.is_list(kind):
+        return _mixed_times(itertools.chain.from_iterable(present), kind.value_type)
+    if pa.types.is_struct(kind):
+        rows = list(present)
+        found = (_mixed_times((row.get(key.name) for row in rows), key.type) for key in kind)
+        return next(filter(None, found), None)
+    if pa.types.is_temporal(kind) and len(sorts := set(map(_sort_of_time, present))) > 1:
         return f"it mixes {' and '.join(sorted(sorts))}; pandas.to_datetime gives one type"
     return None
 
@@ -137,8 +180,8 @@ def _open_pandas(frame: Any, name: str) -> Contents:
         try:
             if column.dtype.kind == "O" and str(column.dtype) == "object":
                 kind = pa.infer_type(column.to_numpy(), from_pandas=True)
-                if problem := _mixed_times(column.dropna().to_numpy(), kind):
-                    problems[label] = problem
+                if problem := _mixed_times(column.to_numpy(), kind):
+                    kind, problems[label] = pa.null(), problem
             else:
                 kind = pa.array(column[:0], from_pandas=True).type
         except (pa.ArrowException, TypeError, ValueError) as error:
@@ -146,21 +189,27 @@ def _open_pandas(frame: Any, name: str) -> Contents:
         fields.append((label, kind))
     schema, by_name = pa.schema(fields), dict(named)
 
-    def array_of(label: str, rows: slice) -> Any:
-        with damage(f"{name}: column {label!r}", FormatError):
-            return pa.array(by_name[label][rows], schema.field(label).type, from_pandas=True)
+    def array_of(label: str, rows: range) -> Any:
+        """An error names the first row that fails by itself."""
+        values, kind = by_name[label][rows.start : rows.stop], schema.field(label).type
+        place = f"row {rows.start} of " * (len(values) == 1)
+        if not place:
+            with contextlib.suppress(pa.ArrowException, ValueError, TypeError, OverflowError):
+                return pa.array(values, kind, from_pandas=True)
+            array_of(label, rows[: len(rows) // 2]), array_of(label, rows[len(rows) // 2 :])
+        with damage(f"{name}: {place}column {label!r}", FormatError):
+            return pa.array(values, kind, from_pandas=True)
 
     def tables(columns: list[str], members: list[str]) -> Iterator[tuple[Any, float]]:
         start, step = 0, _FIRST_ROWS
         while start < len(frame):
-            table = pa.table({c: array_of(c, slice(start, start + step)) for c in columns})
+            rows = range(start, min(start + step, len(frame)))
+            table = pa.table({column: array_of(column, rows) for column in columns})
             start += len(table)
             yield table, start / len(frame)
             step = min(max(step * _TABLE_BYTES // max(table.nbytes, 1), 1), 8 * step)
 
-    contents = _contents(name, schema, tables)
-    for label, problem in problems.items():
-        contents.members[label].problem = problem
+    contents = _contents(name, schema, tables, problems)
     if doubt := index_doubt(frame):
         contents.doubts.append(f"{name}: its {doubt}")
     return contents

@@ -43,6 +43,11 @@ def folder_files(folder: Place) -> list[Place]:
     return files
 
 
+def is_read_whole(folder: str) -> bool:
+    """Whether a new file anywhere within the folder would count as one of its files."""
+    return is_plain_folder(folder) and _saved_by_hugging_face(folder) is None
+
+
 def _is_parquet(file: Place) -> bool:
     """Whether a file is Parquet, by its extension or else its start.
 

@@ -1,13 +1,15 @@
 """All the files of a source, with what their places say about them."""
 
 import dataclasses
+import os
+from pathlib import Path
 from typing import Any
 
 from ..errors import warn
 from ..formats.outside import FOLDER_FORMATS
 from ..formats.outside.partitions import partition_keys
 from ..remote.urls import Url
-from .folders import files_in
+from .folders import files_in, is_read_whole
 from .options import Options
 from .paths import absolute, expand
 from .strays import stray_doubts
@@ -21,6 +23,24 @@ class Inventory:
 
     def matches(self) -> list[Any]:
         return [match for _, matches in self._matches for match in matches]
+
+    def check_apart_from(self, target: str | Url, options: Options) -> None:
+        """Refuses a target within a source's folder, of whose contents it would become a part."""
+        if isinstance(target, Url):
+            return
+        place, has_pictures = Path(target).resolve(), options.format == "images"
+        hidden = "." if has_pictures else "._"  # the first letters of names that are passed over
+        for match in self.matches():
+            if not (isinstance(match, str) and os.path.isdir(match)):
+                continue
+            is_within = place.is_relative_to(folder := Path(match).resolve())
+            if not is_within or any(name[0] in hidden for name in place.relative_to(folder).parts):
+                continue
+            if has_pictures or is_read_whole(match):
+                raise ValueError(
+                    f"{target} lies within {match}, and would be taken for a part of it. Put it "
+                    "beside that folder, or start its name with a dot"
+                )
 
     def open_folders(self, options: Options) -> tuple[list[Any], Options]:
         """Gives files in place of folders, and the options with their partition columns."""

@@ -99,7 +99,7 @@ def _as_strings(kind: str, cells: Cells, classes: Labels) -> Cells:
     if cells.string_kind:
         return dataclasses.replace(cells, string_kind=kind)
     is_single = cells.offsets is None and cells.values.ndim == 1
-    if is_single and cells.untyped:
+    if is_single and (cells.untyped or not cells.present_values().size):
         return string_cells([None] * cells.rows, kind)
     if is_single and (cells.labels is not None or cells.values.dtype.kind in "iub"):
         coded = _as_codes(cells, classes)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from ..errors import FormatError, SchemaError
+from ..errors import FormatError, PagerError, SchemaError
 from ..formats.limits import MAX_NESTING
 from ..formats.outside.contents import CellBatch, Cells, Contents, Member, Request
 from .hugging_face import is_hugging_face
@@ -87,7 +87,10 @@ def open_map_style(dataset: Any, name: str, rows: range) -> Contents:
             late = [key for key, value in row.items() if key not in members and value is not None]
             members.update((member, Member()) for member in late)
             for member in request.names:
-                value = plain_value(member, row.get(member))
+                try:
+                    value = plain_value(member, row.get(member))
+                except PagerError as error:
+                    raise type(error)(f"{name}: row {number}: {error}") from error.__cause__
                 columns.setdefault(member, []).append(value)
                 nbytes += nbytes_of(value) + _VALUE_BYTES
             if nbytes >= request.batch_bytes or number == rows[-1]:

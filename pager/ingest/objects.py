@@ -26,8 +26,13 @@ class ForeignObject:
         """`scratch` is the folder for temporary files."""
         raise NotImplementedError
 
-    def close(self) -> None:
-        """Frees what was kept between passes."""
+    @property
+    def may_be_used_up(self) -> bool:
+        """Whether it gave nothing, as one does that has given all its rows before."""
+        return False
+
+    def close(self, error: BaseException | None = None) -> None:
+        """Frees what was kept between passes. `error` is what has ended the conversion."""
 
 
 class _HuggingFace(ForeignObject):
@@ -45,7 +50,13 @@ class _Stream(ForeignObject):
     def open(self, scratch: str | None) -> Contents:
         return self._stream.open(scratch)
 
-    def close(self) -> None:
+    @property
+    def may_be_used_up(self) -> bool:
+        return self._stream.may_be_used_up
+
+    def close(self, error: BaseException | None = None) -> None:
+        if error and self._stream.may_have_lost_rows:
+            error.add_note(f"Rows of {self} have been read; make it anew before you try again.")
         self._stream.close()
 
 

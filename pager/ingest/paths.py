@@ -68,6 +68,11 @@ def _item(given: Any, storage_options: Mapping[str, Any] | None) -> Any:
         return given
     is_path = isinstance(given, str | bytes | os.PathLike)
     wrapped = None if is_path else foreign_object(given)
+    if not (is_path or wrapped):
+        raise TypeError(
+            f"a list of sources holds {given!r:.60}, which is no source; rows to convert are dicts "
+            "or tuples, and arrays in memory go to pager.write"
+        )
     return wrapped or parse_place(os.fsdecode(given), storage_options)
 
 

@@ -3,6 +3,7 @@
 import datetime
 import functools
 import io
+import math
 import os
 from typing import Any
 
@@ -10,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..casts import Changed, cast_exactly
-from ..errors import SchemaError
-from ..formats.outside.contents import Cells
+from ..errors import FormatError, SchemaError
+from ..formats.outside.contents import Cells, damage
 from ..formats.outside.members import is_numeric
 from ..formats.outside.strings import string_cells
 from ..frameworks import imported, is_tensor
@@ -28,14 +29,17 @@ class Unsupported(str):
 Value = str | bytes | NDArray[Any] | None
 
 
-def _encoded(image: Any) -> bytes:
+def _encoded(name: str, image: Any) -> bytes:
     """A picture's own file if Pillow has not touched it yet, or else a lossless encoding."""
+    if getattr(image, "tile", None) and not image.fp:
+        raise FormatError(f"the picture {name!r} was closed unread; call its load() before that")
     is_untouched = getattr(image, "tile", None) and not image.decoderconfig and not image.tell()
-    if is_untouched and image.format in ("JPEG", "PNG") and image.fp:
+    if is_untouched and image.format in ("JPEG", "PNG"):
         image.fp.seek(0)
         return bytes(image.fp.read())
     out = io.BytesIO()
-    image.save(out, "PNG" if image.mode in _PNG_MODES else "TIFF", compress_level=1)
+    with damage(f"the picture {name!r}", FormatError):
+        image.save(out, "PNG" if image.mode in _PNG_MODES else "TIFF", compress_level=1)
     return out.getvalue()
 
 
@@ -55,8 +59,10 @@ def plain_value(name: str, value: Any) -> Value:
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
     if isinstance(value, imported("PIL.Image", "Image") or ()):
-        return _encoded(value)
+        return _encoded(name, value)
     if value is imported("pandas", "NA") or value is imported("pandas", "NaT"):
+        return None
+    if isinstance(value, float) and math.isnan(value):  # pandas' mark for a gap, even among texts
         return None
     if isinstance(value, datetime.date | datetime.timedelta) and not getattr(value, "tzinfo", None):
         return _time(value)
@@ -100,7 +106,10 @@ def _joined(arrays: list[NDArray[Any]], place: str) -> Cells:
         codes = [code_of.setdefault(text, len(code_of)) for array in arrays for text in array]
         return Cells(np.array(codes, np.int32), labels=list(code_of))
     dtypes = {array.dtype for array in arrays}
+    kinds = {dtype.kind for dtype in dtypes}
     try:
+        if len(dtypes) > 1 and not any(kinds <= set(each) for each in ("iuf", "M", "m")):
+            raise TypeError  # as between two batches, so that the cuts do not matter
         dtype = functools.reduce(np.promote_types, dtypes)
         if dtype.kind == "f" and all(each.kind in "iu" for each in dtypes):
             dtype = np.dtype(np.uint64)  # as for hashes, half of which fit no int64

@@ -187,3 +187,54 @@ def test_an_index_is_not_lost_in_silence(tmp_path, store):
     levels = pd.MultiIndex.from_arrays([[1, 2, 3], list("abc")], names=["id", None])
     with pytest.warns(RuntimeWarning, match="index has no name and is left out"):
         assert set(store(frame.set_axis(levels), tmp_path / "levels").fields) == {"id", "n"}
+
+
+def test_a_stream_that_is_used_up_replaces_nothing(path):
+    stream, fresh = one_shot(table := pa.table({"n": range(20)})), one_shot(table)
+    pager.convert(stream, path)
+    for source in (stream, [fresh, stream]):
+        with pytest.raises(ValueError, match=r"was kept.*used up"):
+            pager.convert(source, path, mode="overwrite")
+    assert pager.open(path)[:]["n"].tolist() == list(range(20))
+    assert len(pager.convert(table.slice(0, 0), path, mode="overwrite")) == 0
+
+
+def test_an_error_says_that_a_stream_has_lost_rows(path):
+    table = pa.table({"t": [b"a"] * 20 + [b"\xff"]})
+    with pytest.raises(pager.FormatError, match="make it anew"):
+        pager.convert(one_shot(table), path, kinds={"t": "text"})
+    with pytest.raises(pager.FormatError) as caught:
+        pager.convert(table, path, kinds={"t": "text"})
+    assert not hasattr(caught.value, "__notes__")
+
+
+def test_the_objects_of_polars_are_not_stored_as_addresses(path):
+    pl = pytest.importorskip("polars")
+    columns = {"thing": pl.Series([object()], dtype=pl.Object), "n": [7]}
+    frame = pl.DataFrame(columns | {"wide": pl.Series([1], dtype=pl.Int128)})
+    with pytest.warns(RuntimeWarning, match="'(thing|wide)' is left out") as caught:
+        ds = pager.convert(frame, path)
+    assert len(caught) == 2 and list(ds.fields) == ["n"] and ds[0]["n"] == 7
+
+
+@pytest.mark.parametrize("wrap", [lambda t: {"t": t}, lambda t: [{"in": {"t": [t]}}]])
+def test_nor_are_times_within_dicts_cut_to_dates(path, wrap):
+    values = [wrap(DAY), None, wrap(datetime.datetime(2020, 1, 1, 12, 30))]
+    with pytest.warns(RuntimeWarning, match="'a' is left out: it mixes"):
+        assert list(pager.convert(pd.DataFrame({"a": values, "n": 1}), path).fields) == ["n"]
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd"), [("a", "b\ud800"), (True, 2), (0.5, np.int64(2**60 + 1))]
+)
+def test_a_value_that_arrow_refuses_is_named_by_its_row(path, usual, odd):
+    frame = pd.DataFrame({"a": pd.Series([usual] * 500 + [odd, usual], dtype=object)})
+    with pytest.raises(pager.FormatError, match="row 500 of column 'a'"):
+        pager.convert(frame, path)
+
+
+def test_a_column_of_nothing_but_nan_is_missing_text(path):
+    pager.write(path, {"t": ["a"]})
+    with pytest.warns(RuntimeWarning, match="missing values"):
+        ds = pager.convert(pd.DataFrame({"t": [np.nan] * 2}), path, mode="append")
+    assert ds[:]["t"] == ["a", "", ""]

@@ -204,3 +204,11 @@ def test_the_advice_for_another_folder_can_be_followed(tmp_path, convert, suffix
 def test_a_cache_is_not_advised_where_it_cannot_work(ds):
     with pytest.raises(pager.FormatError, match=r"pager\.convert$"):
         pager.open(ds.subset([1, 0]))
+
+
+def test_a_cache_within_a_folder_of_parquet_is_refused_before_it_spoils_it(tmp_path):
+    pq.write_table(pa.table({"n": [1, 2]}), tmp_path / "a.parquet")
+    with pytest.raises(ValueError, match="lies within"):
+        pager.open(tmp_path, cache=tmp_path / "cache")
+    for _ in range(2):
+        assert len(pager.open(tmp_path, cache=tmp_path / ".cache")) == 2

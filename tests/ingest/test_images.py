@@ -181,3 +181,15 @@ def test_mistakes_are_explained(photos, convert, tmp_path):
     fill(tmp_path / "splits", ["train/cat/1.jpg", "val/cat/1.jpg"])
     with pytest.warns(RuntimeWarning, match="named like splits"):
         convert(tmp_path / "splits", format="images")
+
+
+@pytest.mark.parametrize("place", [".", "converted", "cat/deep/converted"])
+def test_a_target_within_the_folder_becomes_no_class(photos, place):
+    before = sorted(photos.rglob("*"))
+    with pytest.raises(ValueError, match="lies within"):
+        pager.open(photos, format="images", cache=photos / place)
+    with pytest.raises(ValueError, match="lies within"):
+        pager.convert(photos, photos / place, format="images")
+    assert sorted(photos.rglob("*")) == before
+    hidden = pager.open(photos, format="images", cache=photos / ".cache")
+    assert hidden.fields["label"].categories == CLASSES

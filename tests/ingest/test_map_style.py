@@ -200,3 +200,33 @@ def test_the_times_and_gaps_of_pandas_are_kept(path):
 def test_hashes_of_64_bits_are_unsigned(path):
     hashes = [5, 2**64 - 1, 2**63 + 1]
     assert pager.convert([(each,) for each in hashes], path)[:]["0"].tolist() == hashes
+
+
+def test_nan_is_a_missing_value_of_any_kind(convert):
+    frame = pd.DataFrame({"t": [np.nan] * 50 + ["x", np.nan], "n": [1.5] * 51 + [np.nan]})
+    with pytest.warns(RuntimeWarning, match="'t' has missing values"):
+        rows = convert(frame.to_dict("records"))[:]
+    assert rows["t"] == [""] * 50 + ["x", ""]
+    assert np.array_equal(rows["n"], frame["n"], equal_nan=True)
+
+
+@pytest.mark.parametrize("count", [1, 500], ids=["in one batch", "in two"])
+def test_bools_and_numbers_do_not_mix(convert, count):
+    with pytest.raises(pager.SchemaError, match="bool"):
+        convert([{"a": True}] * count + [{"a": 3}] * count)
+
+
+def test_a_picture_that_cannot_be_stored_is_named_by_its_row(tmp_path, convert):
+    from PIL import Image
+
+    (fine := Image.new("RGB", (4, 4))).save(tmp_path / "a.jpg")
+    with Image.open(tmp_path / "a.jpg") as closed:
+        pass
+    for picture, reason in ((closed, "was closed unread"), (fine.convert("HSV"), "HSV")):
+        with pytest.raises(pager.FormatError, match=f"row 1: the picture 'image'.*{reason}"):
+            convert([{"image": fine}, {"image": picture}])
+
+
+def test_a_list_of_lists_is_no_source(path):
+    with pytest.raises(TypeError, match=r"holds \[1, 2\], which is no source"):
+        pager.convert([[1, 2], [3, 4]], path)
