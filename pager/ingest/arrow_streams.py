@@ -1,20 +1,15 @@
 """Objects that give their rows through Arrow's C stream interface, such as DataFrames."""
 
-import contextlib
-import datetime
-import itertools
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from typing import IO, Any
 
-from ..errors import FormatError
-from ..formats.outside.contents import Contents, damage, require
+from ..formats.outside.contents import Contents, require
 from ..frameworks import imported
-from ..sizes import MiB
-from ..writing.tables import index_columns, index_doubt
+from ..writing.tables import index_doubt
+from .data_frames import Problems, pandas_tables, readable_polars
 
 _IN_MEMORY = (("pyarrow", "Table"), ("pyarrow", "RecordBatch"), ("polars", "DataFrame"))
-_FIRST_ROWS, _TABLE_BYTES = 64, 16 * MiB  # of a slice of a DataFrame
 
 
 def is_arrow_stream(value: Any) -> bool:
@@ -25,11 +20,8 @@ def _is_a(value: Any, module: str, name: str) -> bool:
     return isinstance(value, imported(module, name) or ())
 
 
-def _contents(name: str, schema: Any, tables: Any, problems: Mapping[str, str]) -> Contents:
-    """Such an object keeps all its strings: as categories if it can, or else as text or bytes.
-
-    `problems` say why some columns cannot be fields.
-    """
+def _contents(name: str, schema: Any, tables: Any, problems: Problems) -> Contents:
+    """Such an object keeps all its strings: as categories if it can, or else as text or bytes."""
     from ..formats.outside.arrow_tables import open_tables
 
     contents = open_tables(name, schema, tables)
@@ -49,22 +41,6 @@ def _reader(value: Any, name: str) -> Any:
         return pa.RecordBatchReader.from_stream(value)
     except pa.ArrowInvalid as error:
         raise TypeError(f"{name} is no table ({error}); single columns go to pager.write") from None
-
-
-def _readable_polars(frame: Any) -> tuple[Any, dict[str, str]]:
-    """Empties the columns that Arrow has no type for, and says why by their names.
-
-    Polars would give Python's objects as their addresses.
-    """
-    import pyarrow as pa
-
-    problems = {}
-    for column in frame.head(0):
-        with contextlib.suppress(pa.ArrowInvalid):
-            if not column.dtype.is_object() and pa.chunked_array(column).type:
-                continue
-        problems[column.name] = f"Arrow has no type for Polars' {column.dtype}"
-    return frame.with_columns(**dict.fromkeys(problems)), problems
 
 
 class _Replay:
@@ -109,10 +85,13 @@ class ArrowStream:
     def open(self, scratch: str | None) -> Contents:
         pa, value = require("pyarrow", "arrow", self._name), self._value
         if _is_a(value, "pandas", "DataFrame"):
-            return _open_pandas(value, self._name)
-        problems = dict[str, str]()
+            contents = _contents(self._name, *pandas_tables(value, self._name))
+            if doubt := index_doubt(value):
+                contents.doubts.append(f"{self._name}: its {doubt}")
+            return contents
+        problems = Problems()
         if _is_a(value, "polars", "DataFrame"):
-            value, problems = _readable_polars(value)
+            value, problems = readable_polars(value)
         if any(_is_a(value, *kind) for kind in _IN_MEMORY):
             reader = _reader(value, self._name)
             schema, batches, rows = reader.schema, iter(reader), len(value)
@@ -139,77 +118,3 @@ class ArrowStream:
     def close(self) -> None:
         if self._replay:
             self._replay.close()
-
-
-def _sort_of_time(value: Any) -> str:
-    if isinstance(value, datetime.datetime):
-        return "times with a zone" if value.tzinfo else "times without a zone"
-    if isinstance(value, datetime.timedelta):
-        return "durations"
-    return f"{type(value).__name__} objects"
-
-
-def _mixed_times(values: Iterable[Any], kind: Any) -> str | None:
-    """Says what is mixed, where Arrow would cut times to dates, or take integers for times."""
-    import pyarrow as pa
-
-    is_missing = imported("pandas", "isna")
-    present = (value for value in values if is_missing(value) is not True)
-    if pa.types.is_list(kind):
-        return _mixed_times(itertools.chain.from_iterable(present), kind.value_type)
-    if pa.types.is_struct(kind):
-        rows = list(present)
-        found = (_mixed_times((row.get(key.name) for row in rows), key.type) for key in kind)
-        return next(filter(None, found), None)
-    if pa.types.is_temporal(kind) and len(sorts := set(map(_sort_of_time, present))) > 1:
-        return f"it mixes {' and '.join(sorted(sorts))}; pandas.to_datetime gives one type"
-    return None
-
-
-def _open_pandas(frame: Any, name: str) -> Contents:
-    """Converts a slice at a time, whereas pandas' own stream would first copy the whole frame.
-
-    Levels of the index that have a name are columns too.
-    """
-    import pyarrow as pa
-
-    named = [(str(label), column.array) for label, column in frame.items()]
-    named += [(label, level.array) for label, level in index_columns(frame)]
-    fields, problems = [], {}
-    for label, column in named:
-        try:
-            if column.dtype.kind == "O" and str(column.dtype) == "object":
-                kind = pa.infer_type(column.to_numpy(), from_pandas=True)
-                if problem := _mixed_times(column.to_numpy(), kind):
-                    kind, problems[label] = pa.null(), problem
-            else:
-                kind = pa.array(column[:0], from_pandas=True).type
-        except (pa.ArrowException, TypeError, ValueError) as error:
-            kind, problems[label] = pa.null(), f"Arrow has no type for it: {error}"
-        fields.append((label, kind))
-    schema, by_name = pa.schema(fields), dict(named)
-
-    def array_of(label: str, rows: range) -> Any:
-        """An error names the first row that fails by itself."""
-        values, kind = by_name[label][rows.start : rows.stop], schema.field(label).type
-        place = f"row {rows.start} of " * (len(values) == 1)
-        if not place:
-            with contextlib.suppress(pa.ArrowException, ValueError, TypeError, OverflowError):
-                return pa.array(values, kind, from_pandas=True)
-            array_of(label, rows[: len(rows) // 2]), array_of(label, rows[len(rows) // 2 :])
-        with damage(f"{name}: {place}column {label!r}", FormatError):
-            return pa.array(values, kind, from_pandas=True)
-
-    def tables(columns: list[str], members: list[str]) -> Iterator[tuple[Any, float]]:
-        start, step = 0, _FIRST_ROWS
-        while start < len(frame):
-            rows = range(start, min(start + step, len(frame)))
-            table = pa.table({column: array_of(column, rows) for column in columns})
-            start += len(table)
-            yield table, start / len(frame)
-            step = min(max(step * _TABLE_BYTES // max(table.nbytes, 1), 1), 8 * step)
-
-    contents = _contents(name, schema, tables, problems)
-    if doubt := index_doubt(frame):
-        contents.doubts.append(f"{name}: its {doubt}")
-    return contents
