@@ -45,7 +45,8 @@ def folder_files(folder: Place) -> list[Place]:
 
 def is_read_whole(folder: str) -> bool:
     """Whether a new file anywhere within the folder would count as one of its files."""
-    return is_plain_folder(folder) and _saved_by_hugging_face(folder) is None
+    is_unlisted = is_plain_folder(folder) and _saved_by_hugging_face(folder) is None
+    return is_unlisted and bool(folder_files(folder))  # which refuses a folder that is no source
 
 
 def _is_parquet(file: Place) -> bool:
