@@ -65,8 +65,21 @@ class Route(NamedTuple):
 
 def choose_route(selection: Selection, demand: Demand, means: Means) -> Route:
     """Choose a loader's route. For a shuffle, the selection must be laid out for it."""
-    if selection.view.line and (demand.full or not demand.shuffle):
-        demand = _with_blocks_that_fit(demand, means)
+    is_cut_anywhere = selection.view.line and (demand.full or not demand.shuffle)
+    if not is_cut_anywhere or means.memory is None:
+        return _route_for(selection, demand, means)
+    # Packed rows can be cut into blocks anywhere, so a small `memory` only makes those small.
+    if (most := means.memory // demand.streams // 4) >= LINE_BYTES:
+        return _route_for(selection, demand, means)
+    most = min(most, demand.most_bytes or most)
+    while True:
+        route = _route_for(selection, demand._replace(window_bytes=most, is_shared=True), means)
+        if has_room(demand, means, route.budget.slot_bytes, 1) or most <= selection.nbytes(1):
+            return route
+        most //= 2
+
+
+def _route_for(selection: Selection, demand: Demand, means: Means) -> Route:
     if demand.is_weighted:
         return _weighted(selection, demand, means)
     traits, shuffle = selection.traits, demand.shuffle
@@ -129,13 +142,6 @@ def choose_route(selection: Selection, demand: Demand, means: Means) -> Route:
         if is_scattered and not sectors
         else route
     )
-
-
-def _with_blocks_that_fit(demand: Demand, means: Means) -> Demand:
-    """Packed rows can be cut into blocks anywhere, so a small `memory` only makes those small."""
-    if means.memory is None or (most := means.memory // demand.streams // 4) >= LINE_BYTES:
-        return demand
-    return demand._replace(window_bytes=min(most, demand.most_bytes or most), is_shared=True)
 
 
 def _weighted(selection: Selection, demand: Demand, means: Means) -> Route:

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from support import (
     flip,
     joined,
     order_of,
+    ragged_sample,
     random_array,
     rows_of,
 )
@@ -223,3 +225,20 @@ def test_a_damaged_token_is_an_error(path, any_device, shuffle):
     with pytest.raises(pager.CorruptionError):
         list(pager.Loader(packed, 100, shuffle=shuffle, device=any_device))
     assert len(packed.select(COMPUTED)[:]["seq_lengths"]) == len(packed)
+
+
+@pytest.mark.parametrize("mode", ["concat", "best_fit"])
+@pytest.mark.parametrize("compression", [None, "auto"])
+def test_the_minimum_that_an_error_names_is_enough(path, device, shuffle, mode, compression):
+    def read(memory):
+        options = {"shuffle": shuffle, "shuffle_bytes": "64KiB", "device": device}
+        return joined(pager.Loader(ds, 16, memory=memory, **options))
+
+    tokens = ragged_sample(500, longest=300)
+    ds = pager.write(path, {"t": tokens}, page_bytes=8192, compression=compression)
+    ds = ds.pack(64, mode=mode).select("t")
+    with pytest.raises(pager.BudgetError) as caught:
+        read(4096)
+    least = int(re.search(r"minimum is (\d+)", str(caught.value))[1])
+    for memory in (least, 3 * least):
+        assert_same(read(memory), read(None))
