@@ -9,6 +9,8 @@ from ..dataset import Dataset
 from ..formats.schema import Field
 from .agreement import check_datasets, common_fields
 
+_LEAST_SHARE = 1e-100  # of all weights; its products with sizes must not round to 0
+
 
 class Mix:
     """Datasets whose rows a `Loader` blends by weight. `pager.mix` makes one."""
@@ -55,10 +57,10 @@ def mix(
     else:
         named = dict(enumerate(check_datasets(datasets, "mix")))
     shares = {name: _weight(name, w) for name, w in by_dataset(weights, named, "weights").items()}
-    if not 0 < sum(shares.values()) < math.inf:
-        raise ValueError(
-            f"the weights must add up to a positive number, not {sum(shares.values())}"
-        )
+    if not 0 < (total := sum(shares.values())) < math.inf:
+        raise ValueError(f"the weights must add up to a positive number, not {total}")
+    for name in (name for name, share in shares.items() if share and share / total < _LEAST_SHARE):
+        raise ValueError(f"the weight of dataset {name!r} vanishes beside the others; give it 0")
     for name in (name for name, ds in named.items() if shares[name] and not len(ds)):
         raise ValueError(f"dataset {name!r} has a weight, but no rows; leave it out, or give it 0")
     return Mix(named, shares, source)

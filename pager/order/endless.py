@@ -158,6 +158,8 @@ class Endless:
             steps = length
         elif not self.steps:  # a pass stands for so many rows
             steps = steps * old.lanes * old.batch_size // (ranks.lanes * ranks.batch_size)
+            if steps >= length:  # but it has become shorter than that, and is not over yet
+                steps = old.steps * length // old.length
         parts, total = self.parts(ranks.lanes, ranks.share_bytes), math.fsum(self.weights.values())
         frames = {
             name: self.subjects[name].settings.frame(

@@ -293,3 +293,19 @@ def test_a_state_from_before_an_append_fits_the_old_rows(mixed_ds, mixed, tmp_pa
         rest = [(b["i"].tolist(), resumed.state_dict()) for b in itertools.chain(resumed, resumed)]
         assert [rows for rows, _ in rest] == [rows for rows, _ in expected[step:]]
         state = rest[0][1]
+
+
+def test_a_pass_goes_on_after_a_removal_has_shortened_it(path):
+    ds = pager.write(path, np.arange(100))
+    both = pager.Loader(pager.mix({"a": ds, "b": ds}, {"a": 1, "b": 1}), 2, device="cpu")
+    list(itertools.islice(both, 70))
+    one = pager.Loader(pager.mix({"a": ds}, {"a": 1}), 2, device="cpu")
+    one.load_state_dict(both.state_dict())
+    assert np.concatenate([batch["data"] for batch in one]).tolist() == list(range(70, 100))
+
+
+def test_a_weight_that_vanishes_beside_the_others_is_refused(ds):
+    with pytest.raises(ValueError, match="dataset 0 vanishes"):
+        pager.mix([ds, ds], [1e-320, 1e308])
+    loader = pager.Loader(pager.mix([ds, ds], [1e-99, 1], source="s"), 9, shuffle=True)
+    assert next(iter(loader))["s"].tolist() == [1] * 9
