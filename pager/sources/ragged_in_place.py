@@ -1,13 +1,12 @@
 """Ragged rows of another format as a source, such as Megatron's documents.
 
-Their items are read where they lie. Their offsets are written into a file in memory, page by page,
-as a dataset has them.
+Their items are read where they lie. Their offsets are written into memory, page by page, as a
+dataset has them.
 """
 
 import contextlib
 import hashlib
 import os
-import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -19,7 +18,7 @@ from ..formats._crc32c import crc32c
 from ..formats.dtypes import as_bytes
 from ..formats.index import Int64s
 from ..formats.manifest import Total
-from ..formats.outside.arrays import InFile, Lists, Stamp, changed_error
+from ..formats.outside.arrays import InFile, Lists, changed_error
 from ..formats.page import SECTOR_BYTES
 from ..formats.schema import OFFSET_DTYPE, Field
 from ..formats.streams import align_up
@@ -27,11 +26,11 @@ from ..native.abi import EXTENT
 from ..order.intervals import cut, edges_of
 from ..progress import progress_bar
 from ..sizes import format_size
-from ..transfer.files import History
-from ..transfer.open_files import OpenFile
+from ..transfer.files import History, SourceFile
 from . import in_place
 from .array_files import ArrayFile, opener_of
 from .computed import HostReader
+from .offsets_in_ram import offsets_file, room_for_offsets
 from .source import Source, Traits
 from .table import PageTable
 
@@ -55,22 +54,14 @@ def _offsets_by_page(lists: Lists) -> Iterator[Int64s]:
         yield held
 
 
-class _OpenMemory(OpenFile):
-    def direct_fd(self) -> int:
-        """Memory has no cache to go past, and older kernels refuse it `O_DIRECT`."""
-        return self.fd
-
-
 class _Pages:
     """The pages of some shards. Each array has an entry for each page."""
 
     def __init__(self, name: str, shards: Sequence[Lists]) -> None:
         """This reads all offsets once, and with that checks them."""
-        fd = linux.memfd_create("gpu-pager")
-        weakref.finalize(self, os.close, fd).atexit = False
         self.longest = self.crc = 0  # of the rows' lengths
         found = []
-        with naming(name), open(fd, "wb", closefd=False) as memory:
+        with naming(name), room_for_offsets() as memory:
             for number, lists in enumerate(shards):
                 for offsets in _offsets_by_page(lists):
                     lengths = np.diff(offsets)
@@ -78,28 +69,15 @@ class _Pages:
                     self.crc = crc32c(as_bytes(lengths).data, self.crc)
                     found.append((number, len(lengths), offsets[0], offsets[-1]))
                     memory.write((offsets - offsets[0]).data)
-            memory.flush()
-            stamp = Stamp.of(memory)
+            self.offsets_file = offsets_file(name, memory)
         self.shards, self.rows, lows, highs = np.array(found, np.int64).reshape(-1, 4).T
         self.edges = edges_of(self.rows)
         entries = edges_of(self.rows + 1)
-        self.offsets = InFile.packed(
-            f"/proc/self/fd/{fd}", OFFSET_DTYPE, (int(entries[-1]),), stamp, 0
-        )
         width = shards[0].values.row_bytes
         origins = np.array([lists.values.offset for lists in shards])[self.shards]
         # By page, then by vector: the offsets and the items.
         self.payloads = np.column_stack([entries[:-1] * _OFFSET_BYTES, origins + lows * width])
         self.sizes = np.column_stack([(self.rows + 1) * _OFFSET_BYTES, (highs - lows) * width])
-
-
-class _OffsetsFile(ArrayFile):
-    """It keeps the memory alive for as long as a table or a job refers to it."""
-
-    def __init__(self, name: str, pages: _Pages) -> None:
-        super().__init__(pages.offsets, opener_of([pages.offsets], _OpenMemory))
-        self._pages = pages
-        self.path = f"{name} (its offsets, in {pages.offsets.path})"  # mappings are found by it
 
 
 def _check_room(path: str, rows: int) -> None:
@@ -135,7 +113,7 @@ class RaggedInPlace(Source):
         self._item_bytes = int(pages.sizes[:, 1].sum())
         totals = Total(self.rows * _OFFSET_BYTES, pages.crc, pages.longest), Total(self._item_bytes)
         self.totals = dict.fromkeys(fields, totals)
-        self._offsets_file = _OffsetsFile(path, pages)
+        self._offsets_file = pages.offsets_file
         opener = opener_of(lists.values for lists in shards)
         # A file without bytes cannot be mapped, and its rows need none.
         self._item_files = [
@@ -156,7 +134,8 @@ class RaggedInPlace(Source):
             pages=len(pages.rows),
             max_page_rows=int(pages.rows.max(initial=1)),
             max_page_bytes=page_bytes * len(names),
-            mappable=True,
+            mappable=self._offsets_file.mappable,
+            computed=not self._offsets_file.mappable,
         )
 
     def storage(self) -> dict[str, Any]:
@@ -198,7 +177,7 @@ class RaggedInPlace(Source):
 
     def _make_table(self, shards: list[int], fields: int) -> PageTable:
         """Make a table of all pages of these shards."""
-        pages, files = self._pages, dict[ArrayFile, int]({self._offsets_file: 0})
+        pages, files = self._pages, dict[SourceFile, int]({self._offsets_file: 0})
         numbers = np.zeros(len(self._shards), np.int64)  # of each shard's file
         numbers[shards] = [files.setdefault(self._item_files[at], len(files)) for at in shards]
         chosen = np.flatnonzero(np.isin(pages.shards, shards))

@@ -251,6 +251,17 @@ def test_its_descriptors_close_with_it(index):
     assert len(os.listdir("/proc/self/fd")) <= before
 
 
+def test_a_mix_of_more_pairs_than_descriptors(index):
+    code = """
+        import resource, sys, pager
+        resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+        parts = [pager.open(sys.argv[1]) for _ in range(150)]
+        loader = pager.Loader(pager.mix(parts, [1] * 150), 9000, shuffle=True, device="cpu")
+        print(sum(int(batch["data"].values.sum()) for batch in loader))
+    """
+    assert int(run_python(code, index).stdout) == 150 * int(DOCUMENTS.values.sum())
+
+
 def test_millions_of_documents_and_tokens_past_4_gib(tmp_path, monkeypatch):
     monkeypatch.undo()
     count, length = 2_000_000, 1100
