@@ -19,7 +19,7 @@ from .formats.lazy import lazy
 from .formats.limits import MAX_COUNT, MAX_DIMENSIONS
 from .formats.schema import STRING_KINDS, Field, type_name
 from .order.axes import spanned_axes
-from .order.reshaping import dropped_by_windows, sub_tensors_of, windows_of
+from .order.reshaping import cut_at_gaps, dropped_by_windows, sub_tensors_of, windows_of
 from .order.split import classes_of, parse_fractions, split_rows
 from .order.view import View
 from .pages import Pages
@@ -237,7 +237,7 @@ class Dataset:
             nbytes = length * math.prod(filter(None, field.shape)) * field.dtype.itemsize
             if len(field.shape) == MAX_DIMENSIONS or nbytes > MAX_COUNT:
                 raise ValueError(f"windows of {length} rows of field {name!r} are too large")
-        selection = self._without_line()
+        selection = self._in_runs()
         view, stride = selection.view, min(stride, MAX_COUNT)
         if 2 * (dropped := dropped_by_windows(view, length, stride)) > len(self):
             warn(
@@ -254,7 +254,7 @@ class Dataset:
         """
         if not isinstance(field, str):
             raise TypeError(f"field must be the name of one field, not {field!r}")
-        chosen, selection = self.select(field).fields[field], self._without_line()
+        chosen, selection = self.select(field).fields[field], self._in_runs()
         if chosen.kind != "dense":
             raise ValueError(f"along needs a dense field, and {field!r} is {chosen.kind}")
         if 0 in (axes := spanned_axes((len(self), *chosen.shape), dims)):
@@ -284,9 +284,14 @@ class Dataset:
         """
         return Dataset(pack(self._selection, length, mode, overlap, fill, seed))
 
-    def _without_line(self) -> Selection:
-        """Packed rows become a source of their own before a view takes them apart."""
-        return as_source(self._selection) if self._selection.view.line else self._selection
+    def _in_runs(self) -> Selection:
+        """Give the selection as `windows` and `along` need it, with a new run after each gap.
+
+        Packed rows become a source of their own before a view takes them apart.
+        """
+        selection = as_source(self._selection) if self._selection.view.line else self._selection
+        gaps = selection.source.gaps(list(selection.fields))
+        return selection.with_view(cut_at_gaps(selection.view, gaps))
 
     def pages(
         self,

@@ -10,6 +10,7 @@ from typing import Any, Self, Unpack
 from .choices import Compression, WriteMode, WriterOptions
 from .dataset import Dataset, dataset_of
 from .errors import PagerError, SchemaError, warn
+from .formats.outside.labels import class_labels, labels_agree, with_class_labels
 from .formats.schema import STRING_KINDS, Field, check_fits, with_longer_categories
 from .sizes import parse_size
 from .sources.snapshot import read_snapshot
@@ -45,9 +46,9 @@ class Writer:
     `mode` is "create" (the path must hold nothing), "append" (creates if absent; writers may share
     a path) or "overwrite" (replaces the dataset at the first commit). A page holds as many rows as
     fit in `page_bytes`, and at least one. Two pages are kept in memory. With `compression="auto"`,
-    each vector of a page that shrinks is stored in a lossless encoding. Fields take the categories
-    and attributes that those of the same name have in `like`, and lists are ragged if they are so
-    there.
+    each vector of a page that shrinks is stored in a lossless encoding. Fields take the categories,
+    class labels and attributes that those of the same name have in `like`, and lists are ragged if
+    they are so there.
 
     A batch that is refused changes nothing. Any other failure ends the writer and drops the
     uncommitted rows; a commit that fails has taken effect either whole or not at all.
@@ -69,6 +70,7 @@ class Writer:
         if like is not None and not isinstance(like, Dataset):
             raise TypeError(f"like must be a Dataset, as from pager.open, not {like!r:.60}")
         self._like = {} if like is None else like.fields
+        self._like_labels = {} if like is None else class_labels(like.attrs)
         if mode not in MODES:
             raise ValueError(f"mode must be one of {', '.join(MODES)}, not {mode!r}")
         if compression not in (None, "auto"):
@@ -108,6 +110,7 @@ class Writer:
                 warn(f"{self._home.path}: {doubt}")
                 self._warned.add(name)
             if self._filler is None:
+                self._take_class_labels(fields)
                 self._filler = PageFiller(taken.fields, self._page_bytes, self._files)
                 self._fields = fields
             with self._all_or_nothing(_DROPPED):
@@ -138,6 +141,20 @@ class Writer:
             'codes would not agree; pager.convert(..., mode="append") maps them'
         )
         return with_longer_categories(self._fields or described, described, conflict)
+
+    def _take_class_labels(self, fields: dict[str, Field]) -> None:
+        """Give a new dataset the class labels of `like`. An old one must agree with them."""
+        numbers = (name for name, field in fields.items() if field.dtype.kind in "iu")
+        labels = {name: self._like_labels[name] for name in numbers if name in self._like_labels}
+        if not self._fields:
+            self._attrs = with_class_labels(self._attrs, labels | class_labels(self._attrs))
+        elif labels:
+            for name, own in class_labels(read_snapshot(self._home).attrs).items():
+                if not labels_agree(own, labels.get(name, {})):
+                    raise SchemaError(
+                        f"{self._home.path}: field {name!r} has other class labels there than in "
+                        'like=; pager.convert(..., mode="append") maps them'
+                    )
 
     def commit(self, attrs: Mapping[str, Any] | None = None) -> None:
         """Make all rows so far durable and visible, and merge `attrs` by key, in one step."""

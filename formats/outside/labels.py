@@ -25,15 +25,35 @@ def class_labels(attrs: Mapping[str, Any]) -> dict[str, Labels]:
 
 
 def with_class_labels(attrs: dict[str, Any], labels: Mapping[str, Labels]) -> dict[str, Any]:
-    """The attributes, with these labels in place of those that they state for the same columns."""
-    changed = [name for name, own in class_labels(attrs).items() if labels.get(name, own) != own]
-    if not changed:
+    """The attributes, made to state these labels for these columns. Some may have none."""
+    stated = class_labels(attrs)
+    if not (changed := {name: own for name, own in labels.items() if stated.get(name, {}) != own}):
         return attrs
-    document = json.loads(attrs["huggingface"])
-    for name, feature in _label_features("", document["info"]["features"]):
-        if name in changed:
-            feature["names"] = sorted(labels[name], key=labels[name].__getitem__)
-    return attrs | {"huggingface": json.dumps(document)}
+    with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
+        document = json.loads(attrs.get("huggingface", '{"info": {"features": {}}}'))
+        features = document["info"]["features"]
+        known = dict(_label_features("", features))
+        for name, own in changed.items():
+            if name not in known:
+                known[name] = features[name] = {"_type": "ClassLabel"}
+            # A code has no label if a later one has the same name.
+            label_of = {code: label for label, code in own.items()}
+            codes = range(max(label_of, default=-1) + 1)
+            known[name]["names"] = [label_of.get(code, str(code)) for code in codes]
+        return attrs | {"huggingface": json.dumps(document)}
+    return attrs  # that key holds something else
+
+
+def with_columns_renamed(attrs: dict[str, Any], old_names: Mapping[str, str]) -> dict[str, Any]:
+    """The attributes, made to state the labels of columns under their new names too."""
+    stated = class_labels(attrs)
+    return with_class_labels(attrs, {new: stated.get(old, {}) for new, old in old_names.items()})
+
+
+def labels_agree(ours: Labels, theirs: Labels) -> bool:
+    """Whether no name has two numbers, and no number two names."""
+    pairs = ours.items() | theirs.items()
+    return len(pairs) == len({*ours, *theirs}) == len({*ours.values(), *theirs.values()})
 
 
 def _label_features(name: str, feature: Any) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -28,6 +28,7 @@ def common_fields(datasets: Mapping[Any, Dataset]) -> dict[str, Field]:
     first = next(iter(datasets))
     fields = datasets[first].fields
     labels: dict[str, Labels] = {name: {} for name in fields}
+    uncoded = {name for name, field in fields.items() if field.categories is None}
     for place, ds in datasets.items():
         own, subject = ds.fields, f"dataset {place!r}"
         check_fits(own, fields, subject, f"dataset {first!r}")
@@ -38,6 +39,11 @@ def common_fields(datasets: Mapping[Any, Dataset]) -> dict[str, Field]:
         fields, stated = with_longer_categories(fields, own, conflict), class_labels(ds.attrs)
         for name, field in own.items():
             owner = f"field {name!r} of {subject}"
+            if (is_uncoded := field.categories is None) != (name in uncoded):
+                raise SchemaError(
+                    f"{owner} has {'no ' * is_uncoded}categories, unlike that of dataset "
+                    f"{first!r}; if both have the same codes, write them with like="
+                )
             _add_labels(labels[name], flag_labels(field.attrs) or stated.get(name, {}), owner)
             attrs = _merged(fields[name].attrs, field.attrs, owner)
             fields[name] = dataclasses.replace(fields[name], attrs=attrs)

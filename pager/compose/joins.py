@@ -6,7 +6,7 @@ as those. Any other view joins as a source of its own, whose rows the host gathe
 
 import builtins
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -26,11 +26,18 @@ def _member(selection: Selection) -> Member:
     return Member(selection.source, list(selection.fields), *selection.view.source_bounds)
 
 
-def _unnested(member: Member) -> list[Member]:
-    """Replace a whole concat by its members, so that one made in a loop does not nest deeply."""
-    if not isinstance(source := member.source, Concatenated) or member.rows < source.rows:
-        return [member]
-    return [Member(own.source, member.names, own.low, own.high) for own in source.members]
+def _unnested(member: Member) -> Iterator[Member]:
+    """Replace a concat by its members, so that one made in a loop does not nest deeply."""
+    if not isinstance(source := member.source, Concatenated) or not member.rows:
+        yield member
+        return
+    low, high = member.low, member.high  # counted from the first row of each member in turn
+    for own in source.members:
+        if low < own.rows and high > 0:
+            yield Member(
+                own.source, member.names, own.low + max(low, 0), own.low + min(high, own.rows)
+            )
+        low, high = low - own.rows, high - own.rows
 
 
 def _has_source_rows(selection: Selection) -> bool:

@@ -11,15 +11,10 @@ from ..formats.outside.labels import (
     Renumbering,
     class_labels,
     flag_labels,
+    labels_agree,
     own_labels,
     with_class_labels,
 )
-
-
-def _agree(ours: Labels, theirs: Labels) -> bool:
-    """Whether no name has two numbers, and no number two names."""
-    pairs = ours.items() | theirs.items()
-    return len(pairs) == len({*ours, *theirs}) == len({*ours.values(), *theirs.values()})
 
 
 class Classes:
@@ -56,13 +51,14 @@ class Classes:
 
     def described(self, attrs: dict[str, Any]) -> dict[str, Any]:
         """The attributes of a file, made to state the labels that its columns now have."""
-        return with_class_labels(attrs, {name: found[0] for name, found in self._settled.items()})
+        stated = class_labels(attrs).keys() & self._settled.keys()
+        return with_class_labels(attrs, {name: self.labels_of(name) for name in sorted(stated)})
 
     def _extend(self, name: str, theirs: Labels, origin: str) -> bool:
         if not theirs:
             return True
         ours, _ = self._settled.setdefault(name, ({}, origin))
-        if agree := _agree(ours, theirs):
+        if agree := labels_agree(ours, theirs):
             ours.update(theirs)
         return agree
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..errors import CorruptionError, FormatError, SchemaError, warn
 from ..formats.outside.contents import Binary, Cells, Contents, Damage
-from ..formats.outside.labels import Labels, class_labels, flag_labels
+from ..formats.outside.labels import Labels, class_labels, flag_labels, with_columns_renamed
 from ..formats.outside.packing import packing_doubt
 from ..formats.schema import STRING_KINDS, Field, column_categories, row_bytes
 from .classes import Classes
@@ -307,7 +307,8 @@ class Recipe:
                     f"{self._first_path}: there is no field {column.name!r} in any row"
                 )
         fields = {name: output.field() for name, output in self.outputs.items()}
-        self.attrs = self._classes.described(self.attrs)
+        old_names = {n: own.columns[0].name for n, own in self.outputs.items() if not own.stacked}
+        self.attrs = with_columns_renamed(self._classes.described(self.attrs), old_names)
         messages = [*self.doubts, *self._left_out.values()]
         used = set(self.members())
         messages += [text for (name, _), text in self._misleading.items() if name in used]

@@ -5,11 +5,23 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..formats.index import Int64s
 from ..formats.limits import MAX_COUNT
 from ..formats.schema import Schema
 from .along import MAX_LEVELS, Along, Level
-from .intervals import edges_of
+from .intervals import cut, edges_of
 from .view import View
+
+
+def cut_at_gaps(view: View, gaps: Int64s) -> View:
+    """Begin a new run wherever one of these ascending source rows lies between two rows' starts."""
+    if not (len(gaps) and view.rows and view.counts_source_rows):
+        return view
+    firsts, lasts = view.firsts, view.last_starts
+    parts = gaps.searchsorted(lasts, "right") - gaps.searchsorted(firsts, "right") + 1
+    runs, (lows, _, _) = np.arange(len(parts)).repeat(parts), cut(firsts, lasts + 1, np.r_[0, gaps])
+    edges = np.unique(view.edges[runs] - (firsts[runs] - lows) // view.step)
+    return view.take_apart(edges, np.append(edges[1:], view.rows))
 
 
 def windows_of(view: View, length: int, stride: int) -> View:

@@ -21,6 +21,7 @@ from ..formats.streams import align_up
 from ..memory.views import host_view
 from ..native.abi import EXTENT
 from ..order.overlap import overlap_of
+from ..order.reshaping import cut_at_gaps
 from ..sources import in_place
 from ..sources.computed import FilledFile
 from ..sources.source import Source, Traits
@@ -175,6 +176,10 @@ class Viewed(Source):
 
     def lineage(self, name: str, stop: int) -> object:
         return self._selection.with_fields([name]).lineage
+
+    def gaps(self, names: Sequence[str]) -> Int64s:
+        selection = self._selection
+        return cut_at_gaps(selection.view, selection.source.gaps(names)).edges[1:-1]
 
     def verify(self, progress: bool | None) -> None:
         self._selection.source.verify(progress)

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..formats.index import Int64s
 from ..formats.manifest import Total
+from ..formats.outside.labels import Labels, class_labels, with_class_labels
 from ..formats.schema import Field
 from ..order.chunking import Bands
 from ..order.intervals import cut, edges_of
@@ -36,6 +37,17 @@ def _notify_all(each: list[Notify], *wanted: Any) -> Notice:
     return _Notices([notify(*wanted) for notify in each])
 
 
+def _joined_attrs(members: list[Member]) -> dict[str, Any]:
+    """The first member that has a key decides, but each field keeps its own class labels."""
+    attrs, labels = dict[str, Any](), dict[str, Labels]()
+    for member in members:
+        attrs |= {key: value for key, value in member.source.attrs.items() if key not in attrs}
+        stated = class_labels(member.source.attrs)
+        for name in member.names:
+            labels[name] = labels.get(name, {}) | stated.get(name, {})
+    return with_class_labels(attrs, labels)
+
+
 class _Joined(Source):
     _kind: str
 
@@ -44,9 +56,7 @@ class _Joined(Source):
         paths = [member.source.path for member in members]
         paths[_NAMED_MEMBERS:] = ["..."] * (len(paths) > _NAMED_MEMBERS)
         self.path = f"{self._kind}({', '.join(paths)})"
-        self.attrs = {}
-        for member in members:
-            self.attrs |= {k: v for k, v in member.source.attrs.items() if k not in self.attrs}
+        self.attrs = _joined_attrs(members)
         self.has_exact_totals = all(
             m.source.has_exact_totals and m.rows in (0, m.source.rows) for m in members
         )
@@ -143,6 +153,10 @@ class Concatenated(_Joined):
             bands=bands,
         )
 
+    def gaps(self, names: Sequence[str]) -> Int64s:
+        pairs = zip(self.members, self._edges, strict=False)
+        return np.concatenate([member.gaps(names) + first for member, first in pairs])
+
     def _end_to_end(self, edges: list[Int64s]) -> Int64s:
         shifted = (own[:-1] + first for own, first in zip(edges, self._edges, strict=False))
         return np.concatenate([*shifted, self._edges[-1:]])
@@ -195,6 +209,9 @@ class Zipped(_Joined):
             max_page_rows=min(traits.max_page_rows for traits in each),
             bands=_tallest(each),
         )
+
+    def gaps(self, names: Sequence[str]) -> Int64s:
+        return functools.reduce(np.union1d, (m.gaps(own) for m, own in self._by_member(names)))
 
     def table(self, starts: Int64s, stops: Int64s, names: Sequence[str]) -> PageTable:
         own, encoded = self._by_member(names), self.traits(names).encoded

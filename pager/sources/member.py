@@ -54,6 +54,10 @@ class Member:
             bands=traits.bands and self._bands(traits.bands),
         )
 
+    def gaps(self, names: Sequence[str]) -> Int64s:
+        gaps = self.source.gaps(names) - self.low
+        return gaps[(gaps > 0) & (gaps < self.rows)]
+
     def _within(self, edges: Int64s) -> Int64s:
         return np.unique(edges.clip(self.low, self.high) - self.low)
 

@@ -14,6 +14,7 @@ from ..formats.errors import not_found_error
 from ..formats.index import Int64s
 from ..formats.manifest import MANIFEST_NAME, VERSION, Manifest
 from ..formats.outside.ahead import map_ahead
+from ..formats.outside.labels import with_columns_renamed
 from ..formats.page import SECTOR_BYTES
 from ..formats.schema import field_vectors, row_bytes, stored_order
 from ..formats.streams import align_up
@@ -48,7 +49,7 @@ class Snapshot(Source):
         self._hold = home.hold(manifest.files[0]) if manifest.files else None
         self._names = names or {name: name for name in manifest.fields}
         self.fields = {name: manifest.fields[stored] for name, stored in self._names.items()}
-        self.path, self.attrs = home.path, manifest.attrs
+        self.path, self.attrs = home.path, with_columns_renamed(manifest.attrs, self._names)
         self._file_edges = edges_of(np.array([entry.rows for entry in manifest.files], np.int64))
         self.rows = int(self._file_edges[-1])
         vectors, count = {}, 0  # each field's, in stored order

@@ -5,6 +5,8 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from ..formats.index import Int64s
 from ..formats.manifest import Total
 from ..formats.schema import Field
@@ -73,6 +75,10 @@ class Source(abc.ABC):
     def lineage(self, name: str, stop: int) -> object:
         """Return what stands for a field's values before the row `stop`, whatever is appended."""
         return self.signature(name)
+
+    def gaps(self, names: Sequence[str]) -> Int64s:
+        """Return the rows that follow a gap of `subset`, if these fields are made of a view."""
+        return np.empty(0, np.int64)
 
     @abc.abstractmethod
     def verify(self, progress: bool | None) -> None:

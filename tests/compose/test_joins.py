@@ -21,6 +21,7 @@ from support import (
 )
 
 import pager
+from pager.formats.outside.labels import class_labels
 
 TOKENS = np.arange(4000, dtype=np.int32)
 
@@ -153,6 +154,78 @@ def test_categories_must_extend_each_other(tmp_path):
 def classes(*names):
     feature = {"_type": "ClassLabel", "names": names}
     return {"huggingface": json.dumps({"info": {"features": {"y": feature}}})}
+
+
+@pytest.mark.parametrize("step", ["zip", "concat", "like", "renamed", "converted"])
+def test_class_labels_stay_with_their_field(tmp_path, step):
+    def passed_on(name, *labels):
+        ds = pager.write(tmp_path / name, {"y": np.arange(2)}, attrs=classes(*labels))
+        plain = {"huggingface": json.dumps({"info": {"features": {"y": {"_type": "Value"}}}})}
+        other = pager.write(tmp_path / f"{name}-1", {"x": [0, 0], "y": [0, 0]}, attrs=plain)
+        target, renaming = tmp_path / f"{name}-2", {"fields": {"class": "y"}}
+        return {
+            "zip": lambda: pager.zip([other.select("x"), ds]),
+            "concat": lambda: pager.concat([other.select("y"), ds]),
+            "like": lambda: pager.write(target, ds[:], like=ds),
+            "renamed": lambda: pager.open(tmp_path / name, **renaming),
+            "converted": lambda: pager.convert(ds, target, **renaming),
+        }[step]()
+
+    first = passed_on("a", "cat", "dog", "crane", "crane", "eel")
+    agreeing = passed_on("b", "cat", "dog", "crane", "crane", "eel", "fox")
+    assert len(pager.concat([first, agreeing])) == 2 * len(first)
+    assert {"eel": 4}.items() <= class_labels(first.attrs)[next(reversed(first.fields))].items()
+    with pytest.raises(pager.SchemaError, match="numbers its classes in another way"):
+        pager.concat([first, passed_on("c", "dog", "cat")])
+
+
+def test_class_labels_pass_to_no_other_field(tmp_path):
+    ds = pager.write(tmp_path / "a", {"x": [0], "y": [1]}, attrs=classes("cat", "dog"))
+    other = pager.write(tmp_path / "b", {"y": [1]}, attrs=classes("dog", "cat"))
+    plain = pager.zip([ds.select("x"), pager.write(tmp_path / "c", {"y": [1]})])
+    assert len(pager.concat([plain.select("y"), other])) == 2
+    assert pager.write(tmp_path / "d", {"y": [0.5]}, like=ds).attrs == {}
+    with pytest.raises(pager.SchemaError, match="other class labels there than in like="):
+        pager.write(tmp_path / "b", {"y": [1]}, like=ds, mode="append")
+    assert len(pager.write(tmp_path / "b", {"y": [1]}, like=other, mode="append")) == 2
+
+
+def test_plain_numbers_do_not_become_codes(tmp_path):
+    pair = coded(tmp_path, "a", "uv"), pager.write(tmp_path / "b", {"word": np.int32([1])})
+    for datasets in (pair, pair[::-1]):
+        with pytest.raises(pager.SchemaError, match="categories, unlike that of dataset 0"):
+            pager.concat(datasets)
+
+
+@pytest.mark.filterwarnings("ignore:windows of length")
+@pytest.mark.parametrize("seed", range(12))
+def test_windows_span_no_gap_whether_views_are_alike_or_not(tmp_path, seed):
+    def windows(ds):
+        ds = pager.concat([ds.subset(slice(3, None)), ds.subset(slice(0))]).subset(slice(1, None))
+        once = ds.windows(2, stride=stride)
+        return [each[:]["x"].tolist() for each in (once, once.subset(slice(1, None)).windows(2))]
+
+    random = np.random.default_rng(seed)
+    rows, stride = np.flatnonzero(random.random(200) < 0.85), 1 + seed % 2
+    x, y = (pager.write(tmp_path / name, {name: np.arange(200)}) for name in "xy")
+    alike = windows(pager.zip([x.subset(rows), y.subset(rows)]))
+    assert alike == windows(pager.zip([x.subset(rows), y.subset(slice(len(rows)))]))
+    assert alike[0] == x.subset(rows[4:]).windows(2, stride=stride)[:]["x"].tolist() and alike[1]
+
+
+def test_nor_do_those_of_packed_rows(path):
+    packed = pager.write(path, {"t": pager.Ragged(np.arange(40), np.arange(0, 41, 5))}).pack(4)
+    windows = packed.select("t").subset([0, 5, 6, 8, 9]).windows(2)
+    assert windows[:]["t"][:, :, 0].tolist() == [[20, 24], [32, 36]]
+
+
+def test_a_join_that_slides_in_a_loop_does_not_nest(path):
+    ds = whole = pager.write(path, np.arange(500))
+    for row in range(400):
+        ds = pager.concat([ds.subset(slice(1, None)), whole.subset([row])])
+    batches = pager.Loader(ds, 500, device="cpu")
+    assert next(iter(batches))["data"].tolist() == [*range(400, 500), *range(400)]
+    assert batches.state_dict()["rows"] == 500
 
 
 def flags(names):

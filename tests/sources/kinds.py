@@ -5,6 +5,7 @@ values that it must give.
 """
 
 import itertools
+import unittest.mock
 
 import fsspec
 import numpy as np
@@ -113,6 +114,14 @@ def megatron(*edges):
     return make
 
 
+def without_descriptors(make):
+    def patched(folder):
+        with unittest.mock.patch("pager.sources.offsets_in_ram._SHARE_OF_DESCRIPTORS", 0):
+            return make(folder)
+
+    return patched
+
+
 def in_zarr(store=None, **options):
     def make(folder):
         group = zarr.create_group(store() if store else folder / "a.zarr")
@@ -151,6 +160,10 @@ def piece(folder, name, data, how):
         for field, values in data.items():
             group.create_array(field, data=values, chunks=(21, *values.shape[1:]))
         return pager.open(folder / f"{name}.zarr")
+    if how == "along":
+        ((field, values),) = data.items()
+        paired = pager.write(folder / name, {field: values.reshape(-1, 2, *values.shape[1:])})
+        return paired.along(field, range(2, values.ndim + 1))
     count = len(next(iter(data.values())))
     rows, back = np.arange(count), slice(None)
     if how.endswith("slice"):
@@ -211,6 +224,7 @@ KINDS = {
     "ground truth": ground_truth,
     "megatron": megatron(0, ROWS),
     "many megatron": megatron(0, 0, 1, 1, *range(150, ROWS + 1, 150), ROWS),
+    "megatron, short of descriptors": without_descriptors(megatron(0, 0, 1, 150, ROWS)),
     "zarr": in_zarr(chunks=(20, 5, 7)),
     "zarr raw": in_zarr(chunks=(23, 5, 7), compressors=None),
     "zarr tiles": in_zarr(chunks=(16, 2, 4), shards=(160, 4, 8)),
@@ -226,6 +240,7 @@ KINDS = {
     "zip, partly compressed": zipped(y="compressed", x="npy", tokens="compressed slice"),
     "zip with zarr": zipped(y="slice", x="zarr"),
     "zip of unlike views": zipped(x="scattered", y="raw", tokens="scattered", sparse="scattered"),
+    "zip with sub-tensors": zipped(x="along", y="raw"),
     "concat of zips": nested,
     "text and bytes": dataset(names=["words", "x", "blobs", "tokens"]),
     "text alone, joined": concatenated("compressed slice", "raw", names=["words"]),

@@ -139,6 +139,10 @@ def test_views(made, device, shuffle):
     ds, data = dense_part(made)
     if not data:
         return
+    if len(ds._source.gaps(list(data))):  # it has rows in a random order
+        with pytest.warns(RuntimeWarning, match="none spans a gap"):
+            assert len(ds.windows(4, stride=3)) == 0
+        return
     starts = np.arange(0, ROWS - 3, 3)
     windows = rows_of(data, starts[:, None] + np.arange(4))
     order = checked_order(loader(ds.windows(4, stride=3), device=device, shuffle=shuffle), windows)
