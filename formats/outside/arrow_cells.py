@@ -31,7 +31,8 @@ def attrs_of(metadata: Any) -> dict[str, Any]:
     pairs = ((key.decode(errors="replace"), value) for key, value in (metadata or {}).items())
     attrs = {key: value for key, value in pairs if not key.startswith(LIBRARIES_KEYS)}
     with contextlib.suppress(KeyError, ValueError, TypeError, RecursionError):
-        return plain_attrs({k: v for k, v in attrs.items() if k != OWN} | json.loads(attrs[OWN]))
+        texts = {key: value for key, value in attrs.items() if key != OWN}
+        return plain_attrs(dict(**texts, **json.loads(attrs[OWN])))  # unless a key is in both
     return plain_attrs(attrs)
 
 

@@ -7,7 +7,7 @@ from typing import IO, Any
 from ..formats.outside.contents import Contents, require
 from ..frameworks import imported
 from ..writing.tables import index_doubt
-from .data_frames import Problems, pandas_tables, readable_polars
+from .data_frames import Problems, objects_of_polars, pandas_tables, readable_polars
 
 _IN_MEMORY = (("pyarrow", "Table"), ("pyarrow", "RecordBatch"), ("polars", "DataFrame"))
 
@@ -98,6 +98,8 @@ class ArrowStream:
         else:
             self._replay = self._replay or _Replay(_reader(value, self._name))
             schema, batches, rows = self._replay.schema, self._replay.batches(scratch), 0
+        if type(value).__module__.partition(".")[0] == "polars":
+            problems |= objects_of_polars(schema)
 
         def tables(columns: list[str], members: list[str]) -> Iterator[tuple[Any, float]]:
             count = 0

@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import itertools
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -13,24 +14,29 @@ from ..sizes import MiB
 from ..writing.tables import index_columns
 
 _FIRST_ROWS, _TABLE_BYTES = 64, 16 * MiB  # of a slice of a DataFrame
+_TIME_TYPES = re.compile("time|date|duration")  # as Arrow spells them
 
 Problems = dict[str, str]  # why some columns cannot be fields, by their names
 
 
-def readable_polars(frame: Any) -> tuple[Any, Problems]:
-    """Empties the columns that Arrow has no type for.
+def objects_of_polars(schema: Any) -> Problems:
+    """Polars gives Python's objects as their addresses, and nothing else as bytes of one size."""
+    found = (field.name for field in schema if str(field.type).startswith("fixed_size_binary"))
+    return dict.fromkeys(found, "it holds Python's objects")
 
-    Polars would give Python's objects as their addresses.
-    """
+
+def readable_polars(frame: Any) -> tuple[Any, Problems]:
+    """Empties the columns that Arrow has no type for, and that would spoil the frame's stream."""
     import pyarrow as pa
 
     problems = {}
     for column in frame.head(0):
-        with contextlib.suppress(pa.ArrowInvalid):
-            if not column.dtype.is_object() and pa.chunked_array(column).type:
-                continue
-        problems[column.name] = f"Arrow has no type for Polars' {column.dtype}"
-    return frame.with_columns(**dict.fromkeys(problems)), problems
+        try:
+            pa.chunked_array(column)
+        except pa.ArrowInvalid:
+            problems[column.name] = f"Arrow has no type for Polars' {column.dtype}"
+    nothing = imported("polars", "lit")(None)
+    return frame.with_columns(map(nothing.alias, problems)), problems
 
 
 def _sort_of_time(value: Any) -> str:
@@ -45,6 +51,8 @@ def _mixed_times(values: Iterable[Any], kind: Any) -> str | None:
     """Says what is mixed, where Arrow would cut times to dates, or take integers for times."""
     import pyarrow as pa
 
+    if not _TIME_TYPES.search(str(kind)):  # which spares most columns the walk
+        return None
     is_missing = imported("pandas", "isna")
     present = (value for value in values if is_missing(value) is not True)
     if pa.types.is_list(kind):

@@ -28,12 +28,12 @@ class Inventory:
         """Refuses a target within a source's folder, of whose contents it would become a part."""
         if isinstance(target, Url):
             return
-        place, has_pictures = Path(target).resolve(), options.format == "images"
+        place, has_pictures = Path(os.path.realpath(target)), options.format == "images"
         hidden = "." if has_pictures else "._"  # the first letters of names that are passed over
         for match in self.matches():
             if not (isinstance(match, str) and os.path.isdir(match)):
                 continue
-            is_within = place.is_relative_to(folder := Path(match).resolve())
+            is_within = place.is_relative_to(folder := os.path.realpath(match))
             if not is_within or any(name[0] in hidden for name in place.relative_to(folder).parts):
                 continue
             if has_pictures or is_read_whole(match):

@@ -106,10 +106,9 @@ def _joined(arrays: list[NDArray[Any]], place: str) -> Cells:
         codes = [code_of.setdefault(text, len(code_of)) for array in arrays for text in array]
         return Cells(np.array(codes, np.int32), labels=list(code_of))
     dtypes = {array.dtype for array in arrays}
-    kinds = {dtype.kind for dtype in dtypes}
     try:
-        if len(dtypes) > 1 and not any(kinds <= set(each) for each in ("iuf", "M", "m")):
-            raise TypeError  # as between two batches, so that the cuts do not matter
+        if len(dtypes) > 1 and np.dtype(bool) in dtypes:
+            raise TypeError  # as between two batches
         dtype = functools.reduce(np.promote_types, dtypes)
         if dtype.kind == "f" and all(each.kind in "iu" for each in dtypes):
             dtype = np.dtype(np.uint64)  # as for hashes, half of which fit no int64

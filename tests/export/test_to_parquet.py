@@ -110,7 +110,7 @@ def test_kinds_and_attributes_come_back(tmp_path, path, convert, exported):
     assert convert(changed)[:]["tag"].tolist() == [1, 2]
 
 
-@pytest.mark.parametrize("text", ["[1]", "{", "[" * 100_000], ids=len)
+@pytest.mark.parametrize("text", ["[1]", "{", '{"by": 1}', "[" * 100_000], ids=len)
 def test_other_metadata_under_that_key_stays_text(convert, text):
-    table = pa.table({"n": [1]}, metadata={"gpu-pager": text})
-    assert convert(table).attrs == {"gpu-pager": text}
+    table = pa.table({"n": [1]}, metadata={"gpu-pager": text, "by": "me"})
+    assert convert(table).attrs == {"gpu-pager": text, "by": "me"}

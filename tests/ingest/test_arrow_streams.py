@@ -211,10 +211,13 @@ def test_an_error_says_that_a_stream_has_lost_rows(path):
 def test_the_objects_of_polars_are_not_stored_as_addresses(path):
     pl = pytest.importorskip("polars")
     columns = {"thing": pl.Series([object()], dtype=pl.Object), "n": [7]}
-    frame = pl.DataFrame(columns | {"wide": pl.Series([1], dtype=pl.Int128)})
-    with pytest.warns(RuntimeWarning, match="'(thing|wide)' is left out") as caught:
+    frame = pl.DataFrame(columns | {"self": pl.Series([1], dtype=pl.Int128)})
+    with pytest.warns(RuntimeWarning, match="'(thing|self)' is left out") as caught:
         ds = pager.convert(frame, path)
     assert len(caught) == 2 and list(ds.fields) == ["n"] and ds[0]["n"] == 7
+    with pytest.warns(RuntimeWarning, match="'thing' is left out"):
+        ds = pager.convert(frame.drop("self").lazy().collect_batches(), path, mode="overwrite")
+    assert list(ds.fields) == ["n"]
 
 
 @pytest.mark.parametrize("wrap", [lambda t: {"t": t}, lambda t: [{"in": {"t": [t]}}]])
