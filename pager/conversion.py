@@ -116,7 +116,7 @@ def _convert_files(
                         raise _Again
             _check_not_used_up(files, writer)
             fields = recipe.finish()
-            writer._describe(fields, recipe.attrs)
+            writer._describe(fields, recipe.attrs, recipe.labels)
             break
         hasty = False
     return dataset_of(read_snapshot(home))

@@ -10,7 +10,7 @@ from typing import Any, Self, Unpack
 from .choices import Compression, WriteMode, WriterOptions
 from .dataset import Dataset, dataset_of
 from .errors import PagerError, SchemaError, warn
-from .formats.outside.labels import class_labels, labels_agree, with_class_labels
+from .formats.outside.labels import Labels, class_labels
 from .formats.schema import STRING_KINDS, Field, check_fits, with_longer_categories
 from .sizes import parse_size
 from .sources.snapshot import read_snapshot
@@ -71,6 +71,7 @@ class Writer:
             raise TypeError(f"like must be a Dataset, as from pager.open, not {like!r:.60}")
         self._like = {} if like is None else like.fields
         self._like_labels = {} if like is None else class_labels(like.attrs)
+        self._labels: dict[str, Labels] = {}  # that the next commit is to state
         if mode not in MODES:
             raise ValueError(f"mode must be one of {', '.join(MODES)}, not {mode!r}")
         if compression not in (None, "auto"):
@@ -143,29 +144,23 @@ class Writer:
         return with_longer_categories(self._fields or described, described, conflict)
 
     def _take_class_labels(self, fields: dict[str, Field]) -> None:
-        """Give a new dataset the class labels of `like`. An old one must agree with them."""
         numbers = (name for name, field in fields.items() if field.dtype.kind in "iu")
         labels = {name: self._like_labels[name] for name in numbers if name in self._like_labels}
-        if not self._fields:
-            self._attrs = with_class_labels(self._attrs, labels | class_labels(self._attrs))
-        elif labels:
-            for name, own in class_labels(read_snapshot(self._home).attrs).items():
-                if not labels_agree(own, labels.get(name, {})):
-                    raise SchemaError(
-                        f"{self._home.path}: field {name!r} has other class labels there than in "
-                        'like=; pager.convert(..., mode="append") maps them'
-                    )
+        self._transaction.check_labels(labels)
+        self._labels = labels
 
     def commit(self, attrs: Mapping[str, Any] | None = None) -> None:
         """Make all rows so far durable and visible, and merge `attrs` by key, in one step."""
         with self._usable():
             self._commit(self._attrs | checked_attrs(attrs))
 
-    def _describe(self, fields: dict[str, Field], attrs: dict[str, Any]) -> None:
-        """Takes what a conversion knows only in the end: categories, attrs and sparse widths."""
+    def _describe(
+        self, fields: dict[str, Field], attrs: dict[str, Any], labels: dict[str, Labels]
+    ) -> None:
+        """Takes what a conversion knows only in the end, such as categories and sparse widths."""
         if not self._transaction.inherited_fields():
             self._attrs = attrs | self._attrs
-        self._fields = fields
+        self._fields, self._labels = fields, labels
 
     def _commit(self, attrs: dict[str, Any]) -> None:
         with self._all_or_nothing(_DROPPED):
@@ -174,8 +169,8 @@ class Writer:
                 self._filler.flush()
             files, totals = self._files.finish()
         with self._all_or_nothing(_UNCERTAIN):
-            self._transaction.commit(self._fields, files, totals, attrs)
-        self._attrs = {}
+            self._transaction.commit(self._fields, files, totals, attrs, self._labels)
+        self._attrs, self._labels = {}, {}
         if advice := self._transaction.advice():
             warn(advice)
 

@@ -2,12 +2,14 @@
 
 import contextlib
 import dataclasses
+import functools
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from ..errors import SchemaError
 from .contents import Cells, Member
 
 Labels = dict[str, int]  # the number of each name
@@ -16,12 +18,24 @@ Labels = dict[str, int]  # the number of each name
 def class_labels(attrs: Mapping[str, Any]) -> dict[str, Labels]:
     """The labels of each column, from the attributes of a file or of a dataset made from one."""
     with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
-        features = json.loads(attrs["huggingface"])["info"]["features"]
-        return {
-            name: {str(label): code for code, label in enumerate(feature.get("names") or ())}
-            for name, feature in _label_features("", features)
-        }
+        return {name: dict(own) for name, own in _labels_in(attrs["huggingface"]).items()}
     return {}
+
+
+@functools.lru_cache(16)  # the members of a join, and the files of a source, mostly have one text
+def _labels_in(text: str) -> dict[str, Labels]:
+    features = _label_features("", json.loads(text)["info"]["features"])
+    return {name: _numbered(feature.get("names") or ()) for name, feature in features}
+
+
+def _numbered(names: Iterable[Any]) -> Labels:
+    """Two classes may have one name, as ImageNet's cranes do. The later one is then marked."""
+    labels = Labels()
+    for code, name in enumerate(map(str, names)):
+        while name in labels:
+            name += f" ({code})"
+        labels[name] = code
+    return labels
 
 
 def with_class_labels(attrs: dict[str, Any], labels: Mapping[str, Labels]) -> dict[str, Any]:
@@ -36,10 +50,7 @@ def with_class_labels(attrs: dict[str, Any], labels: Mapping[str, Labels]) -> di
         for name, own in changed.items():
             if name not in known:
                 known[name] = features[name] = {"_type": "ClassLabel"}
-            # A code has no label if a later one has the same name.
-            label_of = {code: label for label, code in own.items()}
-            codes = range(max(label_of, default=-1) + 1)
-            known[name]["names"] = [label_of.get(code, str(code)) for code in codes]
+            known[name]["names"] = sorted(own, key=own.__getitem__)
         return attrs | {"huggingface": json.dumps(document)}
     return attrs  # that key holds something else
 
@@ -48,6 +59,17 @@ def with_columns_renamed(attrs: dict[str, Any], old_names: Mapping[str, str]) ->
     """The attributes, made to state the labels of columns under their new names too."""
     stated = class_labels(attrs)
     return with_class_labels(attrs, {new: stated.get(old, {}) for new, old in old_names.items()})
+
+
+def with_more_labels(
+    attrs: dict[str, Any], labels: Mapping[str, Labels], conflict: str
+) -> dict[str, Any]:
+    """The attributes, with these labels too. Raises `conflict`, with a column's `{name}` in it."""
+    stated = class_labels(attrs)
+    for name, own in labels.items():
+        if not labels_agree(stated.get(name, {}), own):
+            raise SchemaError(conflict.replace("{name}", repr(name)))
+    return with_class_labels(attrs, {n: stated.get(n, {}) | own for n, own in labels.items()})
 
 
 def labels_agree(ours: Labels, theirs: Labels) -> bool:

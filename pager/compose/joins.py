@@ -6,6 +6,7 @@ as those. Any other view joins as a source of its own, whose rows the host gathe
 
 import builtins
 import dataclasses
+import itertools
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -26,9 +27,14 @@ def _member(selection: Selection) -> Member:
     return Member(selection.source, list(selection.fields), *selection.view.source_bounds)
 
 
-def _unnested(member: Member) -> Iterator[Member]:
-    """Replace a concat by its members, so that one made in a loop does not nest deeply."""
-    if not isinstance(source := member.source, Concatenated) or not member.rows:
+def _unnested(member: Member, view: View) -> Iterator[Member]:
+    """Replace a concat by its members, so that one made in a loop does not nest deeply.
+
+    A scattered part of one stays as it is, or else each such part would bring all its members.
+    """
+    source = member.source
+    is_plain_part = member.rows == source.rows or len(view.firsts) == 1
+    if not (isinstance(source, Concatenated) and is_plain_part):
         yield member
         return
     low, high = member.low, member.high  # counted from the first row of each member in turn
@@ -68,7 +74,7 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
     shifts = [first - member.low for member, first in builtins.zip(members, firsts, strict=False)]
     line, shifts = join_lines(lines) if are_packed_alike else (None, shifts)
     view = dataclasses.replace(View.end_to_end([each.view for each in parts], shifts), line=line)
-    flat = [inner for member in members for inner in _unnested(member)]
+    flat = list(itertools.chain(*map(_unnested, members, (each.view for each in parts))))
     return Dataset(Selection(Concatenated(flat, stored), stored, view))
 
 

@@ -20,6 +20,7 @@ from ..formats.outside.labels import (
 class Classes:
     def __init__(self) -> None:
         self._settled: dict[str, tuple[Labels, str]] = {}  # by member, with where they come from
+        self._stated: set[str] = set()  # the members whose labels some file has in its attributes
 
     def settle(self, labels: Mapping[str, Labels], origin: str) -> None:
         """Take in numbers that cannot be changed, as those of rows that are already written."""
@@ -29,12 +30,14 @@ class Classes:
 
     def absorb(self, other: "Classes") -> None:
         """Take in what a copy has learnt from a later file."""
+        self._stated |= other._stated
         for name, (labels, origin) in other._settled.items():
             self.settle({name: labels}, origin)
 
     def meet(self, contents: Contents, names: list[str]) -> None:
         """Make these members of a file give the settled numbers, or raise if they cannot."""
         of_columns, changes = class_labels(contents.attrs), dict[str, Change]()
+        self._stated |= of_columns.keys()
         for name in names:
             theirs = of_columns.get(name) or own_labels(contents.members[name])
             if not self._extend(name, theirs, contents.path):
@@ -53,6 +56,10 @@ class Classes:
         """The attributes of a file, made to state the labels that its columns now have."""
         stated = class_labels(attrs).keys() & self._settled.keys()
         return with_class_labels(attrs, {name: self.labels_of(name) for name in sorted(stated)})
+
+    def stated_for(self, members: Mapping[str, str]) -> dict[str, Labels]:
+        """The labels that any file has stated, by the name of the field that each member makes."""
+        return {name: self.labels_of(own) for name, own in members.items() if own in self._stated}
 
     def _extend(self, name: str, theirs: Labels, origin: str) -> bool:
         if not theirs:

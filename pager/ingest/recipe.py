@@ -41,6 +41,7 @@ class Recipe:
         self._options, self._inherited = options, inherited or {}
         self.outputs: dict[str, FieldRecipe] = {}
         self.attrs: dict[str, Any] = {}
+        self.labels: dict[str, Labels] = {}  # the class labels of fields, once it has finished
         self._first_path, self._defaults = "", dict[str, None]()
         self.doubts: dict[str, None] = {}
         self._left_out: dict[str, str] = {}
@@ -309,6 +310,7 @@ class Recipe:
         fields = {name: output.field() for name, output in self.outputs.items()}
         old_names = {n: own.columns[0].name for n, own in self.outputs.items() if not own.stacked}
         self.attrs = with_columns_renamed(self._classes.described(self.attrs), old_names)
+        self.labels = self._classes.stated_for(old_names)
         messages = [*self.doubts, *self._left_out.values()]
         used = set(self.members())
         messages += [text for (name, _), text in self._misleading.items() if name in used]

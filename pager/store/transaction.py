@@ -1,6 +1,7 @@
 """One writer's dealings with a dataset: the three modes, and commits."""
 
 import abc
+import dataclasses
 import errno
 import functools
 import secrets
@@ -9,6 +10,7 @@ from typing import Any
 
 from ..errors import FormatError, PagerError
 from ..formats.manifest import FileEntry, Manifest, Total, join_totals
+from ..formats.outside.labels import Labels, class_labels, with_more_labels
 from ..formats.schema import Field, check_fits, stored_vectors, with_longer_categories
 from .home import Home
 
@@ -60,18 +62,35 @@ class Transaction(abc.ABC):
         files: list[FileEntry],
         totals: tuple[Total, ...],
         attrs: dict[str, Any],
+        labels: dict[str, Labels],
     ) -> None:
+        """`labels` are the class labels of its rows, where `attrs` states no others."""
         totals = totals or (Total(),) * len(stored_vectors(fields))
-        own = Manifest(fields, tuple(files), attrs, totals)
-        self._publish(functools.partial(self._changed, own), files)
+        own, stated = Manifest(fields, tuple(files), attrs, totals), class_labels(attrs)
+        labels = {name: each for name, each in labels.items() if name not in stated}
+        self._publish(functools.partial(self._changed, own, labels), files)
         self._mode = "append"
+
+    def check_labels(self, labels: dict[str, Labels]) -> None:
+        """Refuse now what a commit would refuse, if no other writer came between."""
+        if self._mode == "append" and self._base:
+            self._labelled(self._base.attrs, labels)
+
+    def _labelled(self, attrs: dict[str, Any], labels: dict[str, Labels]) -> dict[str, Any]:
+        conflict = (
+            f"{self.home.path}: field {{name}} has other class labels there than in the new rows, "
+            'so they were not added; pager.convert(..., mode="append") maps them'
+        )
+        return with_more_labels(attrs, labels, conflict)
 
     def advice(self) -> str | None:
         """Returns a warning for the user if the last commit has called for one."""
         is_due, self._has_many_files = self._has_many_files, False
         return f"{self.home.path}: {_MANY_FILES_ADVICE}" if is_due else None
 
-    def _changed(self, own: Manifest, current: Manifest | None) -> Manifest | None:
+    def _changed(
+        self, own: Manifest, labels: dict[str, Labels], current: Manifest | None
+    ) -> Manifest | None:
         path, fields = self.home.path, own.fields
         if self._mode != "append" and current != self._base:
             raise PagerError(
@@ -79,7 +98,7 @@ class Transaction(abc.ABC):
                 f"mode={self._mode!r}; nothing was committed"
             )
         if self._mode != "append" or current is None:
-            return own
+            return dataclasses.replace(own, attrs=self._labelled(own.attrs, labels))
         if fields and current.fields:
             check_fits(fields, current.fields, "this writer's data", path)
             conflict = (
@@ -90,7 +109,7 @@ class Transaction(abc.ABC):
         manifest = Manifest(
             fields or current.fields,
             current.files + own.files,
-            current.attrs | own.attrs,
+            self._labelled(current.attrs | own.attrs, labels),
             join_totals(current.totals, own.totals),
         )
         self._has_many_files |= _has_many_small_files(manifest.files, len(own.files))

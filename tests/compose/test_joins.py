@@ -174,7 +174,8 @@ def test_class_labels_stay_with_their_field(tmp_path, step):
     first = passed_on("a", "cat", "dog", "crane", "crane", "eel")
     agreeing = passed_on("b", "cat", "dog", "crane", "crane", "eel", "fox")
     assert len(pager.concat([first, agreeing])) == 2 * len(first)
-    assert {"eel": 4}.items() <= class_labels(first.attrs)[next(reversed(first.fields))].items()
+    labels = class_labels(first.attrs)[next(reversed(first.fields))]
+    assert labels == {"cat": 0, "dog": 1, "crane": 2, "crane (3)": 3, "eel": 4}
     with pytest.raises(pager.SchemaError, match="numbers its classes in another way"):
         pager.concat([first, passed_on("c", "dog", "cat")])
 
@@ -185,9 +186,50 @@ def test_class_labels_pass_to_no_other_field(tmp_path):
     plain = pager.zip([ds.select("x"), pager.write(tmp_path / "c", {"y": [1]})])
     assert len(pager.concat([plain.select("y"), other])) == 2
     assert pager.write(tmp_path / "d", {"y": [0.5]}, like=ds).attrs == {}
-    with pytest.raises(pager.SchemaError, match="other class labels there than in like="):
+    with pytest.raises(pager.SchemaError, match="other class labels there than in the new rows"):
         pager.write(tmp_path / "b", {"y": [1]}, like=ds, mode="append")
     assert len(pager.write(tmp_path / "b", {"y": [1]}, like=other, mode="append")) == 2
+
+
+def labelled(folder, *labels):
+    return pager.write(folder / "-".join(labels), {"y": [0, 1]}, attrs=classes(*labels))
+
+
+@pytest.mark.parametrize("converts", [False, True], ids=["write", "convert"])
+def test_an_append_adds_its_class_labels(tmp_path, path, converts):
+    def append(*labels):
+        ds = labelled(tmp_path, *labels)
+        if converts:
+            return pager.convert(ds, path, mode="append")
+        return pager.write(path, ds[:], like=ds, mode="append")
+
+    pager.write(path, {"y": [0]}, attrs={"by": "me"})
+    append("cat", "dog")
+    attrs = append("cat", "dog", "eel").attrs
+    assert class_labels(attrs) == {"y": {"cat": 0, "dog": 1, "eel": 2}} and attrs["by"] == "me"
+    with pytest.raises(pager.SchemaError, match="class labels"):
+        append("cat", "dog", "fox")
+
+
+def test_a_later_file_may_be_the_first_with_class_labels(tmp_path, path, convert):
+    ds = convert([pager.write(path, {"y": [0]}), labelled(tmp_path, "cat", "dog")])
+    assert class_labels(ds.attrs) == {"y": {"cat": 0, "dog": 1}}
+
+
+def test_writers_with_other_class_labels_do_not_both_commit(tmp_path, path):
+    likes = labelled(tmp_path, "cat", "dog"), labelled(tmp_path, "dog", "cat")
+    first, second = (pager.Writer(path, mode="append", like=like) for like in likes)
+    first.write({"y": [0]}), second.write({"y": [1]}), first.close()
+    with pytest.raises(pager.SchemaError, match="other class labels"):
+        second.close()
+    assert len(ds := pager.open(path)) == 1 and class_labels(ds.attrs)["y"] == {"cat": 0, "dog": 1}
+
+
+def test_joining_the_parts_of_a_split_multiplies_no_members(path):
+    ds = pager.write(path, np.arange(500))
+    for _ in range(8):
+        ds = pager.concat(ds.split([0.5, 0.5]))
+    assert len(ds._source.members) < 10 and sorted(ds[:]["data"]) == list(range(500))
 
 
 def test_plain_numbers_do_not_become_codes(tmp_path):
