@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 # The methods by which Arrow, Polars, pandas and NumPy give their values as Python's own.
-_LISTINGS = ("to_pylist", "rows", "to_list", "tolist")
+_LISTINGS = ("to_pylist", "rows", "tolist", "to_list")
 
 
 def _items(value: Any) -> Iterator[Any]:
