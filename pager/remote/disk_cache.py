@@ -10,6 +10,7 @@ import dataclasses
 import fcntl
 import hashlib
 import os
+import re
 import shutil
 import time
 from collections.abc import Callable, Iterator
@@ -30,7 +31,8 @@ from ..formats.page import SECTOR_BYTES, SUM_BYTES
 from ..formats.streams import align_up
 
 _SECTORS = SECTOR_BYTES // SUM_BYTES  # in a segment
-_USAGE = "usage"  # a file with the bytes that the segments take; also the lock
+_SEGMENT = re.compile(r"([0-9a-f]{24})?-[0-9a-f]{24}-[0-9]+")  # no other file is ours to remove
+_USAGE = "pager.usage"  # a file with the bytes that the segments take; also the lock
 _FULL_SECONDS = 30.0  # at least, before it looks for room again
 _MOST_REQUESTS = 4  # for the gaps in one read
 _WITHOUT_LOCKS = "processes that fill this cache together may take it beyond cache_bytes"
@@ -168,7 +170,7 @@ class DiskCache:
             found = [
                 (e.name.startswith(self.source), e.stat(), e.path)
                 for e in entries
-                if e.name != _USAGE
+                if _SEGMENT.fullmatch(e.name)
             ]
         used = SECTOR_BYTES + sum(status.st_size for _, status, _ in found)
         limit = self._limit(used)
