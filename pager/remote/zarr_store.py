@@ -18,6 +18,7 @@ from . import REQUESTS
 from .info import Info
 from .objects import RemoteObject, doubt_of_a_cache
 from .urls import Url
+from .zarr_layouts import Layouts
 
 _KNOWN_OBJECTS = 1 << 18
 _NOT_LISTED = (
@@ -50,11 +51,12 @@ class UrlStore(Store):  # type: ignore[misc]
     def __init__(self, url: Url) -> None:
         super().__init__(read_only=True)
         self._url = url.with_cache(url.cache and url.cache.for_source(str(url)))
-        self._documents: dict[str, tuple[str, Info]] = {}  # by the folder that they describe
+        self._layouts = Layouts(self._url)
+        self._check_once = functools.lru_cache(_KNOWN_OBJECTS)(self._check)
         self._info = functools.lru_cache(_KNOWN_OBJECTS)(self._ask)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return UrlStore, (self._url,), {"_documents": self._documents}
+        return UrlStore, (self._url,), {"_layouts": self._layouts}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, UrlStore) and str(self) == str(other)
@@ -72,24 +74,18 @@ class UrlStore(Store):  # type: ignore[misc]
         return (self._url / ".absent").is_refused
 
     def _ask(self, key: str) -> Info | None:
-        url, (folder, _, name) = self._url / key, key.rpartition("/")
+        url = self._url / key
         info = url.known_info
         # Where an absent key is refused, metadata may be absent. A chunk must not be taken for it,
         # since its rows would become fill values.
         if url.is_refused and not (_is_metadata(key) and self._refuses_absent_keys):
             url.check_allowed()
-        if info and name in METADATA:
-            self._documents.setdefault(folder, (key, info))
-        elif info is None and not _is_metadata(key):
-            self._check_array(key)
+        if info is None and not _is_metadata(key):
+            self._check(key)
         return info
 
-    def _check_array(self, key: str) -> None:
-        """An absent chunk stands for fill values only while its array is there."""
-        while key and (key := key.rpartition("/")[0]) not in self._documents:
-            pass
-        if (known := self._documents.get(key)) and (self._url / known[0]).info() != known[1]:
-            raise changed_error(str(self._url / key))
+    def _check(self, key: str) -> None:
+        self._layouts.check(key)
 
     def _object(self, key: str) -> RemoteObject | None:
         if (info := self._info(key)) is None or info.nbytes is None:
@@ -99,8 +95,18 @@ class UrlStore(Store):  # type: ignore[misc]
         return RemoteObject(self._url / key, info.nbytes, info.version, may_change=True)
 
     def _get(self, key: str, request: Any) -> bytes | None:
-        if self._info(key) is None:
+        if (info := self._info(key)) is None:
             return None
+        data = self._read(key, request)
+        if _is_metadata(key):
+            self._layouts.note(key, info, data)
+        elif info.nbytes and (self._url.cache or len(data) < info.nbytes):
+            self._check_once(key)  # since such a read makes sure that the object has not changed
+        else:
+            self._check(key)
+        return data
+
+    def _read(self, key: str, request: Any) -> bytes:
         try:
             if remote := self._object(key):
                 start, stop = _bounds(request, remote.nbytes)
@@ -111,8 +117,7 @@ class UrlStore(Store):  # type: ignore[misc]
         return whole[slice(*_bounds(request, len(whole)))]
 
     def warn_of_a_blind_cache(self) -> None:
-        infos = [info for _, info in list(self._documents.values())]
-        if self._url.cache and (doubt := doubt_of_a_cache(self._url, infos)):
+        if self._url.cache and (doubt := doubt_of_a_cache(self._url, self._layouts.infos)):
             warn(doubt)
 
     def forget(self, key: str) -> None:
