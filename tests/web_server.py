@@ -6,6 +6,7 @@ A server's `habits` are any of these:
     gzip         it compresses for clients that allow it, and then has no ranges
     always gzip  it compresses for all
     no length    its replies come in chunks, and it has no ranges
+    cut gzip     it compresses, states no length, and hangs up halfway
     no version   it sends no ETag
     no listing   absent files are answered with 403
 """
@@ -62,6 +63,11 @@ class Handler(http.server.BaseHTTPRequestHandler):
             headers["ETag"] = f'"{hashlib.sha1(body).hexdigest()}"'
         if "x-ms-version" in self.headers:  # Azure always sends it, and obstore counts on that
             headers["Last-Modified"] = self.date_time_string(0)
+        if "cut gzip" in habits:
+            self.send_response(200)
+            self.send_header("Content-Encoding", "gzip"), self.send_header("Connection", "close")
+            self.end_headers()
+            return self.wfile.write((zipped := gzip.compress(body))[: len(zipped) // 2])
         allows_gzip = "gzip" in self.headers.get("Accept-Encoding", "")
         if "always gzip" in habits or ("gzip" in habits and allows_gzip):
             return self.send(200, gzip.compress(body, 1), headers | {"Content-Encoding": "gzip"})

@@ -1,9 +1,11 @@
 """The fsspec file system behind a URL, with what each protocol needs beyond fsspec's defaults."""
 
-import functools
+import gzip
 import os
+import shutil
+import tempfile
 from collections.abc import Mapping
-from typing import Any
+from typing import IO, Any
 
 from ..errors import FormatError
 from . import REQUESTS, recipes
@@ -141,14 +143,35 @@ class Web(Client):
     protocols = ("http", "https")
 
     def download(self, path: str, local_path: str) -> None:
+        """Without a length, only gzip's own end shows that all has come. aiohttp ignores that."""
+        from fsspec.asyn import sync
+
+        with open(local_path, "wb") as file, tempfile.TemporaryFile() as zipped:
+            sync(self.system.loop, self._download, path, file, zipped)
+            zipped.seek(0)
+            shutil.copyfileobj(gzip.GzipFile(fileobj=zipped, mode="rb"), file)
+
+    async def _download(self, path: str, plain: IO[bytes], zipped: IO[bytes]) -> None:
         """By default, aiohttp would end it after five minutes, however well it went."""
         import aiohttp
-        from fsspec.asyn import sync
 
         seconds, given = recipes.WEB_SECONDS, self.system.kwargs | self.system.client_kwargs
         default = aiohttp.ClientTimeout(sock_connect=seconds, sock_read=seconds)
-        get = functools.partial(self.system._get_file, timeout=given.get("timeout", default))
-        sync(self.system.loop, get, path, local_path)
+        options = {"timeout": given.get("timeout", default), "auto_decompress": False}
+        async with await self._ask(path, {"Accept-Encoding": "gzip"}, **options) as reply:
+            reply.raise_for_status()
+            encoding = reply.headers.get("Content-Encoding", "").lower()
+            if encoding in ("deflate", "br", "zstd"):
+                raise NotImplementedError(f"the server compresses with {encoding}, and not gzip")
+            async for data in reply.content.iter_any():
+                (zipped if encoding == "gzip" else plain).write(data)
+            if encoding == "gzip" and not zipped.tell():
+                raise ConnectionError("a compressed reply is empty")
+
+    async def _ask(self, path: str, headers: dict[str, str], **more: Any) -> Any:
+        options, session = dict(self.system.kwargs), await self.system.set_session()
+        options["headers"] = dict(options.get("headers") or {}) | headers
+        return await session.get(self.system.encode_url(path), **options | more)
 
     def _read(self, path: str, start: int, stop: int) -> bytes:
         from fsspec.asyn import sync
@@ -158,10 +181,8 @@ class Web(Client):
 
     async def _get(self, path: str, start: int, stop: int) -> bytes:
         """fsspec would take all of a file into memory from a server that ignores the range."""
-        options, session = dict(self.system.kwargs), await self.system.set_session()
         ours = {"Range": f"bytes={start}-{stop - 1}", "Accept-Encoding": "identity"}
-        options["headers"] = dict(options.get("headers") or {}) | ours
-        async with session.get(self.system.encode_url(path), **options) as reply:
+        async with await self._ask(path, ours) as reply:
             reply.raise_for_status()
             is_plain = reply.headers.get("Content-Encoding", "") in ("", "identity")
             stated = reply.headers.get("Content-Range", f"bytes {start}-")
