@@ -3,6 +3,7 @@
 import collections
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from threading import Event
 from typing import TypeVar
 
 _Item = TypeVar("_Item")
@@ -10,11 +11,15 @@ _Result = TypeVar("_Result")
 
 
 def map_ahead(
-    work: Callable[[_Item], _Result], items: Iterable[_Item], threads: int
+    work: Callable[[_Item], _Result],
+    items: Iterable[_Item],
+    threads: int,
+    ended: Event | None = None,
 ) -> Iterator[_Result]:
     """Yields `work` of each item, in order.
 
-    At most one result more than `threads` is in the making or waiting.
+    At most one result more than `threads` is in the making or waiting. `ended` is set before
+    the last wait for them, so that work whose result is no longer wanted can give up.
     """
     pending: collections.deque[Future[_Result]] = collections.deque()
     pool = ThreadPoolExecutor(threads, "pager-convert")
@@ -26,6 +31,8 @@ def map_ahead(
         while pending:
             yield pending.popleft().result()
     finally:
+        if ended:
+            ended.set()
         pool.shutdown(cancel_futures=True)
 
 

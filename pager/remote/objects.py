@@ -5,6 +5,7 @@ import dataclasses
 import errno
 import os
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -16,6 +17,7 @@ from ..formats.outside.ahead import map_ahead
 from ..formats.outside.arrays import changed_error
 from ..sizes import MiB
 from .info import Info
+from .retries import giving_up_at
 from .urls import Url
 
 _RANGE_BYTES, _RANGES = 8 * MiB, 8
@@ -73,11 +75,12 @@ def doubt_of_a_cache(url: Url, infos: Iterable[Info]) -> str | None:
 def _copy(url: Url, nbytes: int | None, path: str) -> None:
     """Fetch several ranges at a time, or all in one request from a server that has no ranges."""
     if nbytes is not None:
-        starts = range(0, nbytes, _RANGE_BYTES)
+        starts, ended = range(0, nbytes, _RANGE_BYTES), threading.Event()
+        read = giving_up_at(ended)(lambda pair: url.read(*pair))
         try:
             with open(path, "wb") as file:
                 ranges = ((start, min(start + _RANGE_BYTES, nbytes)) for start in starts)
-                return file.writelines(map_ahead(lambda pair: url.read(*pair), ranges, _RANGES))
+                return file.writelines(map_ahead(read, ranges, _RANGES, ended))
         except OSError as error:
             if error.errno != errno.ENOTSUP:
                 raise

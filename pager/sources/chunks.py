@@ -3,6 +3,7 @@
 import _thread
 import contextlib
 import dataclasses
+import errno
 import itertools
 import math
 import os
@@ -119,7 +120,7 @@ class ChunkCache:
         self._file: IO[bytes] | None = None
         self._lock = threading.Lock()
         self._room, self._workers = ROOM_BYTES, 0
-        self.unwanted = threading.Event()  # ends the waits between the tries of its requests
+        self.unwanted = threading.Event()  # while it is set, no chunk or try is begun
         self.clear()
 
     @classmethod
@@ -159,6 +160,8 @@ class ChunkCache:
             raise
 
     def _serve(self, need: _Need, wait: bool) -> bool:
+        if self.unwanted.is_set():
+            raise InterruptedError(errno.ECANCELED, "the read was given up", need.key[0].path)
         key, shape = need.key, _shape(need.key)
         with self._lock:
             self._upcoming.pop(key, None)
@@ -234,7 +237,7 @@ class ChunkCache:
                 self._fail(error)
 
     def _next_early(self) -> tuple[Key, _Entry] | None:
-        while self._upcoming and self._early < _AHEAD_BYTES:
+        while self._upcoming and self._early < _AHEAD_BYTES and not self.unwanted.is_set():
             del self._upcoming[key := next(iter(self._upcoming))]
             if key not in self._entries:
                 entry = self._enter(key)

@@ -17,7 +17,7 @@ class Workspace:
     """Holds a reader's caches, which sources bring and the prefetcher empties."""
 
     def __init__(self) -> None:
-        self.unwanted = threading.Event()  # while it is set, failed requests are not tried again
+        self.unwanted = threading.Event()  # while it is set, no chunk or further try is begun
         self._caches: dict[object, Any] = {}
 
     def cache(self, make: Callable[["Workspace"], _SomeCache]) -> _SomeCache:

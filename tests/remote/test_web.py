@@ -1,6 +1,11 @@
 """Web servers with their habits, Hugging Face's hub, Google's storage and Azure's, on loopback."""
 
+import _thread
+import pickle
+import signal
 import socket
+import threading
+import time
 import traceback
 import types
 from concurrent.futures import ThreadPoolExecutor
@@ -233,3 +238,72 @@ def test_the_hubs_own_tries_are_not_multiplied(web, monkeypatch):
         with pytest.raises(OSError, match=message):
             url.info()
         assert len(web.requests) == requests
+
+
+def test_a_compressed_reply_that_is_cut_short_is_not_taken(web, tmp_path, cache):
+    (tmp_path / "a.csv").write_text("n\n" + "".join(f"{row}\n" for row in range(5000)))
+    web.habits = {"cut gzip"}
+    with pytest.raises(OSError, match="ended before"), pytest.warns(match="no version"):
+        pager.open(f"{web.url}/a.csv", cache=cache)
+    web.habits = {"always gzip"}
+    assert len(pager.open(f"{web.url}/a.csv", cache=cache)) == 5000
+
+
+@pytest.mark.parametrize("cached", [False, True])
+@pytest.mark.parametrize("kind", ["array", "group 2", "group 3"])
+@pytest.mark.parametrize("change", [{"dtype": "f4"}, {"chunks": (20, 2)}], ids=str)
+def test_an_array_that_is_made_anew(web, tmp_path, cache, cached, kind, change):
+    def make(rows=100, **layout):
+        options = {"shape": (rows, 4), "chunks": (10, 4), "dtype": "i4", "compressors": None}
+        options |= {"attributes": {"rows": rows}} | layout
+        if kind == "array":
+            array = zarr.create_array(store, overwrite=True, **options)
+        else:
+            group = zarr.create_group(store, overwrite=True, zarr_format=int(kind[-1]))
+            array = group.create_array("data", **options)
+            zarr.consolidate_metadata(store)
+        array[:] = np.arange(4 * rows).reshape(rows, 4)
+
+    store = tmp_path / "a.zarr"
+    make()
+    ds = pager.open(f"{web.url}/a.zarr", cache=cache if cached else None)
+    make(rows=120)  # as if rows and attributes had been added
+    assert ds[10]["data"].tolist() == [40, 41, 42, 43]
+    make(**change)
+    reads = [(ds, 30), (pickle.loads(pickle.dumps(ds)), 30), *[(ds, 10)] * (not cached)]
+    for reader, row in reads:
+        with pytest.raises(pager.CorruptionError, match="changed"):
+            reader[row]
+
+
+def test_closing_begins_no_more_chunks(web, tmp_path, monkeypatch):
+    def slowly(handler, body, real=web_server.Handler.send_file):
+        time.sleep(0.02)
+        real(handler, body)
+
+    zarr.create_array(tmp_path / "a.zarr", data=np.ones((2000, 64), "i4"), chunks=(1, 64))
+    loader = pager.Loader(pager.open(f"{web.url}/a.zarr"), 10, device="cpu")
+    monkeypatch.setattr(web_server.Handler, "send_file", slowly)
+    with loader, pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.3, _thread.interrupt_main).start()
+        next(iter(loader))
+    assert sum(method == "GET" for method, _, _ in web.requests) < 1000
+
+
+def test_ctrl_c_ends_the_tries_of_a_download(web, tmp_path, monkeypatch):
+    def refuse(handler, body, real=web_server.Handler.send_file):
+        if handler.command == "HEAD":
+            return real(handler, body)
+        handler.send(503, b"")
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+
+    np.save(tmp_path / "a.npy", np.arange(9))
+    monkeypatch.setattr(pager.remote.retries, "FIRST_PAUSE_SECONDS", 1e5)  # or the test times out
+    monkeypatch.setattr(web_server.Handler, "send_file", refuse)
+    before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            pager.convert(f"{web.url}/a.npy", tmp_path / "out")
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    assert sum(method == "GET" and "Range" in sent for method, _, sent in web.requests) == 1
