@@ -43,7 +43,7 @@ def folder_files(folder: Place) -> list[Place]:
     return files
 
 
-def is_read_whole(folder: str) -> bool:
+def is_read_whole(folder: Place) -> bool:
     """Whether a new file anywhere within the folder would count as one of its files."""
     is_unlisted = is_plain_folder(folder) and _saved_by_hugging_face(folder) is None
     return is_unlisted and bool(folder_files(folder))  # which refuses a folder that is no source

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from pathlib import Path
+import re
 from typing import Any
 
 from ..errors import warn
@@ -13,6 +13,10 @@ from .folders import files_in, is_read_whole
 from .options import Options
 from .paths import absolute, expand
 from .strays import stray_doubts
+
+
+def _in_full(folder: str | Url) -> str:
+    return os.path.join(str(folder) if isinstance(folder, Url) else os.path.realpath(folder), "")
 
 
 class Inventory:
@@ -26,15 +30,13 @@ class Inventory:
 
     def check_apart_from(self, target: str | Url, options: Options) -> None:
         """Refuses a target within a source's folder, of whose contents it would become a part."""
-        if isinstance(target, Url):
-            return
-        place, has_pictures = Path(os.path.realpath(target)), options.format == "images"
-        hidden = "." if has_pictures else "._"  # the first letters of names that are passed over
+        place, has_pictures = _in_full(target), options.format == "images"
+        hidden = r"/\." if has_pictures else r"/[._]"  # starts the names that are passed over
         for match in self.matches():
-            if not (isinstance(match, str) and os.path.isdir(match)):
+            if not (isinstance(match, Url) or (isinstance(match, str) and os.path.isdir(match))):
                 continue
-            is_within = place.is_relative_to(folder := os.path.realpath(match))
-            if not is_within or any(name[0] in hidden for name in place.relative_to(folder).parts):
+            below = place.removeprefix(_in_full(match))
+            if below == place or re.search(hidden, f"/{below}"):
                 continue
             if has_pictures or is_read_whole(match):
                 raise ValueError(

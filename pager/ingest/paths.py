@@ -1,5 +1,6 @@
 """From what a user calls a source to its files."""
 
+import contextlib
 import glob
 import math
 import os
@@ -39,7 +40,11 @@ def listed(source: Any, storage_options: Mapping[str, Any] | None) -> list[Any]:
             f"a {type(source).__name__}; arrays in memory go to pager.write. pager.convert also "
             "takes Arrow streams, and datasets with one or more rows that are dicts or tuples"
         )
-    items = [_item(each, storage_options) for given in source for each in _numbered(given)]
+    items = [
+        _item(each, storage_options)
+        for given in source
+        for each in _numbered(given, storage_options)
+    ]
     if not items:
         raise ValueError("there are no files to read")
     if any(isinstance(item, str) and not item for item in items):
@@ -47,11 +52,11 @@ def listed(source: Any, storage_options: Mapping[str, Any] | None) -> list[Any]:
     return items
 
 
-def _numbered(given: Any) -> Iterator[Any]:
+def _numbered(given: Any, storage_options: Mapping[str, Any] | None) -> Iterator[Any]:
     """Spells out the ranges in a path such as `shard-{000..099}.tar`, as WebDataset writes them."""
     path = os.fsdecode(given) if isinstance(given, str | bytes | os.PathLike) else ""
     ranges = [sorted(map(int, ends)) for ends in _NUMBERS.findall(path)]
-    if not ranges or os.path.lexists(path) or glob.glob(path, recursive=True):
+    if not ranges or _exists(parse_place(path, storage_options)):
         yield given
         return
     if math.prod(last - first + 1 for first, last in ranges) > _MOST_NUMBERED:
@@ -60,7 +65,15 @@ def _numbered(given: Any) -> Iterator[Any]:
     is_padded = any(re.match("0[0-9]", end) for end in (first, last))
     width, step = max(len(first), len(last)) * is_padded, 1 if int(first) <= int(last) else -1
     for number in range(int(first), int(last) + step, step):
-        yield from _numbered(f"{before}{number:0{width}}{after}")
+        yield from _numbered(f"{before}{number:0{width}}{after}", storage_options)
+
+
+def _exists(place: str | Url) -> bool:
+    if isinstance(place, str):
+        return os.path.lexists(place) or bool(glob.glob(place, recursive=True))
+    with contextlib.suppress(PermissionError):  # as for any absent key, without the right to list
+        return place.exists()
+    return False
 
 
 def _item(given: Any, storage_options: Mapping[str, Any] | None) -> Any:

@@ -11,6 +11,7 @@ import urllib.parse
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
+from ..errors import warn
 from ..formats.errors import cut_short_error
 from ..formats.lazy import lazy
 from .clients import S3, Client, Store
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 _T = TypeVar("_T")
 _URL = re.compile(r"(?:[a-z0-9+]+::)*([a-z][a-z0-9+]+)://")
+_MISTYPED = re.compile(r"(s3a?|gs|gcs|az|abfs|hf|https?):/", re.IGNORECASE)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -139,13 +141,24 @@ class Url:
     def all_files(self) -> dict[str, Info]:
         return {n: Info.of(each) for n, each in (self._ask("find", detail=True) or {}).items()}
 
+    def exists(self) -> bool:
+        return bool(self._ask("exists"))
+
     def matches(self) -> list[Self]:
-        """Lists what this URL matches as a pattern, or the URL itself if it exists as written."""
+        """Lists what this URL matches as a pattern, or the URL itself if it exists as written.
+
+        Brackets mean a set of characters only where no name has them as they stand.
+        """
         magic = r"[*]" if self._store.is_web else r"[*?[]"
-        if not re.search(magic, self._path) or self._ask("exists"):
+        if not re.search(magic, self._path) or self.exists():
             return [self]
+        folder, slash, name = self._path.rpartition("/")
+        literal = folder.replace("[", "[[]") + slash
+        spellings = dict.fromkeys([literal + name.replace("[", "[[]"), literal + name, self._path])
+        patterns = (dataclasses.replace(self, _own_path=each) for each in spellings)
+        found: Any = next(filter(None, (each._ask("glob", detail=True) for each in patterns)), {})
         matches = []
-        for path, details in (self._ask("glob", detail=True) or {}).items():
+        for path, details in found.items():
             matches.append(url := dataclasses.replace(self, _own_path=path.rstrip("/")))
             if details.get("type") == "file" and details.get("size"):  # it spares a request
                 url._learnt.append(Info.of(details))
@@ -238,6 +251,11 @@ def parse_place(text: str, storage_options: Mapping[str, Any] | None) -> str | U
     if storage_options is not None and not isinstance(storage_options, Mapping):
         raise TypeError(f"storage_options must be a dict, not a {type(storage_options).__name__}")
     if not _URL.match(text):
+        if _MISTYPED.match(text):
+            warn(
+                f"{shown(text)} is taken for a local path. A URL has its protocol in lower case "
+                "and then two slashes, of which pathlib drops one"
+            )
         return os.path.expanduser(text)
     if text.startswith(("file://", "local://")):
         return text.partition("://")[2]
