@@ -29,6 +29,9 @@ class Device(Protocol):
 
     def allocate(self, nbytes: int) -> Allocation: ...
 
+    def allocate_pinned(self, nbytes: int) -> Allocation:
+        """Take host memory that the device copies from by itself, or raise `DeviceError`."""
+
     def upload(self, array: NDArray[Any]) -> Allocation:
         """Copy a contiguous array to new memory, and wait until it is there."""
 

@@ -31,6 +31,9 @@ class CpuDevice:
     def allocate(self, nbytes: int) -> Allocation:
         return allocate_host(nbytes)
 
+    def allocate_pinned(self, nbytes: int) -> Allocation:
+        return allocate_host(nbytes)
+
     def upload(self, array: NDArray[Any]) -> Allocation:
         return Allocation(address(copy := array.copy()), copy)
 

@@ -83,6 +83,9 @@ class GpuDevice:
         memory = CudaMallocResource(nbytes, device=self.ordinal)
         return Allocation(memory.ptr, memory)
 
+    def allocate_pinned(self, nbytes: int) -> Allocation:
+        return pin(self._context, allocate_host(nbytes, inherit=False), nbytes)
+
     def upload(self, array: NDArray[Any]) -> Allocation:
         memory = self.allocate(array.nbytes)
         self._context.call("cuMemcpyHtoD", memory.ptr, address(array), array.nbytes)
@@ -99,9 +102,7 @@ class GpuDevice:
     def pump(self, fewest_readers: int = 0) -> Iterator[_core.Pump]:
         context, tuning, nbytes = self._context, self._tuning, self.staging_bytes
         key = (context.ordinal, nbytes)
-        ring = _idle_rings.pop(key, None) or pin(
-            context, allocate_host(nbytes, inherit=False), nbytes
-        )
+        ring = _idle_rings.pop(key, None) or self.allocate_pinned(nbytes)
         pump = _core.Pump(
             self.native,
             readers=tuning.readers

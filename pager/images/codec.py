@@ -8,7 +8,7 @@ import os
 import threading
 import weakref
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,7 @@ from .. import background
 from ..cuda.context import get_context
 from ..cuda.kernels import load_kernel
 from ..devices import Device
-from ..errors import warn
+from ..errors import DeviceError, warn
 from ..formats.errors import reason_of
 from ..formats.index import Int64s
 from ..formats.streams import align_up
@@ -33,6 +33,7 @@ from .options import MAX_PIXELS, Images, shape_of
 CODECS = 2  # one reads headers while the other waits for the GPU
 CODEC_THREADS = 2  # of each, for the JPEGs that the hardware leaves to the host
 SCRATCH_BYTES = 256 * MiB  # of each, unless a single picture needs more
+STAGING_BYTES = 64 * MiB  # of each at most, for the files of the pictures in the scratch
 
 # Colours are spread over their pixels as in Pillow. With fewer streams than threads, which an
 # environment variable could otherwise bring about, nvImageCodec can hang on a single picture.
@@ -86,6 +87,23 @@ def plain_jpegs(files: Ragged, images: Images, keys: Keys) -> NDArray[Any]:
     return pictures
 
 
+class _Room(NamedTuple):
+    """A codec's memory, as `CodecJob` in codec.h describes it."""
+
+    scratch: Allocation = Allocation()
+    scratch_bytes: int = 0
+    staging: Allocation = Allocation()
+    staging_bytes: int = 0
+
+    @classmethod
+    def allocate(cls, device: Device, scratch_bytes: int) -> Self:
+        scratch, staging_bytes = device.allocate(scratch_bytes), min(scratch_bytes, STAGING_BYTES)
+        try:
+            return cls(scratch, scratch_bytes, device.allocate_pinned(staging_bytes), staging_bytes)
+        except DeviceError:  # staging only saves time
+            return cls(scratch, scratch_bytes)
+
+
 class Codec:
     """One decoder of nvImageCodec, with a thread and with device memory for whole pictures."""
 
@@ -104,24 +122,25 @@ class Codec:
         close = functools.partial(_close, os.getpid(), self._lock, device.native, self._struct)
         self._finalizer = weakref.finalize(self, device.retire, close)
         self._thread = concurrent.futures.ThreadPoolExecutor(1, "pager-decode")
-        self._scratch: Allocation | None = None
-        self._scratch_bytes = 0
+        self._room = _Room()
 
     def submit(
         self, pictures: NDArray[Any], files: Ragged, images: Images, target: Allocation, fence: Any
     ) -> "concurrent.futures.Future[object]":
         """Decode pictures, which lie in `files`, into their rows of the batch at `target`."""
-        scratch, (height, width) = self._scratch_for(pictures), shape_of(images)
+        room, (height, width) = self._room_for(pictures), shape_of(images)
         job = CodecJobStruct(
             pictures=address(pictures),
             count=len(pictures),
             batch=target.ptr,
             height=height,
             width=width,
-            scratch=scratch.ptr,
-            scratch_bytes=self._scratch_bytes,
+            scratch=room.scratch.ptr,
+            scratch_bytes=room.scratch_bytes,
+            staging=room.staging.ptr,
+            staging_bytes=room.staging_bytes,
         )
-        run = functools.partial(self._run, job, fence, (pictures, files, target, scratch))
+        run = functools.partial(self._run, job, fence, (pictures, files, target, room))
         return background.submit(self._thread, run)
 
     def _run(self, job: CodecJobStruct, fence: Any, kept_alive: object) -> None:
@@ -130,21 +149,21 @@ class Codec:
                 raise SystemExit  # the interpreter is exiting, and this ends a thread quietly
             _core.run_codec(ctypes.addressof(self._struct), ctypes.addressof(job), fence)
 
-    def _scratch_for(self, pictures: NDArray[Any]) -> Allocation:
+    def _room_for(self, pictures: NDArray[Any]) -> _Room:
         """Freeing device memory waits for the GPU, so the scratch grows in large steps."""
         sizes = 3 * pictures["width"] * pictures["height"] + _core.PIXELS_ALIGNMENT
         table_bytes = pictures.nbytes + _core.PIXELS_ALIGNMENT
         least = table_bytes + int(sizes.max(initial=0))
         wanted = max(min(table_bytes + int(sizes.sum()), SCRATCH_BYTES), least)
-        if self._scratch is None or wanted > self._scratch_bytes:
+        if wanted > self._room.scratch_bytes:
             nbytes = align_up(max(min(2 * wanted, SCRATCH_BYTES), least), _core.PIXELS_ALIGNMENT)
-            self._scratch, self._scratch_bytes = self._device.allocate(nbytes), nbytes
-        return self._scratch
+            self._room = _Room.allocate(self._device, nbytes)
+        return self._room
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
         self._finalizer()
-        self._scratch = None
+        self._room = _Room()
 
 
 def _close(owner: int, lock: threading.Lock, gpu: bytes | None, struct: CodecStruct) -> None:

@@ -162,7 +162,10 @@ class CodecStruct(ctypes.Structure):
 
 class CodecJobStruct(ctypes.Structure):
     __slots__ = ()
-    _fields_ = _words("pictures", "count", "batch", "height", "width", "scratch", "scratch_bytes")
+    _fields_ = (
+        *_words("pictures", "count", "batch", "height", "width"),
+        *_words("scratch", "scratch_bytes", "staging", "staging_bytes"),
+    )
 
 
 class StructArrays:

@@ -1,5 +1,7 @@
 #include "codec.h"
 
+#include <string.h>
+
 #define MOST_AT_ONCE 1024 /* pictures */
 #define OLDEST_VERSION 900
 #define FIRST_UNKNOWN_VERSION 1000
@@ -148,10 +150,21 @@ static i64 place_pictures(const CodecJob *job, i64 first) {
     return count;
 }
 
+/* Moves the picture's file into the staging memory, if it fits behind the `used` bytes. */
+static void stage_file(const CodecJob *job, Picture *picture, i64 *used) {
+    if (picture->jpeg_bytes > job->staging_bytes - *used) return;
+    void *place = (void *)(job->staging + *used);
+    picture->jpeg = (i64)memcpy(place, (const void *)picture->jpeg, (size_t)picture->jpeg_bytes);
+    *used += aligned(picture->jpeg_bytes);
+}
+
 static int run_some(const Codec *codec, const Gpu *gpu, const CodecJob *job, const Fence *fence,
                     i64 first, i64 count) {
     Request request = {.count = 0};
-    for (i64 at = first; at < first + count; at++) add_picture(codec, &request, &job->pictures[at]);
+    for (i64 at = first, staged = 0; at < first + count; at++) {
+        stage_file(job, &job->pictures[at], &staged);
+        add_picture(codec, &request, &job->pictures[at]);
+    }
     decode_request(codec, &request);
     int status = fence_await(fence, gpu, codec->stream);
     if (!status) status = launch_resize(codec, gpu, job, job->pictures + first, count);

@@ -27,6 +27,10 @@ typedef struct {
     /* Device memory with room for the pictures' structs and, beside them, the largest one's pixels.
      * As many as fit are decoded at a time. */
     i64 scratch, scratch_bytes;
+    /* Pinned memory, to which as many of those pictures' files as fit are copied first. nvJPEG sends
+     * each file by itself. From other memory the driver does the copying, and meanwhile holds up the
+     * loop's launches. */
+    i64 staging, staging_bytes;
 } CodecJob;
 
 #define PIXELS_ALIGNMENT 256

@@ -4,6 +4,7 @@ import importlib.util
 import pathlib
 import re
 import subprocess
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -85,3 +86,37 @@ def test_without_it_pillow_decodes_with_a_warning(album, files, pinning, monkeyp
     with pytest.warns(RuntimeWarning, match=r"Pillow decodes all.*gpu-pager\[images-cuda13\]"):
         got = np.concatenate([to_host(batch["image"]) for batch in loader])
     assert mean_difference(got, [planes(centre(rgb(file), 14)) for file in files]) < 0.4
+
+
+@pytest.mark.parametrize("staging_bytes", [64 << 20, 8000, 1, "refused"])
+def test_files_that_are_not_staged_give_the_same_pixels(
+    album, files, pinning, monkeypatch, staging_bytes
+):
+    pytest.importorskip("nvidia")
+    sizes, run, allocate = [], codec.Codec._run, codec._Room.allocate
+
+    def refuse(nbytes):
+        raise pager.DeviceError("cannot pin")
+
+    def without_pinned_memory(device, nbytes):
+        return allocate(SimpleNamespace(allocate=device.allocate, allocate_pinned=refuse), nbytes)
+
+    def counting(self, job, fence, kept_alive):
+        run(self, job, fence, kept_alive)
+        places, lengths = kept_alive[0]["jpeg"] - job.staging, kept_alive[0]["jpeg_bytes"]
+        sizes.extend(lengths * ((places >= 0) & (places + lengths <= job.staging_bytes)))
+
+    monkeypatch.setattr(codec.Codec, "_run", counting)
+    if staging_bytes == "refused":
+        monkeypatch.setattr(codec._Room, "allocate", without_pinned_memory)
+    else:
+        monkeypatch.setattr(codec, "STAGING_BYTES", staging_bytes)
+    loader = pager.Loader(album, 25, decode={"image": pager.Images(14)}, device="cuda")
+    got = np.concatenate([to_host(batch["image"]) for batch in loader])
+    for pixels, file in zip(got, files, strict=True):
+        assert mean_difference(pixels, planes(centre(rgb(file), 14))) < 2
+    assert len(sizes) == 45
+    assert (any(sizes), all(sizes)) == (
+        staging_bytes in (64 << 20, 8000),
+        staging_bytes == 64 << 20,
+    )
