@@ -30,10 +30,10 @@ from ..stats import Stats, joined_stats
 from ..transfer.transport import check_transport
 from .advice import advise, situation_of
 from .fields import Ways, check_decode, check_stay_on_host
+from .joint import STEPS_AHEAD
 from .orders import Shuffling, check_shuffle, divide_batch, order_for, selections_of
 from .outputs import batch_fields, batch_outputs
 from .passes import Batchers, Claim, Surviving, with_later_steps
-from .pictures import BATCHES_AHEAD
 from .starting import Starter
 from .tally import Tally
 
@@ -214,7 +214,7 @@ class Loader:
         row_bytes = max(self._selections[supply.name].nbytes(1) for supply in supplies)
         label = f"epoch {schedule.epoch}"
         steps = _batches_of(supplies, sizes) if sizes else this.batches()
-        ahead = BATCHES_AHEAD if self._starter.ways.decode else 0
+        ahead = STEPS_AHEAD if self._starter.ways.decode else 0
         with progress_bar(self._progress, label, this.rows_left * row_bytes) as advance:
             for runs, rows, later in with_later_steps(steps, ahead):
                 if not runs:

@@ -1,8 +1,9 @@
 """Copies batches out of the prefetcher's blocks, into arrays that the caller owns."""
 
+import functools
 import itertools
 import operator
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from .. import linux
@@ -69,10 +70,28 @@ class Batcher:
     def arena_bytes(self) -> int:
         return self._prefetcher.arena_bytes
 
-    def batch(self, runs: Sequence[StreamRun], rows: int, later: object = ()) -> dict[str, Any]:
+    def begin(
+        self, runs: Sequence[StreamRun], rows: int
+    ) -> tuple[dict[str, Any], Callable[[], None]]:
+        """Return a batch on the CPU that may not be filled yet, and what does the rest of that.
+
+        Any thread may call it. The batch is right if that has ended before the batcher's next use.
+        """
+        put_off: list[Any] = []
+        batch = self.batch(runs, rows, put_off=put_off)
+        return batch, functools.partial(_gather_each, put_off, (dict(batch), list(self._held)))
+
+    def batch(
+        self,
+        runs: Sequence[StreamRun],
+        rows: int,
+        later: object = (),
+        put_off: list[Any] | None = None,
+    ) -> dict[str, Any]:
         """Return the rows of these runs, filled on the framework's current stream.
 
-        It has no use for the `later` batches, since its plans know what follows.
+        It has no use for the `later` batches, since its plans know what follows. `put_off` gets the
+        arguments of the last gather, in place of a call, if all its blocks stay held.
         """
         self._prefetcher.check_process()
         if not rows:
@@ -89,7 +108,7 @@ class Batcher:
                 else:
                     lengths = [rows] * len(self._columns)
                 arrays, targets, cuda_stream = self._sink.empty(lengths)
-                self._fill(runs, targets, cuda_stream)
+                self._fill(runs, targets, cuda_stream, put_off)
                 arrays = self._sink.finish(arrays)
             except DriverFailure as failure:
                 raise driver_error(*failure.args) from None
@@ -101,7 +120,13 @@ class Batcher:
             note_longest(batch[column.name], length)
         return batch
 
-    def _fill(self, runs: Sequence[StreamRun], targets: list[int], cuda_stream: int) -> None:
+    def _fill(
+        self,
+        runs: Sequence[StreamRun],
+        targets: list[int],
+        cuda_stream: int,
+        put_off: list[Any] | None,
+    ) -> None:
         """Gather all excerpts in one call, unless a block has to be given up on the way."""
         ragged, any_fence, all_held = self._ragged, self._any_fence, self._held
         excerpts: list[Any] = []
@@ -127,7 +152,10 @@ class Batcher:
                     fences += held.fences
                 if row == held.stop:
                     ended.append(stream)
-        self._gather(excerpts, targets, cuda_stream, fences, self._cores)
+        if put_off is None or ended:
+            self._gather(excerpts, targets, cuda_stream, fences, self._cores)
+        else:  # one thread is enough, and more would take the loop's core
+            put_off.append((excerpts, targets, cuda_stream, fences, 1))
         if ended:
             self._release(ended)
 
@@ -216,3 +244,8 @@ class Batcher:
         held, self._held[stream] = self._held[stream], None
         if held is not None:
             held.lease.release()
+
+
+def _gather_each(calls: list[Any], kept_alive: object) -> None:
+    for arguments in calls:
+        gather(*arguments)

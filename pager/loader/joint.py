@@ -3,8 +3,10 @@
 import collections
 import dataclasses
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+from .. import background
 from ..errors import CorruptionError, PagerError
 from ..formats.schema import Field
 from ..images.decoder import Decoding
@@ -12,16 +14,19 @@ from ..order.passes import Step
 from ..values import InvalidString, Ragged, join_vectors
 from .batcher import Batcher
 from .fields import Ways
-from .pictures import Damage, Pictures
+from .pictures import BATCHES_AHEAD, Damage, Pictures
+
+STEPS_AHEAD = BATCHES_AHEAD + 1  # with pictures: the last one's files are still being gathered
 
 
 @dataclasses.dataclass
 class _Begun:
-    """A batch whose fields on the host have been read."""
+    """A batch whose fields on the host are being gathered, or else decoded."""
 
     step: Step
     values: dict[str, Any]
-    decodings: list[Decoding]
+    gathering: Future[object]
+    decodings: list[Decoding] = dataclasses.field(default_factory=list)
 
 
 class JointBatcher:
@@ -34,6 +39,8 @@ class JointBatcher:
         self._names = list(ways.stored)
         self._strings = {n: field for n, field in ways.on_host.items() if n not in ways.decode}
         self._split = on_host.meter.timed(_split)
+        self._gatherer = ThreadPoolExecutor(1, "pager-gather-pictures")
+        self._await = on_host.meter.timed(Future.result)
         self._begun: collections.deque[_Begun] = collections.deque()
         self._in_step = True  # the decoder is working on just the batches in `_begun`
 
@@ -70,19 +77,29 @@ class JointBatcher:
             while begun:
                 pictures.drop(begun.popleft().decodings)
         for each in wanted[len(begun) :]:
+            self._decode_last(pictures)
             try:
-                values = self._on_host.batch(*each)
+                values, gather = self._on_host.begin(*each)
             except (PagerError, OSError, MemoryError):
                 if not begun:
                     raise
                 break  # a later batch is no error yet, and is tried again when it is wanted
-            begun.append(_Begun(each, values, pictures.start(each[0], values)))
+            begun.append(_Begun(each, values, background.submit(self._gatherer, gather)))
+        if len(begun) <= STEPS_AHEAD:
+            self._decode_last(pictures)
         first = begun.popleft()
         arrays, damage = pictures.finish(first.decodings, step[0], first.values)
         self._in_step = True
         return first.values | arrays, damage
 
+    def _decode_last(self, pictures: Pictures) -> None:
+        """Have all batches that are begun in the decoder. Only the last one can be missing."""
+        if self._begun and not (last := self._begun[-1]).decodings:
+            self._await(last.gathering)
+            last.decodings = pictures.start(last.step[0], last.values)
+
     def close(self) -> None:
+        self._gatherer.shutdown()
         self._begun.clear()
         for part in (self._pictures, self._on_host, self._on_device):
             if part:

@@ -38,7 +38,7 @@ class Meter:
     def decoded(self, since: float) -> None:
         self._judge(self._waited("decoder", since))
 
-    def timed(self, work: Callable[..., None]) -> Callable[..., None]:
+    def timed(self, work: Callable[..., object]) -> Callable[..., None]:
         """Wrap work that the loop's own thread does, so that its time is put down to the host."""
 
         def run(*arguments: Any) -> None:

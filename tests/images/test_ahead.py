@@ -17,6 +17,7 @@ from support import run_python, to_host
 
 import pager
 from pager.images import decoder, workers
+from pager.loader import batcher
 from pager.loader.pictures import BATCHES_AHEAD
 
 IMAGES = pager.Images(12, crop="random", flip=True)
@@ -96,8 +97,8 @@ def test_pillow_needs_no_gil_to_get_ahead(album):
     loader = loader_of(album)
     next(batches := iter(loader))
     begun = loader._batchers.main._begun
-    assert len(begun) == BATCHES_AHEAD
-    canvas, usleep = begun[-1].decodings[0].canvas, ctypes.PyDLL(None).usleep  # it keeps the GIL
+    assert [bool(each.decodings) for each in begun] == [True] * BATCHES_AHEAD + [False]
+    canvas, usleep = begun[-2].decodings[0].canvas, ctypes.PyDLL(None).usleep  # it keeps the GIL
     rows = pager.memory.views.host_view(canvas.memory.ptr, (6, canvas.row_bytes), np.dtype("u1"), 0)
     for _ in range(3000):
         if all(any(row) for row in rows.tolist()):
@@ -105,6 +106,31 @@ def test_pillow_needs_no_gil_to_get_ahead(album):
         usleep(10_000)
     ready = rows.tobytes()
     assert list(batches)[BATCHES_AHEAD - 1]["image"].tobytes() == ready
+
+
+@pytest.mark.parametrize("options", [{}, {"shuffle": True}, {"shuffle": "full"}], ids=str)
+def test_a_slow_gather_of_the_files_changes_nothing(path, files, monkeypatch, options):
+    """Slots are short and few, so one that was given up too early would be filled again."""
+
+    def late(calls, kept_alive):
+        time.sleep(0.01)
+        threads.extend([threading.current_thread()] * len(calls))
+        real(calls, kept_alive)
+
+    def epochs(loader):
+        left = pictures(itertools.islice(loader, 2))
+        return left + pictures(loader)
+
+    paths = [str(row) for row in range(len(files))]
+    ds = pager.write(path, {"image": files, "path": paths}, page_bytes="16KiB")
+    options = options | {"shuffle_bytes": "40KiB"} if options.get("shuffle") is True else options
+    threads, real = [], batcher._gather_each
+    with monkeypatch.context() as patch:
+        patch.setattr(batcher.Batcher, "begin", lambda self, *step: (self.batch(*step), dict))
+        want = epochs(loader_of(ds, 3, **options))
+    monkeypatch.setattr(batcher, "_gather_each", late)
+    assert epochs(loader_of(ds, 3, **options)) == want
+    assert threads and threading.current_thread() not in threads
 
 
 def test_a_fault_that_lies_ahead_waits_for_its_batch(path, files):
