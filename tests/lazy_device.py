@@ -74,10 +74,10 @@ def stand_in(patch, driver):
             self.latest = super().empty(lengths)
             return self.latest
 
-        def shifted(self, vector, shift):
-            own = vector.astype(np.int64) + shift
-            is_here = isinstance(vector, OnLazyDevice)
-            return DeviceNumbers(own, own.ctypes.data, own.min(), own.max()) if is_here else None
+        def locate(self, vector):
+            if not (isinstance(vector, OnLazyDevice) and vector.dtype.kind == "i"):
+                return None
+            return DeviceNumbers(vector.ctypes.data, *vector.strides, vector.itemsize)
 
         def finish(self, arrays):
             driver.cuCtxSynchronize()

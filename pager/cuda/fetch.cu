@@ -67,6 +67,16 @@ KERNEL copy(const __grid_constant__ CopyList list) {
 #define EACH_IN_GRID(name, count) \
     for (i64 name = blockIdx.x * BLOCK + threadIdx.x; name < (count); name += gridDim.x * BLOCK)
 
+SHARED void list_rows(const Listing *listing) {
+    EACH_IN_GRID(at, listing->count) {
+        const i64 address = listing->numbers + at * listing->stride;
+        i64 row = listing->size == 8 ? *(const i64 *)address : *(const int *)address;
+        if (row < 0) row += listing->rows;
+        if (row < 0 || row >= listing->rows) row = 0, *(i64 *)listing->any_wrong = 1;
+        ((i64 *)listing->list)[at] = listing->first + row;
+    }
+}
+
 SHARED i64 row_at(const PickLaunch *pick, i64 position) {
     if (pick->has_few) return pick->few[position];
     if (pick->rows) return pick->rows[position];
@@ -143,6 +153,7 @@ SHARED void move_tiles(const PickLaunch *pick, i64 *sources, i64 *targets) {
 
 KERNEL pick(const __grid_constant__ PickLaunch launch) {
     __shared__ i64 sources[FETCH_THREADS], targets[FETCH_THREADS];
+    if (launch.stage == STAGE_LIST) list_rows(&launch.listing);
     if (launch.stage == STAGE_CLEAR) EACH_IN_GRID(at, launch.bucket_count) launch.buckets[at] = 0;
     if (launch.stage == STAGE_COUNT)
         EACH_IN_GRID(at, launch.count) atomicAdd(bucket_of(&launch, row_at(&launch, at)), 1u);

@@ -28,8 +28,6 @@ from ..transfer.closing import Closing
 from ..transfer.prefetch import Prefetcher
 from .direct import direct_reader
 
-_LONG_VECTOR_ROWS = 8192  # a shorter one goes to the host, which takes fewer calls than its bounds
-
 
 class _Reader:
     """Brings any rows of some fields to one device. Text and bytes come as ragged bytes."""
@@ -125,7 +123,7 @@ class Lookup:
 
     def __getitem__(self, rows: Any) -> dict[str, Any]:
         """Take a vector of integers of any framework, on the host or a GPU. They may repeat."""
-        if getattr(rows, "ndim", None) == 1 and len(rows) >= _LONG_VECTOR_ROWS:
+        if type(rows) is not np.ndarray and getattr(rows, "ndim", None) == 1:
             with self._lock:
                 if batch := self._closing.use(self._batch_on_the_gpu, rows):
                     return batch

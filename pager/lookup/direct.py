@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..devices import Device
+from ..errors import DeviceError
 from ..formats.index import Int64s
 from ..formats.page import VECTOR_ALIGNMENT
 from ..formats.streams import align_up
@@ -19,9 +20,9 @@ from ..plan.lookups import LookupPlanner
 from ..plan.picking import MOST_ROWS, Picker, PinnedRows, scratch_bytes
 from ..plan.selection import Selection
 from ..sinks import Output, Sink
-from ..sinks.base import DeviceNumbers
 from ..stats import Stats
 from ..transfer.faults import driver_error, fault_error
+from .numbers import Lister, can_be_read
 
 BLOCKS = 16  # of threads: twice what fills the link, for the kept rows among them
 _SCRATCH = Output("scratch", (), np.dtype(np.uint8))
@@ -111,6 +112,7 @@ class _OnGpu:
         self._files = planner.transport.by_row(planner.packer.table.files)
         self._prepared: _Prepared | None = None
         self._kept_rows = 0
+        self._lister: Lister | None = None
 
     def batch(self, rows: Int64s) -> dict[str, Any] | None:
         if len(rows) > MOST_ROWS or (prepared := self._prepare()) is None:
@@ -118,42 +120,49 @@ class _OnGpu:
         return self._pick(prepared, len(rows), *self._source_rows_of(rows))
 
     def batch_of_vector(self, rows: Any) -> dict[str, Any] | None:
-        """Row numbers that are on the GPU stay there, and the host learns only their bounds."""
-        if len(rows) > MOST_ROWS or (prepared := self._prepare()) is None:
+        """Row numbers that are on the GPU stay there, unless one turns out to be wrong."""
+        numbers = self._sink.locate(rows)
+        if not (numbers and can_be_read(numbers) and 0 < len(rows) <= MOST_ROWS):
             return None
-        if self._kept_rows or len(self._view.firsts) != 1:
+        if (prepared := self._prepare()) is None or self._kept_rows or len(self._view.firsts) != 1:
             return None
-        first = int(self._view.firsts[0])
-        numbers = self._sink.shifted(rows, first)
-        if numbers is None or numbers.low < first or numbers.high >= first + self._view.rows:
-            return None
-        return self._pick(prepared, len(rows), numbers, len(rows))
+        if self._lister is None:
+            try:
+                self._lister = Lister(int(self._view.firsts[0]), self._view.rows, self._device)
+            except DeviceError:  # no more memory may be pinned
+                return None
+        return self._pick(prepared, len(rows), numbers, len(rows), self._lister)
 
     def _pick(
-        self, prepared: _Prepared, count: int, source_rows: Int64s | DeviceNumbers, fetched: int
+        self,
+        prepared: _Prepared,
+        count: int,
+        rows: Any,
+        fetched: int,
+        lister: Lister | None = None,
     ) -> dict[str, Any] | None:
+        """`rows` are source rows on the host, or else numbers on the device for the `lister`."""
         if fault := _core.check_files(self._files.native).fault:
             raise fault_error(fault, self._files.files)
         arrays, targets, stream = self._sink.empty([count] * len(prepared.rows.widths))
         landings = targets
-        if self._is_cast or count > _core.INLINE_ROWS:
+        if lister or self._is_cast or count > _core.INLINE_ROWS:
             _scratch, uncast = self._take_scratch(prepared, count)
             landings = uncast or targets
         else:
             prepared.rows.aim(prepared.picking, count, None)
-        listed: Int64s | bytes = b""
-        if isinstance(source_rows, DeviceNumbers):
-            prepared.picking.rows = source_rows.address
-        else:
-            listed = source_rows
         for column, landing in zip(prepared.columns, landings, strict=True):
             column.target = landing
         try:
-            if not _core.pick(prepared.picking, listed, stream, prepared.fence):
+            if lister:
+                lister.start(rows, count, prepared.picking.rows, stream)
+            if not _core.pick(prepared.picking, b"" if lister else rows, stream, prepared.fence):
                 self._prepared = None  # its pins have been given back
                 return None
             if self._is_cast:
                 self._cast(count, landings, targets, stream)
+            if lister and not lister.were_in_range():
+                return None
         except _core.DriverFailure as failure:
             raise driver_error(*failure.args) from None
         self._stats.bytes_read += fetched * self._row_bytes

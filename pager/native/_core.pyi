@@ -95,6 +95,7 @@ class Fence:
     def __init__(self, gpu: bytes | None, /) -> None: ...
     def cover_context(self) -> None: ...
     def passed(self) -> bool: ...
+    def wait(self) -> None: ...
     def clear(self) -> None: ...
 
 class Pump:
@@ -170,6 +171,9 @@ def read_rows(
 
 def verify(files: bytes, bodies: int, segment: int, offset: int, nbytes: int, /) -> bool:
     """Whether a range of a mapped segment passes its checksums. Its file's bits remember that."""
+
+def list_rows(listing: Any, stream: int, fence: Fence, /) -> None:
+    """Launch a Listing, and add that work to the fence."""
 
 def pick(picking: Any, rows: Any, stream: int, fence: Fence, /) -> bool:
     """Upload a Picking's rows from pageable memory, launch it, and add that work to the fence.

@@ -115,6 +115,11 @@ class PickColumnStruct(ctypes.Structure):
     _fields_ = _words("vector", "width", "unit_bytes", "target")
 
 
+class ListingStruct(ctypes.Structure):
+    __slots__ = ()
+    _fields_ = _words("numbers", "count", "stride", "size", "rows", "first", "list", "any_wrong")
+
+
 class PickingStruct(ctypes.Structure):
     __slots__ = ()
     _fields_ = (

@@ -44,6 +44,20 @@ static PyObject *py_fence_passed(PyObject *object, PyObject *Py_UNUSED(args)) {
     return status && status != ERROR_NOT_READY ? none_or_failure(status) : PyBool_FromLong(!status);
 }
 
+static PyObject *py_fence_wait(PyObject *object, PyObject *Py_UNUSED(args)) {
+    FenceObject *self = (FenceObject *)object;
+    if (!self->fence.used) Py_RETURN_NONE;
+    int status;
+    Py_BEGIN_ALLOW_THREADS
+    GpuScope scope;
+    status = gpu_enter(&self->gpu, &scope);
+    if (!status) status = fence_wait(&self->fence, &self->gpu);
+    gpu_leave(&self->gpu, &scope);
+    Py_END_ALLOW_THREADS
+    if (!status) self->fence.used = 0;
+    return none_or_failure(status);
+}
+
 static PyObject *py_fence_clear(PyObject *self, PyObject *Py_UNUSED(args)) {
     ((FenceObject *)self)->fence.used = 0;
     Py_RETURN_NONE;
@@ -57,6 +71,7 @@ PyType_Spec fence_spec = {
         {Py_tp_methods,
          (PyMethodDef[]){{"cover_context", py_fence_cover_context, METH_NOARGS, NULL},
                          {"passed", py_fence_passed, METH_NOARGS, NULL},
+                         {"wait", py_fence_wait, METH_NOARGS, NULL},
                          {"clear", py_fence_clear, METH_NOARGS, NULL},
                          {0}}},
         {0},

@@ -6,4 +6,5 @@
 PyObject *py_close_pins(PyObject *module, PyObject *args);
 PyObject *py_want_pins(PyObject *module, PyObject *args);
 PyObject *py_check_files(PyObject *module, PyObject *args);
+PyObject *py_list_rows(PyObject *module, PyObject *args);
 PyObject *py_pick(PyObject *module, PyObject *args);

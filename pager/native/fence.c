@@ -61,6 +61,13 @@ int fence_query(const Fence *fence, const Gpu *gpu) {
     return status;
 }
 
+int fence_wait(const Fence *fence, const Gpu *gpu) {
+    int status = 0;
+    for (size_t at = 0; !status && at < fence->used; at++)
+        status = gpu->cuEventSynchronize(fence->events[at].event);
+    return status;
+}
+
 void fence_destroy(Fence *fence, const Gpu *gpu) {
     for (size_t at = 0; at < fence->created; at++) gpu->cuEventDestroy(fence->events[at].event);
     free(fence->events);

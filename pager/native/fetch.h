@@ -20,8 +20,18 @@ typedef struct {
     CopyEntry entries[COPY_ENTRIES];
 } CopyList;
 
-/* The first four stages sort the rows into buckets of neighbours. */
-enum { STAGE_CLEAR, STAGE_COUNT, STAGE_SUM, STAGE_SORT, STAGE_MOVE };
+/* A caller's vector of row numbers on the device, from which a checked list of rows is made. */
+typedef struct {
+    i64 numbers, count, stride; /* the stride is in bytes */
+    i64 size;                   /* of a signed number: 4 or 8 */
+    i64 rows;                   /* that the numbers count, from either end */
+    i64 first;                  /* the entry for row 0, which also stands in for a wrong number */
+    i64 list;
+    i64 any_wrong; /* the address of a word of pinned memory, which is set if one is out of range */
+} Listing;
+
+/* The first four stages sort the rows into buckets of neighbours. The last is launched apart. */
+enum { STAGE_CLEAR, STAGE_COUNT, STAGE_SUM, STAGE_SORT, STAGE_MOVE, STAGE_LIST };
 
 typedef struct {
     i64 vector; /* the place of its address among a segment's */
@@ -37,6 +47,7 @@ typedef struct {
 
 typedef struct {
     i64 stage, count;
+    Listing listing;
     /* The row at each position: from `few` or `rows`, or else origin + the permuted (first +
      * position). */
     bool has_few;

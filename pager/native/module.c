@@ -21,6 +21,7 @@ static PyMethodDef functions[] = {
     {"read_rows", py_read_rows, METH_VARARGS, NULL},
     {"verify", py_verify, METH_VARARGS, NULL},
     {"check_files", py_check_files, METH_VARARGS, NULL},
+    {"list_rows", py_list_rows, METH_VARARGS, NULL},
     {"pick", py_pick, METH_VARARGS, NULL},
     {"want_pins", py_want_pins, METH_VARARGS, NULL},
     {"close_pins", py_close_pins, METH_VARARGS, NULL},

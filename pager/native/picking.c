@@ -23,6 +23,11 @@ static int launch(const Gpu *gpu, i64 blocks, PickLaunch *argument, void *stream
 
 static i64 blocks_for(i64 threads) { return (threads - 1) / FETCH_THREADS + 1; }
 
+int listing_launch(const Gpu *gpu, const Listing *listing, void *stream) {
+    PickLaunch pick = {.stage = STAGE_LIST, .listing = *listing};
+    return launch(gpu, least(blocks_for(listing->count), SORTING_BLOCKS), &pick, stream);
+}
+
 static int sort_rows(const Gpu *gpu, PickLaunch *pick, void *stream) {
     const i64 by_row = least(blocks_for(pick->count), SORTING_BLOCKS);
     const i64 blocks[] = {blocks_for(pick->bucket_count), by_row, 1, by_row};

@@ -31,5 +31,7 @@ bool picking_hold(const Picking *picking);
 
 void picking_let_go(const Picking *picking);
 
+int listing_launch(const Gpu *gpu, const Listing *listing, void *stream);
+
 /* Unless `few` is NULL, it is the list of rows on the host, and has at most INLINE_ROWS. */
 int picking_launch(const Gpu *gpu, const Picking *picking, i64 base, const i64 *few, void *stream);

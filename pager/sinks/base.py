@@ -20,12 +20,11 @@ class Output(NamedTuple):
 
 
 class DeviceNumbers(NamedTuple):
-    """A vector of int64 on the device that nobody else has, and its least and greatest value."""
+    """Where a vector of signed integers lies on the device."""
 
-    array: Any
     address: int
-    low: int
-    high: int
+    stride: int  # in bytes
+    size: int  # of each
 
 
 class Sink(abc.ABC):
@@ -40,11 +39,8 @@ class Sink(abc.ABC):
     def empty(self, lengths: Sequence[int]) -> tuple[list[Any], list[int], int]:
         """An array of the given length for each output, their addresses, and a stream."""
 
-    def shifted(self, vector: Any, shift: int) -> DeviceNumbers | None:
-        """Add `shift` to a vector on the current stream, and wait for the result.
-
-        Returns None unless the vector has signed integers, and is this framework's on this GPU.
-        """
+    def locate(self, vector: Any) -> DeviceNumbers | None:
+        """Return None unless it has signed integers, and is this framework's on this GPU."""
         return None
 
     def close(self) -> None:  # noqa: B027

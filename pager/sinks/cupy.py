@@ -36,12 +36,10 @@ class CupySink(Sink):
             addresses.append(array.data.ptr)
         return arrays, addresses, cuda.get_current_stream(ordinal).ptr
 
-    def shifted(self, vector: Any, shift: int) -> DeviceNumbers | None:
+    def locate(self, vector: Any) -> DeviceNumbers | None:
         import cupy
 
         is_here = type(vector) is cupy.ndarray and vector.device.id == self._ordinal
-        if not (is_here and vector.dtype.kind == "i"):
+        if not (is_here and vector.dtype.kind == "i" and vector.dtype.isnative):
             return None
-        with vector.device:
-            own = vector.astype(np.int64, copy=False) + shift
-            return DeviceNumbers(own, own.data.ptr, int(own.min()), int(own.max()))
+        return DeviceNumbers(vector.data.ptr, vector.strides[0], vector.itemsize)

@@ -65,11 +65,13 @@ class TorchSink(Sink):
         stream = 0 if ordinal is None else self._current_stream(ordinal)
         return arrays, list(map(self._address, arrays)), stream
 
-    def shifted(self, vector: Any, shift: int) -> DeviceNumbers | None:
+    def locate(self, vector: Any) -> DeviceNumbers | None:
         import torch
 
         is_here = type(vector) is torch.Tensor and vector.get_device() == self._ordinal
         if not (is_here and vector.is_cuda and vector.dtype in (torch.int32, torch.int64)):
             return None
-        own = vector.long() + shift
-        return DeviceNumbers(own, own.data_ptr(), *torch.stack(own.aminmax()).tolist())
+        if vector.layout != torch.strided or vector.is_neg():  # its memory has other numbers
+            return None
+        size = vector.element_size()
+        return DeviceNumbers(vector.data_ptr(), vector.stride(0) * size, size)

@@ -1,5 +1,7 @@
 """`Lookup` against NumPy. tests/sources/test_conformance.py has it over every kind of source."""
 
+import contextlib
+import functools
 import os
 import pickle
 import threading
@@ -82,6 +84,13 @@ def test_rows_that_the_gpu_picks(ds, data, pinning, picking, rows, memory, hot, 
     assert lookup.stats.pinned_bytes == 0
 
 
+def numbers_on_the_gpu(pinning, framework, key):
+    if pinning is LazyDevice:
+        return key.view(OnLazyDevice)
+    place = {"device": "cuda"} if framework == "torch" else {}
+    return pytest.importorskip(framework).asarray(key, **place)
+
+
 @pytest.mark.parametrize("framework", ["cupy", "torch"])
 @pytest.mark.parametrize(
     ("rows", "options", "stay"),
@@ -93,15 +102,10 @@ def test_rows_that_the_gpu_picks(ds, data, pinning, picking, rows, memory, hot, 
     ],
     ids=["all", "range", "kept", "some"],
 )
-def test_long_vectors_stay_on_the_gpu(
+def test_numbers_stay_on_the_gpu(
     ds, data, pinning, picking, monkeypatch, framework, rows, options, stay
 ):
-    def on_gpu(key):
-        if pinning is LazyDevice:
-            return key.view(OnLazyDevice)
-        place = {"device": "cuda"} if framework == "torch" else {}
-        return pytest.importorskip(framework).asarray(key, **place)
-
+    on_gpu = functools.partial(numbers_on_the_gpu, pinning, framework)
     dtypes, brought = options.get("dtypes", {}), []
     data = {name: value[rows].astype(dtypes.get(name, value.dtype)) for name, value in data.items()}
     sink = None if pinning is LazyDevice else framework
@@ -111,18 +115,50 @@ def test_long_vectors_stay_on_the_gpu(
             pager.lookup, "on_host", lambda key: brought.append(key) or on_host(key)
         )
         key, before = np.random.default_rng(0).integers(len(lookup), size=20_000), lookup.stats.rows
-        key[:2] = 0, len(lookup) - 1
-        assert_same(lookup[on_gpu(key)], rows_of(data, key))
+        key[:4] = 0, len(lookup) - 1, -1, -len(lookup)
+        for count in (20_000, 256, 1):
+            assert_same(lookup[on_gpu(key[:count])], rows_of(data, key[:count]))
         assert_same(lookup[on_gpu(key.astype(np.int32))[::2]], rows_of(data, key[::2]))
-        assert (len(brought), lookup.stats.rows - before) == (0 if stay else 2, 30_000)
+        assert (len(brought), lookup.stats.rows - before) == (0 if stay else 4, 30_257)
         assert lookup.stats.limit == "link"
-        key[7] = -1
+        for other in (key[:0], key[:9].astype(np.int16), key[:2].astype(np.uint8)):
+            assert_same(lookup[on_gpu(other)], rows_of(data, other))
+        for wrong in (len(lookup), -len(lookup) - 1, 2**63 - 1, -(2**63), 2**32):
+            for count in (20_000, 8):
+                with pytest.raises(IndexError, match=f"row {wrong} is out"):
+                    lookup[on_gpu(np.append(key[:count], wrong))]
+        before = len(brought)
         assert_same(lookup[on_gpu(key)], rows_of(data, key))
-        for key[7] in (len(lookup), -len(lookup) - 1, 2**63 - 1):
-            with pytest.raises(IndexError):
-                lookup[on_gpu(key)]
+        assert len(brought) - before == (not stay)
     with pytest.raises(ValueError, match="closed"):
         lookup[on_gpu(key * 0)]
+
+
+def test_numbers_go_by_the_host_if_no_more_can_be_pinned(ds, data, pinning, picking, monkeypatch):
+    def refuse(self, nbytes):
+        raise pager.DeviceError("cannot pin")
+
+    with pager.Lookup(ds, device="cuda") as lookup:
+        picking(lookup)
+        monkeypatch.setattr(type(lookup._readers[0]._direct._device), "allocate_pinned", refuse)
+        key = RANDOM.integers(len(ds), size=500)
+        assert_same(lookup[numbers_on_the_gpu(pinning, "cupy", key)], rows_of(data, key))
+
+
+@pytest.mark.gpu
+def test_numbers_are_read_behind_the_work_that_makes_them(ds, data, picking):
+    torch = pytest.importorskip("torch")
+    key = RANDOM.integers(len(ds), size=500)
+    with pager.Lookup(ds, device="cuda", framework="torch") as lookup:
+        picking(lookup)
+        for wrong in (0, len(ds), 0):
+            with torch.cuda.stream(torch.cuda.Stream()):
+                numbers = torch.asarray(key, device="cuda")
+                made = torch.zeros_like(numbers)
+                torch.cuda._sleep(50_000_000)
+                made += numbers + wrong
+                with pytest.raises(IndexError) if wrong else contextlib.nullcontext():
+                    assert_same(lookup[made], rows_of(data, key))
 
 
 @pytest.mark.parametrize("fields", [["x", "y"], ["tokens", "sparse"]])
