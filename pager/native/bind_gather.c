@@ -198,11 +198,10 @@ PyObject *py_measure(PyObject *Py_UNUSED(module), PyObject *args) {
 
 PyObject *py_longest(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_buffer buffer;
-    i64 start, stop, longest = 0;
+    i64 start, stop;
     if (!PyArg_ParseTuple(args, "y*LL", &buffer, &start, &stop)) return NULL;
-    const i64 *before = buffer.buf;
-    for (i64 at = start < 0 ? 0 : start; at < least(stop, buffer.len / 8 - 1); at++)
-        if (before[at + 1] - before[at] > longest) longest = before[at + 1] - before[at];
+    const i64 longest =
+        longest_row(buffer.buf, start < 0 ? 0 : start, least(stop, buffer.len / 8 - 1));
     PyBuffer_Release(&buffer);
     return PyLong_FromLongLong(longest);
 }

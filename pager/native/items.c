@@ -4,7 +4,9 @@
 #include <stdlib.h>
 
 #include "parallel.h"
-#include "tracts.h"
+#include "vectorised.h"
+#include "walk.h"
+#include "window_items.h"
 
 #define FETCH_ROWS 1024 /* whose offsets are fetched together */
 #define TURN_ROWS 64    /* whose offsets are on their way to the cache at once */
@@ -67,13 +69,12 @@ typedef struct {
     const Stored *stored;
     const Column *column;
     Walker walker;
-    Tracts tracts;
     i64 task_rows;
     i64 *totals; /* each task's items; then those before it */
 } Survey;
 
-/* A shuffled window's offsets are in memory already, so they are read where they lie. They are
- * seldom in the cache, so each turn asks for some rows' offsets and uses those of the last turn. */
+/* Shuffled offsets that are in memory already are read where they lie. They are seldom in the
+ * cache, so each turn asks for some rows' offsets and uses those of the last turn. */
 static Fault index_in_place(const Survey *survey, i64 start, i64 stop, Cursor *given) {
     const Layout *l = survey->walker.layout;
     const i64 *vectors = segment_vectors(l, 0) + survey->column->vector, stride = l->vectors;
@@ -85,7 +86,7 @@ static Fault index_in_place(const Survey *survey, i64 start, i64 stop, Cursor *g
     for (int due = 0, count; due || start < stop; start += count, due = count) {
         i64 rows[TURN_ROWS], segments[TURN_ROWS];
         if ((count = (int)least(TURN_ROWS, stop - start)))
-            find_rows_among(&survey->tracts, &survey->walker, start, rows, segments, count);
+            find_rows(&survey->walker, start, rows, segments, count);
         for (int at = 0; at < due; at++) {
             const i64 *own = vectors + asked[at].segment * stride;
             if (!index_row(&cursor, asked[at].segment, own + 1, asked[at].offsets))
@@ -138,6 +139,8 @@ static Outcome add_earlier_items(void *argument, size_t number) {
 Outcome index_items(const Layout *layout, const Stored *stored, const Column *offsets,
                     size_t threads) {
     const i64 rows = layout->indexed - 1;
+    items_before(layout, offsets->field)[0] = places(layout, offsets->field)[rows] = 0;
+    if (!stored && index_window(layout, offsets, threads)) return (Outcome){0};
     Survey survey = {.stored = stored, .column = offsets};
     survey.task_rows = is_sequential(layout) && layout->runs == 1 ? 1 << 17
                        : stored                                   ? 1 << 12
@@ -148,8 +151,6 @@ Outcome index_items(const Layout *layout, const Stored *stored, const Column *of
     if (!(survey.totals = malloc(tasks * sizeof(i64) + 1)))
         return (Outcome){.fault = {.kind = FAULT_OS, .code = ENOMEM}};
     walker_start(&survey.walker, layout, rows);
-    if (!stored) survey.tracts = make_tracts(layout);
-    items_before(layout, offsets->field)[0] = places(layout, offsets->field)[rows] = 0;
     const Outcome outcome =
         in_parallel(remote ? REQUEST_THREADS : threads, tasks, index_rows, &survey);
     if (!outcome.fault.kind) {
@@ -160,7 +161,19 @@ Outcome index_items(const Layout *layout, const Stored *stored, const Column *of
         in_parallel(1 + (size_t)least(rows >> 19, (i64)threads - 1), tasks, add_earlier_items,
                     &survey);
     }
-    free_tracts(&survey.tracts);
     free(survey.totals);
     return outcome;
+}
+
+INTEGERS_VECTORISED static i64 greatest_step(const i64 *numbers, i64 start, i64 stop) {
+    i64 greatest = 0;
+    for (i64 at = start; at < stop; at++) {
+        const i64 step = numbers[at + 1] - numbers[at];
+        greatest = step > greatest ? step : greatest;
+    }
+    return greatest;
+}
+
+i64 longest_row(const i64 *before, i64 start, i64 stop) {
+    return greatest_step(before, start, stop);
 }

@@ -29,9 +29,15 @@ SHARED u32 scramble(u32 half, u32 key) {
     return (mixed ^ (mixed >> 13)) * 0xC2B2AE3Du;
 }
 
+/* The high half of a product. Lanes of 32 bits can find it if `range` is short: below 2^16. */
+SHARED u32 high_half(u32 word, u32 range, bool is_short) {
+    if (is_short) return ((word >> 16) * range + ((word & 0xFFFF) * range >> 16)) >> 16;
+    return (u32)((u64)word * range >> 32);
+}
+
 /* Two rounds. The key moves on by two steps for the next two. */
-SHARED void two_rounds(const Permutation *p, u32 key, u32 *high, u32 *low) {
-    u32 sum = *high + (u32)((u64)scramble(*low, key) * p->range >> 32);
+SHARED void two_rounds(const Permutation *p, u32 key, u32 *high, u32 *low, bool is_short) {
+    u32 sum = *high + high_half(scramble(*low, key), p->range, is_short);
     *high = sum >= p->range ? sum - p->range : sum;
     *low = (*low + (scramble(*high, key + p->key_step) >> (32 - p->bits))) & ((1u << p->bits) - 1);
 }
@@ -43,7 +49,7 @@ SHARED i64 permute(const Permutation *p, i64 number) {
     u32 high = (u32)(number >> p->bits), low = (u32)number & ((1u << p->bits) - 1);
     do {
         for (u32 round = 0; round < round_count(p); round += 2)
-            two_rounds(p, p->key + round * p->key_step, &high, &low);
+            two_rounds(p, p->key + round * p->key_step, &high, &low, false);
         number = (i64)high << p->bits | low;
     } while (number >= p->count);
     return number;

@@ -5,14 +5,19 @@
 #include "vectorised.h"
 
 /* Loops over a group are written so that the compiler can use vector instructions. */
-VECTORISED static void permute_group(const Permutation *given, i64 *restrict numbers, int count) {
+INTEGERS_VECTORISED static void permute_group(const Permutation *given, i64 *restrict numbers,
+                                              int count) {
     const Permutation p = *given;
     u32 high[GROUP], low[GROUP];
     for (int at = 0; at < count; at++)
         high[at] = (u32)(numbers[at] >> p.bits), low[at] = (u32)numbers[at] & ((1u << p.bits) - 1);
-    for (u32 round = 0; round < round_count(&p); round += 2)
-        for (int at = 0; at < count; at++)
-            two_rounds(&p, p.key + round * p.key_step, &high[at], &low[at]);
+    for (u32 round = 0; round < round_count(&p); round += 2) {
+        const u32 key = p.key + round * p.key_step;
+        if (p.range >> 16)
+            for (int at = 0; at < count; at++) two_rounds(&p, key, &high[at], &low[at], false);
+        else
+            for (int at = 0; at < count; at++) two_rounds(&p, key, &high[at], &low[at], true);
+    }
     i64 room = 0; /* negative if any number is beyond the count, which is rare */
     for (int at = 0; at < count; at++) {
         numbers[at] = (i64)high[at] << p.bits | low[at];

@@ -150,10 +150,13 @@ def test_ragged_rows(machine, shape, target):
 
 
 @pytest.mark.parametrize("runs", [1, 12, 900])
-@pytest.mark.parametrize(("skipped", "dropped"), [(0, 0), (1001, 77)])
-def test_the_item_index_of_a_window_whose_runs_cross_segments(runs, skipped, dropped):
+@pytest.mark.parametrize(("skipped", "dropped"), [(0, 0), (0.01, 0.001), (0.5, 0.45)])
+@pytest.mark.parametrize("items", [1 << 20, 1 << 29, 1 << 30, 1 << 39])
+def test_the_item_index_of_a_window_whose_runs_cross_segments(runs, skipped, dropped, items):
+    """The most items whose rows get words of their own here are 2^29 - 1."""
     rng, total = np.random.default_rng(runs), 150_000
     offsets = np.append(0, rng.integers(9, size=total).cumsum())
+    offsets[total // 2 :] += items - 1 - offsets[-1]
     bounds = (
         np.sort(rng.choice(total, 2 * runs, replace=False)) if runs > 1 else np.array([5, total])
     )
@@ -162,6 +165,7 @@ def test_the_item_index_of_a_window_whose_runs_cross_segments(runs, skipped, dro
     layout = Layout.of(View.of(bounds[::2], bounds[1::2]), edges, vectors)
     columns = Columns({"x": Field("ragged", np.dtype(np.uint8), (None,))})
     rows = np.concatenate([np.arange(*pair) for pair in bounds.reshape(-1, 2)])
+    skipped, dropped = int(skipped * len(rows)), int(dropped * len(rows))
     rows = rows[shuffled(layout)][skipped : len(rows) - dropped]
     layout.first, layout.rows = skipped, len(rows)
     layout.measure(columns, ())
@@ -170,9 +174,11 @@ def test_the_item_index_of_a_window_whose_runs_cross_segments(runs, skipped, dro
     segments = edges.searchsorted(rows, "right") - 1
     assert np.array_equal(places[:-1], (segments << _core.PLACE_BITS) + offsets[rows])
 
-    offsets[rows[0] + 1] = -1
-    with pytest.raises(CorruptionError, match=f"at row {rows[0]}$"):
-        layout.measure(columns, ())
+    for at, wrong in itertools.product((0, 1), (-1, items, -(2**63), 2**63 - 1)):
+        right, offsets[rows[0] + at] = offsets[rows[0] + at], wrong
+        with pytest.raises(CorruptionError, match=f"at row {rows[0]}$"):
+            layout.measure(columns, ())
+        offsets[rows[0] + at] = right
 
 
 def cast(machine, values, target):

@@ -53,6 +53,32 @@ def test_permutations_are_pinned():
     assert numbers.tolist() == [237636335876, 516197972866, 886050046364, 278543114840]
 
 
+def permuted_by_definition(number, count, key):
+    def scramble(half, round):
+        mixed = (half ^ (key + round * (key >> 32 | 1)) % 2**32) * 0x9E3779B1 % 2**32
+        mixed = (mixed ^ mixed >> 15) * 0x85EBCA77 % 2**32
+        return (mixed ^ mixed >> 13) * 0xC2B2AE3D % 2**32
+
+    bits = max((count.bit_length() - 1) // 2, 2)
+    highs, (high, low) = max(-(-count >> bits), 4), divmod(number, 1 << bits)
+    for round in range(0, 16 if bits < 6 else 6, 2):
+        high = (high + (scramble(low, round) * highs >> 32)) % highs
+        low = (low + (scramble(high, round + 1) >> 32 - bits)) % (1 << bits)
+    number = high << bits | low
+    return number if number < count else permuted_by_definition(number, count, key)
+
+
+@pytest.mark.parametrize(
+    "count", [9, 5000, 2**21, 65535 << 14, 2**30 - 1, 65535 << 15, 2**31, 2**62]
+)
+def test_vector_instructions_give_the_same_permutation(count):
+    """They multiply in another way while the high half has fewer than 2^16 values."""
+    (key,), numbers = keys(1), np.random.default_rng(count).integers(count, size=500)
+    want = [permuted_by_definition(number, count, key) for number in numbers.tolist()]
+    _core.permute(numbers, count, key)
+    assert numbers.tolist() == want
+
+
 @given(st.integers(1, 3000), st.integers(1, 7), st.integers(1, 500), st.integers(1, 40))
 @settings(max_examples=150)
 def test_windows_are_even_and_hold_each_row_once(rows, ranks, window_rows, block_rows):
