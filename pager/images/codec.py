@@ -1,6 +1,5 @@
 """nvImageCodec: finds its libraries, and runs it in threads that have no need of the GIL."""
 
-import concurrent.futures
 import ctypes
 import functools
 import importlib.util
@@ -13,7 +12,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import background
+from ..background import Helper, Task
 from ..cuda.context import get_context
 from ..cuda.kernels import load_kernel
 from ..devices import Device
@@ -121,12 +120,12 @@ class Codec:
         self._lock = threading.Lock()  # a daemon thread may still be decoding at exit
         close = functools.partial(_close, os.getpid(), self._lock, device.native, self._struct)
         self._finalizer = weakref.finalize(self, device.retire, close)
-        self._thread = concurrent.futures.ThreadPoolExecutor(1, "pager-decode")
+        self._helper, self._is_wanted = Helper("pager-decode"), True
         self._room = _Room()
 
     def submit(
         self, pictures: NDArray[Any], files: Ragged, images: Images, target: Allocation, fence: Any
-    ) -> "concurrent.futures.Future[object]":
+    ) -> Task:
         """Decode pictures, which lie in `files`, into their rows of the batch at `target`."""
         room, (height, width) = self._room_for(pictures), shape_of(images)
         job = CodecJobStruct(
@@ -141,13 +140,14 @@ class Codec:
             staging_bytes=room.staging_bytes,
         )
         run = functools.partial(self._run, job, fence, (pictures, files, target, room))
-        return background.submit(self._thread, run)
+        return self._helper.submit(run)
 
     def _run(self, job: CodecJobStruct, fence: Any, kept_alive: object) -> None:
         with self._lock:
             if not self._struct.decoder:
                 raise SystemExit  # the interpreter is exiting, and this ends a thread quietly
-            _core.run_codec(ctypes.addressof(self._struct), ctypes.addressof(job), fence)
+            if self._is_wanted:
+                _core.run_codec(ctypes.addressof(self._struct), ctypes.addressof(job), fence)
 
     def _room_for(self, pictures: NDArray[Any]) -> _Room:
         """Freeing device memory waits for the GPU, so the scratch grows in large steps."""
@@ -161,7 +161,8 @@ class Codec:
         return self._room
 
     def close(self) -> None:
-        self._thread.shutdown(cancel_futures=True)
+        self._is_wanted = False
+        self._helper.stop()
         self._finalizer()
         self._room = _Room()
 

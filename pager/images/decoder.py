@@ -3,13 +3,12 @@
 import dataclasses
 import itertools
 from collections.abc import Mapping
-from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import linux
+from .. import background, linux
 from ..devices import Device
 from ..formats.index import Int64s
 from ..values import Ragged
@@ -33,7 +32,7 @@ class Decoding:
     keys: Keys
     canvas: Canvas
     tickets: list[Ticket] = dataclasses.field(default_factory=list)
-    on_gpu: tuple[Future[object], NDArray[Any]] | None = None  # with the pictures that it has
+    on_gpu: tuple[background.Task, NDArray[Any]] | None = None  # with the pictures that it has
 
 
 class Decoder:
@@ -60,16 +59,16 @@ class Decoder:
         decoding, for_pillow = Decoding(files, images, keys, canvas), np.ones(len(files), bool)
         if self._codecs:
             pictures, codec = plain_jpegs(files, images, keys), next(self._next_codec)
-            future = codec.submit(pictures, files, images, canvas.memory, canvas.fence)
-            decoding.on_gpu, for_pillow[pictures["row"]] = (future, pictures), False
+            task = codec.submit(pictures, files, images, canvas.memory, canvas.fence)
+            decoding.on_gpu, for_pillow[pictures["row"]] = (task, pictures), False
         self._send(decoding, np.flatnonzero(for_pillow))
         return decoding
 
     def finish(self, decoding: Decoding) -> dict[int, str]:
         """Wait until the canvas is complete. Return the damaged rows, the first with a reason."""
         if decoding.on_gpu:
-            future, pictures = decoding.on_gpu
-            future.result()
+            task, pictures = decoding.on_gpu
+            task.wait()
             refused = pictures["row"][pictures["pixels"] == 0]
             if len(refused) == len(pictures) >= _TOO_MANY_TO_REFUSE:
                 warn_of_pillow("nvImageCodec has refused a whole batch, as it does without nvJPEG")
@@ -85,8 +84,9 @@ class Decoder:
 
     def drop(self, decoding: Decoding) -> None:
         """Wait until nothing writes to the canvas of a batch that is no longer wanted."""
-        if decoding.on_gpu and not decoding.on_gpu[0].cancel():
-            decoding.on_gpu[0].result()
+        if decoding.on_gpu:
+            decoding.on_gpu[0].cancel()
+            decoding.on_gpu[0].wait()
         for ticket in decoding.tickets:
             ticket.wait()
 

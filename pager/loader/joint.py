@@ -3,10 +3,9 @@
 import collections
 import dataclasses
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from .. import background
+from ..background import Helper, Task
 from ..errors import CorruptionError, PagerError
 from ..formats.schema import Field
 from ..images.decoder import Decoding
@@ -25,7 +24,7 @@ class _Begun:
 
     step: Step
     values: dict[str, Any]
-    gathering: Future[object]
+    gathering: Task
     decodings: list[Decoding] = dataclasses.field(default_factory=list)
 
 
@@ -39,8 +38,8 @@ class JointBatcher:
         self._names = list(ways.stored)
         self._strings = {n: field for n, field in ways.on_host.items() if n not in ways.decode}
         self._split = on_host.meter.timed(_split)
-        self._gatherer = ThreadPoolExecutor(1, "pager-gather-pictures")
-        self._await = on_host.meter.timed(Future.result)
+        self._gatherer = Helper("pager-gather-pictures")
+        self._await = on_host.meter.timed(Task.wait)
         self._begun: collections.deque[_Begun] = collections.deque()
         self._in_step = True  # the decoder is working on just the batches in `_begun`
 
@@ -84,7 +83,7 @@ class JointBatcher:
                 if not begun:
                     raise
                 break  # a later batch is no error yet, and is tried again when it is wanted
-            begun.append(_Begun(each, values, background.submit(self._gatherer, gather)))
+            begun.append(_Begun(each, values, self._gatherer.submit(gather)))
         if len(begun) <= STEPS_AHEAD:
             self._decode_last(pictures)
         first = begun.popleft()
@@ -99,7 +98,7 @@ class JointBatcher:
             last.decodings = pictures.start(last.step[0], last.values)
 
     def close(self) -> None:
-        self._gatherer.shutdown()
+        self._gatherer.stop()
         self._begun.clear()
         for part in (self._pictures, self._on_host, self._on_device):
             if part:

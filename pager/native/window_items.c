@@ -115,7 +115,8 @@ static bool run_passes(Window *window, size_t threads) {
 
 bool index_window(const Layout *l, const Column *offsets, size_t threads) {
     const i64 rows = l->indexed - 1;
-    if (!l->shuffled || l->listed || l->shuffled - rows > MOST_SKIPPED * rows) return false;
+    if (!l->shuffled || l->listed || l->span * l->pieces != 1) return false;
+    if (l->shuffled - rows > MOST_SKIPPED * rows) return false;
     u64 limits = 0;
     for (i64 at = 0; at < l->segments; at++) {
         const i64 *own = segment_vectors(l, at) + offsets->vector;

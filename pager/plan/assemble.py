@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import linux
-from ..background import in_a_thread
+from ..background import Helper
 from ..formats.index import Int64s
 from ..formats.page import SECTOR_BYTES, VECTOR_ALIGNMENT
 from ..formats.streams import align_up
@@ -173,9 +173,10 @@ class Assembler:
         """
         cores, columns = linux.helper_threads(), self.columns
         threads = cores - (cores > 2)  # the loop keeps a core, unless that would halve the speed
-        return in_a_thread(
-            "pager-index", lambda: layout.index_items(columns, fetched.job.files, threads=threads)
-        ).result
+        task = Helper("pager-index").submit(
+            lambda: layout.index_items(columns, fetched.job.files, threads=threads)
+        )
+        return task.wait
 
     def with_tables(self, layout: Layout, jobs: list[Job], nbytes: int) -> Assembly:
         """Complete a block, with a job that uploads its tables if the gather will need them."""

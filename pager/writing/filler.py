@@ -2,13 +2,12 @@
 
 import bisect
 import functools
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import background
+from ..background import Helper, Task
 from ..formats.schema import Schema, field_vectors, schema_row_bytes, stored_order, stored_vectors
 from ..sizes import MiB
 from .datafiles import DataFiles
@@ -84,8 +83,8 @@ class PageFiller:
         }
         self._max_rows = max(page_bytes // max(self._row_bytes, 1), 1)
         self._filling, self._spare = _Page(schema, self._max_rows), _Page(schema, self._max_rows)
-        self._thread = ThreadPoolExecutor(1, "pager-write")
-        self._writing: Future[object] | None = None
+        self._helper = Helper("pager-write")
+        self._writing: Task | None = None
 
     def add(self, batch: GivenBatch) -> None:
         ragged = [
@@ -117,17 +116,17 @@ class PageFiller:
 
     def stop(self) -> None:
         """Drop unwritten rows, once the thread has ended."""
-        self._thread.shutdown()
+        self._helper.stop()
 
     def _emit(self, in_background: bool) -> None:
         if self._writing is not None:
-            self._writing.result()
+            self._writing.wait()
             self._writing = None
         if not self._filling.rows:
             return
         write = functools.partial(self._files.add_page, self._roles, *self._filling.take())
         if in_background:
-            self._writing = background.submit(self._thread, write)
+            self._writing = self._helper.submit(write)
             self._filling, self._spare = self._spare, self._filling
         else:
             write()

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import threading
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -27,7 +27,7 @@ from support import (
 )
 
 import pager
-from pager import background
+from pager.background import Task
 
 
 def test_breaking_off_leaks_nothing_even_without_the_collector(ds, device, transport):
@@ -149,30 +149,17 @@ def test_closing_in_the_middle_of_a_batch_frees_nothing_under_it(path, device, m
 
 @pytest.mark.parametrize("waits", range(6))
 def test_closing_during_the_wait_for_an_item_index(mixed_ds, monkeypatch, waits):
-    def wait(future, real=Future.result):
+    def wait(task, real=Task.wait):
         if next(earlier, None) is None:
             loader.close()  # as a signal handler might
-        return real(future)
+        return real(task)
 
     monkeypatch.setattr(pager.plan.assemble, "LONG_WINDOW_ROWS", 1)
-    monkeypatch.setattr(Future, "result", wait)
+    monkeypatch.setattr(Task, "wait", wait)
     earlier, options = iter(range(waits)), {"shuffle": True, "shuffle_bytes": "60KiB"}
     loader = pager.Loader(mixed_ds.select(["x", "tokens"]), 1, device="cpu", **options)
     with pytest.raises(ValueError, match="closed"):
         list(loader)
-
-
-def test_work_that_gets_no_thread_is_done_only_once(monkeypatch):
-    def refuse(thread):
-        raise RuntimeError("can't start new thread")
-
-    done = []
-    with ThreadPoolExecutor(1) as executor:
-        with monkeypatch.context() as patch:
-            patch.setattr(threading.Thread, "start", refuse)
-            background.submit(executor, lambda: done.append("first")).result()
-        background.submit(executor, lambda: done.append("second")).result()
-    assert done == ["first", "second"]
 
 
 def test_a_writer_that_gets_no_thread_at_first_stores_each_page_once(path, monkeypatch):
