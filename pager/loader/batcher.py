@@ -73,9 +73,9 @@ class Batcher:
     def begin(
         self, runs: Sequence[StreamRun], rows: int
     ) -> tuple[dict[str, Any], Callable[[], None]]:
-        """Return a batch on the CPU that may not be filled yet, and what does the rest of that.
+        """Return a batch on the CPU that may not be full yet, and a function that fills it.
 
-        Any thread may call it. The batch is right if that has ended before the batcher's next use.
+        Any thread may run that function, which has to end before the batcher is used again.
         """
         put_off: list[Any] = []
         batch = self.batch(runs, rows, put_off=put_off)
