@@ -39,8 +39,9 @@ def check(corpus, ds, expected):
     assert rows == len(expected) and not xp.asarray(wrong).any()
 
 
-@pytest.mark.parametrize("kind", ["pages", "Loader", "shuffled Loader", "cold pages"])
+@pytest.mark.parametrize("kind", ["cold pages", "pages", "Loader", "shuffled Loader"])
 def test_npy(benchmark, results, corpus, on_gpu, pair, kind):
+    """The cold case comes first, since the loaders pin the files, which then stay in the cache."""
     npy, dataset = pair
     nbytes, cold = corpus.arrays["x"].nbytes, kind == "cold pages"
     options = {"shuffle": True} if "shuffled" in kind else {}

@@ -25,6 +25,7 @@ def pytest_addoption(parser):
     parser.addoption("--out", default="build/bench", help="a folder for the tables and the chart")
     parser.addoption("--oversize-dir", help="where to write more data than the GPU holds")
     parser.addoption("--embeddings", help="the .npy file that bench/embed.py makes")
+    parser.addoption("--release", help="a built checkout of an earlier release, to compare with")
     parser.addoption("--sweep", action="store_true", help="also try other settings of the pump")
 
 
