@@ -21,17 +21,21 @@ static void fence_dealloc(PyObject *object) {
     free_object(object);
 }
 
-static PyObject *py_fence_cover_context(PyObject *object, PyObject *Py_UNUSED(args)) {
-    FenceObject *self = (FenceObject *)object;
-    if (!self->gpu.context) Py_RETURN_NONE;
+/* Run an operation that may block, with the GPU current and without the GIL. */
+static int run_blocking(FenceObject *self, int (*operation)(Fence *, const Gpu *)) {
     int status;
     Py_BEGIN_ALLOW_THREADS
     GpuScope scope;
     status = gpu_enter(&self->gpu, &scope);
-    if (!status) status = fence_cover_context(&self->fence, &self->gpu);
+    if (!status) status = operation(&self->fence, &self->gpu);
     gpu_leave(&self->gpu, &scope);
     Py_END_ALLOW_THREADS
-    return none_or_failure(status);
+    return status;
+}
+
+static PyObject *py_fence_cover_context(PyObject *object, PyObject *Py_UNUSED(args)) {
+    FenceObject *self = (FenceObject *)object;
+    return none_or_failure(self->gpu.context ? run_blocking(self, fence_cover_context) : 0);
 }
 
 static PyObject *py_fence_passed(PyObject *object, PyObject *Py_UNUSED(args)) {
@@ -46,16 +50,7 @@ static PyObject *py_fence_passed(PyObject *object, PyObject *Py_UNUSED(args)) {
 
 static PyObject *py_fence_wait(PyObject *object, PyObject *Py_UNUSED(args)) {
     FenceObject *self = (FenceObject *)object;
-    if (!self->fence.used) Py_RETURN_NONE;
-    int status;
-    Py_BEGIN_ALLOW_THREADS
-    GpuScope scope;
-    status = gpu_enter(&self->gpu, &scope);
-    if (!status) status = fence_wait(&self->fence, &self->gpu);
-    gpu_leave(&self->gpu, &scope);
-    Py_END_ALLOW_THREADS
-    if (!status) self->fence.used = 0;
-    return none_or_failure(status);
+    return none_or_failure(self->fence.used ? run_blocking(self, fence_wait) : 0);
 }
 
 static PyObject *py_fence_clear(PyObject *self, PyObject *Py_UNUSED(args)) {

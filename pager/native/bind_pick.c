@@ -27,12 +27,6 @@ PyObject *py_check_files(PyObject *Py_UNUSED(module), PyObject *args) {
     return outcome_tuple(&(Outcome){.fault = stored_check_lengths(&stored)});
 }
 
-static int refuse_capture(const Gpu *gpu, void *stream) {
-    int capturing = 0;
-    const int status = gpu->cuStreamIsCapturing(stream, &capturing);
-    return status ? status : capturing ? ERROR_CAPTURE_UNSUPPORTED : 0;
-}
-
 PyObject *py_list_rows(PyObject *Py_UNUSED(module), PyObject *args) {
     u64 stream;
     Py_buffer given;
@@ -44,7 +38,7 @@ PyObject *py_list_rows(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_BEGIN_ALLOW_THREADS
     GpuScope scope;
     status = gpu_enter(&fence->gpu, &scope);
-    if (!status) status = refuse_capture(&fence->gpu, (void *)stream);
+    if (!status) status = gpu_refuse_capture(&fence->gpu, (void *)stream);
     if (!status) status = listing_launch(&fence->gpu, &listing, (void *)stream);
     if (!status) status = fence_cover_stream(&fence->fence, &fence->gpu, (void *)stream);
     gpu_leave(&fence->gpu, &scope);
@@ -55,7 +49,7 @@ PyObject *py_list_rows(PyObject *Py_UNUSED(module), PyObject *args) {
 /* `rows` is NULL if they lie at the picking's `rows` already. */
 static int pick_on_stream(const Gpu *gpu, const Picking *picking, const void *rows, void *stream,
                           Fence *fence) {
-    int status = refuse_capture(gpu, stream);
+    int status = gpu_refuse_capture(gpu, stream);
     if (status) return status;
     const bool are_few = picking->count <= INLINE_ROWS;
     if (rows && !are_few)

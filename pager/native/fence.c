@@ -61,10 +61,11 @@ int fence_query(const Fence *fence, const Gpu *gpu) {
     return status;
 }
 
-int fence_wait(const Fence *fence, const Gpu *gpu) {
+int fence_wait(Fence *fence, const Gpu *gpu) {
     int status = 0;
     for (size_t at = 0; !status && at < fence->used; at++)
         status = gpu->cuEventSynchronize(fence->events[at].event);
+    if (!status) fence->used = 0;
     return status;
 }
 

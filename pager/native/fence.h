@@ -28,7 +28,7 @@ int fence_await(const Fence *fence, const Gpu *gpu, void *stream);
 /* 0 once all the work has finished, and ERROR_NOT_READY before. */
 int fence_query(const Fence *fence, const Gpu *gpu);
 
-/* Wait for all the work, without sleeping. */
-int fence_wait(const Fence *fence, const Gpu *gpu);
+/* Wait for all the work, without sleeping. The fence is then empty. */
+int fence_wait(Fence *fence, const Gpu *gpu);
 
 void fence_destroy(Fence *fence, const Gpu *gpu);

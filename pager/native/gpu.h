@@ -80,3 +80,10 @@ static inline void gpu_leave(const Gpu *gpu, GpuScope *scope) {
         gpu->cuThreadExchangeStreamCaptureMode(&scope->capture_mode);
     if (scope->context != gpu->context) gpu->cuCtxSetCurrent(scope->context);
 }
+
+/* Fail if `stream` is being captured. A replay would read memory that holds other rows by then. */
+static inline int gpu_refuse_capture(const Gpu *gpu, void *stream) {
+    int capturing = 0;
+    const int status = gpu->cuStreamIsCapturing(stream, &capturing);
+    return status ? status : capturing ? ERROR_CAPTURE_UNSUPPORTED : 0;
+}

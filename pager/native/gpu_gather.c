@@ -74,9 +74,8 @@ static size_t add_columns(Draft *draft, const Excerpt *excerpt, size_t next) {
 
 int gather_on_gpu(const Gpu *gpu, const Excerpt *excerpts, size_t count, void *stream,
                   Fence *const *fences, size_t fence_count) {
-    int capturing = 0;
-    int status = gpu->cuStreamIsCapturing(stream, &capturing);
-    if (status || capturing) return status ? status : ERROR_CAPTURE_UNSUPPORTED;
+    int status = gpu_refuse_capture(gpu, stream);
+    if (status) return status;
     Draft draft = {0};
     for (const Excerpt *excerpt = excerpts; excerpt < excerpts + count; excerpt++)
         for (size_t next = 0; !status && next < excerpt->column_count;) {

@@ -154,10 +154,7 @@ Outcome index_items(const Layout *layout, const Stored *stored, const Column *of
     const Outcome outcome =
         in_parallel(remote ? REQUEST_THREADS : threads, tasks, index_rows, &survey);
     if (!outcome.fault.kind) {
-        for (i64 at = 0, sum = 0; at < (i64)tasks; at++) {
-            const i64 own = survey.totals[at];
-            survey.totals[at] = sum, sum += own;
-        }
+        totals_to_starts(survey.totals, tasks);
         in_parallel(1 + (size_t)least(rows >> 19, (i64)threads - 1), tasks, add_earlier_items,
                     &survey);
     }

@@ -41,3 +41,11 @@ Outcome in_parallel(size_t threads, size_t count, Task *task, void *argument) {
     while (started) pthread_join(helpers[--started], NULL);
     return team.outcome;
 }
+
+void totals_to_starts(i64 *totals, size_t count) {
+    i64 sum = 0;
+    for (size_t at = 0; at < count; at++) {
+        const i64 own = totals[at];
+        totals[at] = sum, sum += own;
+    }
+}

@@ -105,10 +105,7 @@ static bool run_passes(Window *window, size_t threads) {
     if (in_parallel(threads, tasks_for(window->permutation.count), make_some, window).fault.kind)
         return false;
     in_parallel(threads, tasks, shuffle_some, window);
-    for (i64 at = 0, sum = 0; at < (i64)tasks; at++) {
-        const i64 own = window->totals[at];
-        window->totals[at] = sum, sum += own;
-    }
+    totals_to_starts(window->totals, tasks);
     in_parallel(threads, tasks, unpack_some, window);
     return true;
 }
