@@ -8,6 +8,7 @@ import gc
 import math
 import os
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -196,11 +197,15 @@ def cached_share(path):
 
 def make_cold(path):
     gc.collect()  # pages stay cached while an earlier reader has them mapped
-    for file in _files(path):
-        with open(file, "rb") as stream:
-            os.fsync(stream.fileno())
-            os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    assert cached_share(path) < 0.001, f"{path} stays in the page cache; give --dir on a disk"
+    for _ in range(10):
+        for file in _files(path):
+            with open(file, "rb") as stream:
+                os.fsync(stream.fileno())
+                os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        if cached_share(path) < 0.001:
+            return
+        time.sleep(0.1)  # the kernel keeps pages that it is still reading ahead
+    raise AssertionError(f"{path} stays in the page cache; give --dir on a disk")
 
 
 def assert_cached(path):
