@@ -58,7 +58,7 @@ class Pinning:
 
     def hasten(self) -> None:
         """Have the pinner look for pieces that this reader has come to want."""
-        if self._files:
+        if not all(file.is_refused for file in self._files.copy().values()):
             PINNER.call()
 
     def pins_of(self, file: SourceFile) -> PinnedFile | None:
@@ -79,7 +79,7 @@ class Pinning:
     def add_chore(self, steps: Iterator[bool]) -> None:
         """Have the pinner's thread run through `steps`, each of which yields True."""
         self._chores.append(steps)
-        self.hasten()
+        PINNER.call()
 
     def do_chore(self) -> bool:
         if self._is_closed or not self._chores:

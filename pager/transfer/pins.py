@@ -95,6 +95,8 @@ class PinnedFile:
         self._fences.append((weakref.ref(owner), fence))
 
     def wanted(self) -> list[int]:
+        if self.is_refused:
+            return []
         pieces: list[int] = np.flatnonzero(self.states == _core.PIECE_WANTED).tolist()
         return pieces
 

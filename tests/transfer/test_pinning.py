@@ -167,6 +167,23 @@ def test_a_refusal_is_silent(ds, pinning, monkeypatch, shuffle):
     assert len(tries) == 2  # one for each file
 
 
+def test_the_pinner_rests_once_all_files_are_refused(ds, pinning, monkeypatch):
+    def refuse(*arguments):
+        raise pager.DeviceError("refused")
+
+    def refusals_after_a_pass():
+        list(loader)
+        return [file.is_refused for file in pins.PINNER._files.copy().values()]
+
+    monkeypatch.setattr(pinning, "pin_piece", refuse)
+    with loader_of(ds) as loader:
+        eventually(lambda: refusals_after_a_pass() == [True, True])
+        calls = []
+        monkeypatch.setattr(pins.PINNER, "call", lambda: calls.append(1))
+        assert len(checked_order(loader, DATA)) == ROWS and not calls
+        assert not any(file.wanted() for file in pins.PINNER._files.values())
+
+
 def test_files_that_are_pinned_in_part(ds, pinning, monkeypatch, shuffle):
     real, numbers = pins.PinnedFile.pin, []
 
