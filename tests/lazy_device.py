@@ -46,6 +46,7 @@ class LazyDevice(CpuDevice):
             "sums_count": len(sums),
         }
         sizes |= {"copy_streams": 2, "short_bytes": 200 * KiB}
+        sizes |= {"extra_readers": 0 if fewest_readers else 3}
         with stopping(_core.Pump(self.native, 3, 128 * KiB, 2, 256 * KiB, **sizes)) as pump:
             yield pump
         self._driver.cuCtxSynchronize()  # as freeing the arena does on a GPU

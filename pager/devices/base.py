@@ -12,6 +12,8 @@ from ..native import _core
 
 Grow = Callable[[], Allocation | None]
 
+SHORT_READERS = 32  # in all, while short reads come from a disk
+
 
 class Device(Protocol):
     name: str  # "cpu" or "cuda:N"
@@ -58,6 +60,17 @@ class Device(Protocol):
 
     def pin_piece(self, address: int, nbytes: int) -> Callable[[], None]:
         """Pin part of a file mapping until the result is called, or raise `DeviceError`."""
+
+
+def count_readers(
+    for_cores: int, fewest_readers: int, for_short_reads: int = SHORT_READERS
+) -> tuple[int, int]:
+    """Return a pump's `readers` and `extra_readers`.
+
+    Readers that call Python have memory of their own, so the budget allows no extra ones.
+    """
+    readers = max(for_cores, fewest_readers)
+    return readers, 0 if fewest_readers else max(for_short_reads - readers, 0)
 
 
 @contextlib.contextmanager

@@ -14,7 +14,7 @@ from ..memory.resource import Allocation
 from ..memory.views import address, host_view
 from ..native import _core
 from ..sizes import MiB
-from .base import Grow, stopping
+from .base import Grow, count_readers, stopping
 
 
 class CpuDevice:
@@ -44,10 +44,9 @@ class CpuDevice:
         free()
 
     def pump(self, fewest_readers: int = 0) -> contextlib.AbstractContextManager[_core.Pump]:
-        readers = max(min(linux.usable_cores(), 12), 4, fewest_readers)
-        return stopping(
-            _core.Pump(None, readers, 2 * MiB, disk_readers=4, disk_slice_bytes=16 * MiB)
-        )
+        readers, extra = count_readers(max(min(linux.usable_cores(), 12), 4), fewest_readers)
+        on_disk = {"disk_readers": 4, "disk_slice_bytes": 16 * MiB, "extra_readers": extra}
+        return stopping(_core.Pump(None, readers, 2 * MiB, **on_disk))
 
     def view(self, ptr: int, shape: tuple[int, ...], dtype: np.dtype[Any], owner: object) -> Any:
         return host_view(ptr, shape, dtype, owner)

@@ -23,7 +23,7 @@ from ..memory.resource import Allocation
 from ..memory.views import address, device_view
 from ..native import _core
 from ..sizes import KiB, MiB
-from .base import Grow, stopping
+from .base import SHORT_READERS, Grow, count_readers, stopping
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +34,7 @@ class Tuning:
     slice_bytes: int = 2 * MiB
     disk_readers: int = 6
     disk_slice_bytes: int = 16 * MiB
+    short_readers: int = SHORT_READERS
     copy_bytes: int = 16 * MiB
     pinned_copy_bytes: int = 64 * MiB
     copies: int = 3
@@ -103,10 +104,12 @@ class GpuDevice:
         context, tuning, nbytes = self._context, self._tuning, self.staging_bytes
         key = (context.ordinal, nbytes)
         ring = _idle_rings.pop(key, None) or self.allocate_pinned(nbytes)
+        for_cores = tuning.readers or max(min(linux.usable_cores() * 3 // 4, 12), 4)
+        readers, extra_readers = count_readers(for_cores, fewest_readers, tuning.short_readers)
         pump = _core.Pump(
             self.native,
-            readers=tuning.readers
-            or max(min(linux.usable_cores() * 3 // 4, 12), 4, fewest_readers),
+            readers=readers,
+            extra_readers=extra_readers,
             slice_bytes=tuning.slice_bytes,
             disk_readers=tuning.disk_readers,
             disk_slice_bytes=tuning.disk_slice_bytes,

@@ -115,8 +115,9 @@ class Pump:
         sums_count: int = 0,
         trial_bytes: int = 0,
         copy_streams: int = 1,
-        pinned_copy_bytes: int = 0,
         short_bytes: int = 0,
+        pinned_copy_bytes: int = 0,
+        extra_readers: int = 0,
     ) -> None: ...
     def submit(
         self,

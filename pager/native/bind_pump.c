@@ -53,16 +53,16 @@ static PyObject *pump_new(PyTypeObject *type, PyObject *args, PyObject *keywords
     static char *names[] = {"gpu", "readers", "slice_bytes", "disk_readers", "disk_slice_bytes",
                             "copy_bytes", "copies", "ring", "ring_bytes", "sums", "sums_on_gpu",
                             "sums_count", "trial_bytes", "copy_streams", "short_bytes",
-                            "pinned_copy_bytes", NULL};
+                            "pinned_copy_bytes", "extra_readers", NULL};
     Gpu gpu;
     PumpConfig c = {.copy_streams = 1};
     unsigned long ring = 0, sums = 0; /* on Linux, size_t and uintptr_t are this type too */
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O&kkkk|kkkkkkkkkkk", names, to_gpu, &gpu,
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O&kkkk|kkkkkkkkkkkk", names, to_gpu, &gpu,
                                      &c.readers, &c.slice_bytes, &c.disk_readers,
                                      &c.disk_slice_bytes, &c.copy_bytes, &c.copies, &ring,
                                      &c.ring_bytes, &sums, &c.sums_on_gpu, &c.sums_count,
                                      &c.trial_bytes, &c.copy_streams, &c.short_bytes,
-                                     &c.pinned_copy_bytes))
+                                     &c.pinned_copy_bytes, &c.extra_readers))
         return NULL;
     c.ring = (uint8_t *)ring;
     c.sums = (uint32_t *)sums;

@@ -50,8 +50,6 @@ struct Pump {
     bool on_gpu;
     void *copy_streams[PUMP_MAX_STREAMS], *check_stream, *check_event;
     Copy copies[PUMP_MAX_COPIES]; /* the copier's own */
-    pthread_t threads[PUMP_MAX_READERS + 2];
-    size_t thread_count;
 
     pthread_mutex_t lock; /* guards all below and all of a ticket but its job */
     pthread_cond_t wake_reader, wake_copier, wake_verifier, wake_caller;
@@ -61,7 +59,8 @@ struct Pump {
     Ticket *decoding, *claiming;
     bool failed;      /* one that has been taken since the last cancel */
     Ticket *checking; /* the oldest that is not done; GPU only */
-    size_t busy_readers;
+    pthread_t threads[PUMP_MAX_READERS + 2];
+    size_t thread_count, reader_count, busy_readers;
     bool on_disk; /* the latest slice came mostly by O_DIRECT */
     /* GPU only. The counters never wrap back: landed <= issued <= claimed. */
     Slice slices[MAX_SLICES];
@@ -93,6 +92,20 @@ static void fail(Ticket *ticket, Fault fault) {
 
 static Fault driver_fault(int status) {
     return (Fault){.kind = status ? FAULT_DRIVER : FAULT_NONE, .code = status};
+}
+
+static int start_thread(Pump *pump, void *(*run)(void *), const char *name) {
+    int error = pthread_create(&pump->threads[pump->thread_count], NULL, run, pump);
+    if (!error) pthread_setname_np(pump->threads[pump->thread_count++], name);
+    return error;
+}
+
+static void *reader(void *argument);
+
+static int start_reader(Pump *pump) {
+    const int error = start_thread(pump, reader, "pager-read");
+    pump->reader_count += !error;
+    return error;
 }
 
 /* The functions below are entered and left with the lock held, and drop it around slow work. */
@@ -136,6 +149,32 @@ static Ticket **cursor_for(Pump *pump, const Ticket *ticket) {
     return job_decoding(&ticket->job) && !pump->on_gpu ? &pump->decoding : &pump->claiming;
 }
 
+/* The cache needs cores. A disk does best with a few long reads at a time, or many short ones. */
+typedef enum { FROM_CACHE, LONG_READS, SHORT_READS } Reading;
+
+static Reading reading_of(const Pump *pump, const Job *job) {
+    if (!pump->on_disk) return FROM_CACHE;
+    const bool are_long = job->nbytes >= job->extent_count * (pump->config.slice_bytes / 4);
+    return are_long && !job->pack ? LONG_READS : SHORT_READS;
+}
+
+static size_t most_readers(const PumpConfig *config, Reading reading) {
+    if (reading == LONG_READS) return smaller(config->disk_readers, config->readers);
+    return config->readers + (reading == SHORT_READS ? config->extra_readers : 0);
+}
+
+/* How many bytes to read from `from` on, unless the job or the ring ends before. */
+static size_t usual_slice(const PumpConfig *config, const Job *job, size_t from, Reading reading) {
+    if (job_is_remote(job))
+        return job_remote_slice(job, from,
+                                smaller(4 * config->slice_bytes, config->disk_slice_bytes));
+    if (job->pack) return job_packed_slice(job, from, config->slice_bytes);
+    const size_t usual = reading == LONG_READS    ? config->disk_slice_bytes
+                         : reading == SHORT_READS ? job_whole_extents(job, from, config->slice_bytes)
+                                                  : config->slice_bytes;
+    return job_chunked_slice(job, from, usual);
+}
+
 /* The slice that a reader would take next, if there is work and room for it. */
 static bool next_slice(Pump *pump, Slice *slice) {
     const bool decodes =
@@ -143,22 +182,15 @@ static bool next_slice(Pump *pump, Slice *slice) {
     Ticket *ticket = decodes ? pump->decoding : pump->claiming;
     const PumpConfig *config = &pump->config;
     if (!ticket) return false;
-    /* A disk does best with a few long reads at a time, or else with many short ones. */
-    const bool on_disk = pump->on_disk && !ticket->job.pack &&
-                         ticket->job.nbytes >= ticket->job.extent_count * (config->slice_bytes / 4);
-    if (on_disk && pump->busy_readers >= config->disk_readers) return false;
+    const Reading reading = reading_of(pump, &ticket->job);
+    if (pump->busy_readers >= most_readers(config, reading)) return false;
     const bool has_room = pump->claimed_slices - pump->landed_slices < MAX_SLICES;
     const size_t most = config->pinned_copy_bytes ? config->pinned_copy_bytes : config->copy_bytes;
     const size_t pinned = pump->on_gpu ? job_pinned_slice(&ticket->job, ticket->claimed, most) : 0;
     *slice = (Slice){ticket, ticket->claimed, ticket->claimed + pinned, NULL, false};
     if (pinned) return has_room;
-    size_t usual = on_disk ? config->disk_slice_bytes : config->slice_bytes;
-    usual = ticket->job.pack ? job_packed_slice(&ticket->job, ticket->claimed, usual)
-                             : job_chunked_slice(&ticket->job, ticket->claimed, usual);
-    if (job_is_remote(&ticket->job))
-        usual = job_remote_slice(&ticket->job, ticket->claimed,
-                                 smaller(4 * config->slice_bytes, config->disk_slice_bytes));
-    if (decodes) usual = SECTOR_BYTES; /* of the list, for 2 MiB of frames */
+    const size_t usual = decodes ? SECTOR_BYTES /* of the list, for 2 MiB of frames */
+                                 : usual_slice(config, &ticket->job, ticket->claimed, reading);
     size_t left = ticket->job.nbytes - ticket->claimed;
     size_t nbytes = left < usual + usual / 2 ? left : usual; /* leave no sliver at the end */
     uint8_t *buffer = pump->on_gpu ? NULL : (uint8_t *)ticket->job.target + ticket->claimed;
@@ -193,7 +225,11 @@ static void read_slice(Pump *pump, Slice slice) {
         pump->ring_used += slice.to - slice.from;
     }
     pump->busy_readers++;
-    wake_a_reader(pump);
+    Slice next;
+    if (pump->busy_readers == pump->reader_count && next_slice(pump, &next))
+        start_reader(pump); /* it inherits the blocked signals; if it fails, the others will do */
+    else
+        wake_a_reader(pump);
 
     if (!ticket->outcome.fault.kind) {
         bool streaming = pump->pace.streaming;
@@ -517,12 +553,6 @@ static void destroy_streams(Pump *pump) {
     gpu_leave(gpu, &scope);
 }
 
-static int start_thread(Pump *pump, void *(*run)(void *), const char *name) {
-    int error = pthread_create(&pump->threads[pump->thread_count], NULL, run, pump);
-    if (!error) pthread_setname_np(pump->threads[pump->thread_count++], name);
-    return error;
-}
-
 static int start_threads(Pump *pump) {
     sigset_t blocked, before; /* signals such as Ctrl-C belong to the interpreter's threads */
     sigfillset(&blocked);
@@ -530,8 +560,7 @@ static int start_threads(Pump *pump) {
     sigdelset(&blocked, SIGSEGV);
     pthread_sigmask(SIG_SETMASK, &blocked, &before);
     int error = 0;
-    for (size_t at = 0; !error && at < pump->config.readers; at++)
-        error = start_thread(pump, reader, "pager-read");
+    for (size_t at = 0; !error && at < pump->config.readers; at++) error = start_reader(pump);
     if (!error && pump->on_gpu) error = start_thread(pump, copier, "pager-copy");
     if (!error && pump->on_gpu) error = start_thread(pump, verifier, "pager-verify");
     pthread_sigmask(SIG_SETMASK, &before, NULL);
@@ -543,8 +572,8 @@ static bool is_valid(const PumpConfig *config, bool on_gpu) {
         config->slice_bytes | config->disk_slice_bytes | config->copy_bytes | config->ring_bytes;
     sizes |= config->pinned_copy_bytes;
     if (!config->readers || config->readers > PUMP_MAX_READERS || !config->disk_readers ||
-        !config->slice_bytes || config->disk_slice_bytes < config->slice_bytes ||
-        sizes % SECTOR_BYTES)
+        config->extra_readers > PUMP_MAX_READERS - config->readers || !config->slice_bytes ||
+        config->disk_slice_bytes < config->slice_bytes || sizes % SECTOR_BYTES)
         return false;
     return !on_gpu || (config->copies && config->copies <= PUMP_MAX_COPIES && config->copy_bytes &&
                        config->copy_streams && config->copy_streams <= PUMP_MAX_STREAMS &&

@@ -26,6 +26,9 @@ typedef struct {
      * and small slices; a disk is fastest with few, long reads in order. */
     size_t disk_readers;
     size_t disk_slice_bytes;
+    /* Short reads leave a disk idle unless many are under way. So these join `readers` for as long
+     * as extents are short. They are started only then. */
+    size_t extra_readers;
     /* The rest is for a GPU only. */
     size_t copy_bytes; /* a copy joins slices until it has this much */
     size_t pinned_copy_bytes; /* of pinned files; long, so that a late wake-up leaves no gap */

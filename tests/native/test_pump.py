@@ -5,10 +5,12 @@ import ctypes
 import errno
 import itertools
 import os
+import pathlib
 import threading
 
 import numpy as np
 import pytest
+from lazy_device import eventually
 from support import flip, random_array
 
 from pager.formats._crc32c import crc32c_sectors
@@ -50,7 +52,7 @@ class Rig:
         self.pump = None
 
     @contextlib.contextmanager
-    def running(self, readers=3, slice_sectors=4, ring_sectors=23, copies=2):
+    def running(self, readers=3, slice_sectors=4, ring_sectors=23, copies=2, extra_readers=5):
         ring, sums = MallocResource(ring_sectors * SECTOR), np.empty(50, np.uint32)
         self.targets = []
         self.pump = _core.Pump(
@@ -67,6 +69,7 @@ class Rig:
             sums.ctypes.data,
             len(sums),
             ring.nbytes // 2,
+            extra_readers=extra_readers,
         )
         try:
             yield self.pump
@@ -213,6 +216,34 @@ def test_o_direct_is_counted_and_falls_back_where_it_is_refused(rig):
         assert rig.fault() is None and target.tobytes() == expected
 
 
+def reader_threads():
+    threads = set()
+    for name in pathlib.Path("/proc/self/task").glob("*/comm"):
+        with contextlib.suppress(OSError):  # it has just ended
+            if name.read_text() == "pager-read\n":
+                threads.add(name.parent.name)
+    return threads
+
+
+@pytest.mark.parametrize(
+    ("access", "sectors", "are_needed"),
+    [
+        (_core.ACCESS_DIRECT, 1, True),
+        (_core.ACCESS_DIRECT, 8, False),
+        (_core.ACCESS_BUFFERED, 1, False),
+    ],
+)
+def test_extra_readers_start_only_for_short_reads_from_the_disk(rig, access, sectors, are_needed):
+    before = reader_threads()
+    with rig.running(readers=1, slice_sectors=8, ring_sectors=200, extra_readers=2):
+        runs = [(at, sectors) for at in range(0, 280, sectors + 1)]
+        memory = MallocResource(len(runs) * sectors * SECTOR).view(np.uint8)
+        target, expected = rig.submit(runs, access, memory)
+        assert rig.fault() is None and target.tobytes() == expected
+        assert len(reader_threads() - before) in ((2, 3) if are_needed else (1,))
+    eventually(lambda: not reader_threads() - before)
+
+
 @pytest.mark.parametrize("access", ACCESSES)
 def test_each_fault_belongs_to_its_own_job(rig, access):
     flip(rig.path, BASE + 150 * SECTOR + 4095)
@@ -320,7 +351,7 @@ def test_bad_jobs_and_settings_are_refused(rig):
         for runs in ([(0, 3)], [(0, 1), (9, 2)], [(0, -1)], [(-(2**30), 1)]):
             with pytest.raises(ValueError, match="invalid"):
                 rig.submit(runs, target=np.zeros(2 * SECTOR, np.uint8))
-    for settings in ({"readers": 0}, {"readers": 65}, {"slice_sectors": 0}):
+    for settings in ({"readers": 0}, {"readers": 65}, {"extra_readers": 62}, {"slice_sectors": 0}):
         with pytest.raises(ValueError, match="invalid"), rig.running(**settings):
             pass
 
