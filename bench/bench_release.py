@@ -19,8 +19,8 @@ from readers import consume
 
 import pager
 
-CORES, TURNS = 2, 3
-CASES = ("the first epoch", "the third epoch")
+CORES, TURNS, EPOCHS = 2, 3, 5
+CASES = ("the first epoch", "later epochs")
 
 
 def refuse(*arguments):
@@ -28,7 +28,7 @@ def refuse(*arguments):
 
 
 def epoch_speeds(path):
-    """Return the bytes per second of a first epoch and of a third, in order and shuffled."""
+    """Return the bytes per second of a first epoch and from the third on, in order and shuffled."""
     with contextlib.suppress(ImportError):  # version 0.1 pins nothing by default
         from pager.devices.gpu import GpuDevice
 
@@ -38,8 +38,8 @@ def epoch_speeds(path):
         next(iter(loader))  # which loads the kernels
     for shuffle in (False, True):
         with pager.Loader(ds, BATCH_SIZE, shuffle=shuffle, framework="torch") as loader:
-            seconds = [timed(consume, loader.__iter__, on_gpu) for _ in range(3)]
-        speeds.append([ds.nbytes / seconds[0], ds.nbytes / seconds[2]])
+            seconds = [timed(consume, loader.__iter__, on_gpu) for _ in range(EPOCHS)]
+        speeds.append([ds.nbytes / seconds[0], ds.nbytes / np.median(seconds[2:])])
     return speeds
 
 

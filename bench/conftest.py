@@ -11,7 +11,7 @@ from corpus import Corpus, make_cold
 from measure import Results
 
 from pager.cuda.queries import device_name
-from pager.devices import choose_gpu
+from pager.devices import choose_gpu, open_device
 from pager.linux import usable_cores
 from pager.probe.ceilings import Link, read_speed
 from pager.sizes import MiB, format_size, parse_size
@@ -43,6 +43,7 @@ def gpu(on_gpu):
 @pytest.fixture(scope="session")
 def scratch(request, on_gpu):
     """For the data of this run."""
+    open_device("auto")  # which compiles the kernels, so that no case's first round has to
     device = device_name(choose_gpu("auto")) if on_gpu else "The CPU device"
     MACHINE[:] = device, f"{usable_cores()} cores", "checksums on"
     made = tempfile.mkdtemp(prefix="pager-bench-", dir=request.config.getoption("--dir"))

@@ -83,17 +83,16 @@ class Graph(Job):
         for batch in batches:
             assert torch.equal(batch["x"], self.features[batch["nodes"]]), "a feature is wrong"
 
-    def looked_up(self):
-        return ({"nodes": nodes, **self.reader[nodes]} for nodes in self.samples())
-
     def gathered(self, table):
         return ({"nodes": nodes, "x": table.index_select(0, nodes)} for nodes in self.samples())
 
     def with_pager(self):
-        return feeds.on_side_stream(self.looked_up(), self.device)
+        return ({"nodes": nodes, **self.reader[nodes]} for nodes in self.samples())
 
     def variants(self):
-        return {"Lookup on the step's own stream": self.looked_up}
+        return {
+            "Lookup on a side stream": lambda: feeds.on_side_stream(self.with_pager(), self.device)
+        }
 
     def on_device(self):
         return self.gathered(self.features)
