@@ -3,6 +3,7 @@
 import math
 
 import pytest
+import torch
 from corpus import make_cold
 from readers import consume, passes
 
@@ -14,6 +15,7 @@ import pager
 )
 def test_cold(benchmark, results, corpus, on_gpu, disk, kind, shuffle):
     path = corpus.dataset_path
+    torch.zeros(1, device="cuda" if on_gpu else "cpu")  # starting torch is no part of reading
 
     def ceiling():
         speed = disk[1](math.inf)
