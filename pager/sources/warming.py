@@ -29,24 +29,27 @@ class Warmer:
         """Advise the kernel of these pages of a stored table, without waiting for the disk."""
         if self._share < SUM_BYTES / SECTOR_BYTES:
             return
-        if self._seen.issuperset(table.starts[pages].tolist()):
+        firsts = table.starts[pages].tolist()
+        if self._seen.issuperset(firsts):
             return
-        for page in np.unique(pages).tolist():
-            if (row := table.starts.item(page)) not in self._seen:
-                self._seen.add(row)
-                with contextlib.suppress(OSError):  # the read itself will tell
-                    self._advise(table, page)
+        new = pages[[first not in self._seen for first in firsts]]
+        self._seen.update(firsts)
+        for file, start, size in self._narrow_parts(table, np.unique(new)).tolist():
+            with contextlib.suppress(OSError):  # the read itself will tell
+                opened = table.files[file].open()
+                for at in range(start, start + size, _ADVICE_BYTES):
+                    length = min(start + size - at, _ADVICE_BYTES)
+                    os.posix_fadvise(opened.fd, at, length, os.POSIX_FADV_WILLNEED)
 
-    def _advise(self, table: PageTable, page: int) -> None:
-        sizes = table.sizes[page]
-        narrow = sizes <= self._share * sizes.sum()
-        narrow &= sizes[narrow].sum() <= self._share * sizes.sum()
+    def _narrow_parts(self, table: PageTable, pages: Int64s) -> Int64s:
+        """Return the file, the offset and the size of each narrow vector and of each trailer."""
+        sizes = table.sizes[pages]
+        most = self._share * sizes.sum(axis=1, keepdims=True)
+        narrow = sizes <= most
+        narrow &= (sizes * narrow).sum(axis=1, keepdims=True) <= most
         members = [EXTENT.file, EXTENT.offset, EXTENT.nbytes]
-        files, offsets, nbytes = table.vector_bodies[:, page, members].T
-        vectors = np.column_stack([files, table.payloads[page], sizes])[narrow]
-        trailers = np.column_stack([files, offsets + nbytes, trailer_bytes(nbytes)])
-        for file, start, size in dict.fromkeys(map(tuple, [*vectors.tolist(), *trailers.tolist()])):
-            opened = table.files[file].open()
-            for at in range(start, start + size, _ADVICE_BYTES):
-                length = min(start + size - at, _ADVICE_BYTES)
-                os.posix_fadvise(opened.fd, at, length, os.POSIX_FADV_WILLNEED)
+        files, offsets, nbytes = table.vector_bodies[:, pages][..., members].T
+        vectors = np.stack([files, table.payloads[pages], sizes], axis=-1)[narrow]
+        trailers = np.stack([files, offsets + nbytes, trailer_bytes(nbytes)], axis=-1)
+        is_new = np.diff(trailers, axis=1, prepend=-1).any(axis=-1)  # vectors often share a body
+        return np.unique(np.concatenate([vectors, trailers[is_new]]), axis=0)
