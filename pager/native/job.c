@@ -163,9 +163,9 @@ size_t job_chunked_slice(const Job *job, size_t from, size_t usual) {
     return (size_t)least(chunks * adapter->chunk_bytes - rest.offset, whole_sectors(rest.nbytes));
 }
 
-size_t job_whole_extents(const Job *job, size_t from, size_t most) {
-    if (from + most / 4 >= job->nbytes) return most;
-    const size_t end = job->starts[extent_at(job, from + most / 4) + 1];
+size_t job_whole_extents(const Job *job, size_t from, size_t fewest, size_t most) {
+    if (from + fewest >= job->nbytes) return most;
+    const size_t end = job->starts[extent_at(job, from + fewest) + 1];
     return (size_t)least((i64)(end - from), (i64)most);
 }
 

@@ -81,9 +81,9 @@ Extent job_part(const Job *job, size_t from, size_t to);
 /* For sectors: about `usual` bytes from `from` on, and if it can be, whole chunks of a filler. */
 size_t job_chunked_slice(const Job *job, size_t from, size_t usual);
 
-/* For sectors: from `from` to the end of an extent, so that no read is cut in two. That is at least
- * a quarter of `most` bytes, or the rest of the job, and never more than `most`. */
-size_t job_whole_extents(const Job *job, size_t from, size_t most);
+/* For sectors: more than `fewest` bytes from `from` on, up to the end of an extent, so that no read
+ * is cut in two. That is never more than `most`. */
+size_t job_whole_extents(const Job *job, size_t from, size_t fewest, size_t most);
 
 /* How much of a packed job, from `from` on, takes about as long as reading `usual` bytes. */
 size_t job_packed_slice(const Job *job, size_t from, size_t usual);

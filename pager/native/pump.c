@@ -154,7 +154,7 @@ typedef enum { FROM_CACHE, LONG_READS, SHORT_READS } Reading;
 
 static Reading reading_of(const Pump *pump, const Job *job) {
     if (!pump->on_disk) return FROM_CACHE;
-    const bool are_long = job->nbytes >= job->extent_count * (pump->config.slice_bytes / 4);
+    const bool are_long = job->nbytes >= job->extent_count * pump->config.slice_bytes;
     return are_long && !job->pack ? LONG_READS : SHORT_READS;
 }
 
@@ -165,13 +165,11 @@ static size_t most_readers(const PumpConfig *config, Reading reading) {
 
 /* How many bytes to read from `from` on, unless the job or the ring ends before. */
 static size_t usual_slice(const PumpConfig *config, const Job *job, size_t from, Reading reading) {
-    if (job_is_remote(job))
-        return job_remote_slice(job, from,
-                                smaller(4 * config->slice_bytes, config->disk_slice_bytes));
+    const size_t longer = smaller(4 * config->slice_bytes, config->disk_slice_bytes);
+    if (job_is_remote(job)) return job_remote_slice(job, from, longer);
     if (job->pack) return job_packed_slice(job, from, config->slice_bytes);
-    const size_t usual = reading == LONG_READS    ? config->disk_slice_bytes
-                         : reading == SHORT_READS ? job_whole_extents(job, from, config->slice_bytes)
-                                                  : config->slice_bytes;
+    size_t usual = reading == LONG_READS ? config->disk_slice_bytes : config->slice_bytes;
+    if (reading == SHORT_READS) usual = job_whole_extents(job, from, usual / 2, longer);
     return job_chunked_slice(job, from, usual);
 }
 
