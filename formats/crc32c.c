@@ -23,6 +23,7 @@
 
 #define POLYNOMIAL 0x82F63B78u /* bit-reversed */
 #define COPIED_SECTORS 16      /* at a time, so that they are summed while in the cache */
+#define LINE_BYTES 64
 
 static uint32_t table[256];
 static bool hardware;
@@ -115,4 +116,38 @@ void crc32c_copy_sectors(uint8_t *target, const uint8_t *source, size_t count, u
         memcpy(target + done * SECTOR_BYTES, source + done * SECTOR_BYTES, some * SECTOR_BYTES);
         crc32c_sectors(target + done * SECTOR_BYTES, some, sums + done);
     }
+}
+
+#ifdef __x86_64__
+/* Each word is loaded once, and is both summed and stored from its register. */
+HARDWARE static void stream_group(uint8_t *target, const uint8_t *source, uint32_t *sums) {
+    const uint8_t *later = source + CRC32C_LANES * SECTOR_BYTES;
+    uint64_t state[CRC32C_LANES];
+    for (int lane = 0; lane < CRC32C_LANES; lane++) state[lane] = UINT32_MAX;
+    for (size_t line = 0; line < SECTOR_BYTES; line += LINE_BYTES)
+        for (size_t lane = 0; lane < CRC32C_LANES; lane++, later += LINE_BYTES) {
+            __builtin_prefetch(later, 0, 2);
+            for (size_t step = 0; step < LINE_BYTES; step += sizeof(__m128i)) {
+                const size_t at = lane * SECTOR_BYTES + line + step;
+                __m128i words = _mm_loadu_si128((const __m128i *)(source + at));
+                __asm__("" : "+x"(words)); /* or the compiler might load them again */
+                _mm_stream_si128((__m128i *)(target + at), words);
+                state[lane] = STEP_WORD(state[lane], (uint64_t)_mm_cvtsi128_si64(words));
+                state[lane] = STEP_WORD(state[lane], (uint64_t)_mm_extract_epi64(words, 1));
+            }
+        }
+    for (int lane = 0; lane < CRC32C_LANES; lane++) sums[lane] = ~(uint32_t)state[lane];
+}
+#endif
+
+void crc32c_stream_sectors(uint8_t *target, const uint8_t *source, size_t count, uint32_t *sums) {
+    size_t done = 0;
+#ifdef __x86_64__
+    const bool can_stream = hardware && (uintptr_t)target % sizeof(__m128i) == 0;
+    for (; can_stream && done + CRC32C_LANES <= count; done += CRC32C_LANES)
+        stream_group(target + done * SECTOR_BYTES, source + done * SECTOR_BYTES, sums + done);
+    _mm_sfence();
+#endif
+    crc32c_copy_sectors(target + done * SECTOR_BYTES, source + done * SECTOR_BYTES, count - done,
+                        sums + done);
 }

@@ -28,3 +28,6 @@ void crc32c_scattered(const uint8_t *const *sectors, size_t count, uint32_t *sum
 
 /* Copy consecutive sectors, and give the checksum of each as it was written. */
 void crc32c_copy_sectors(uint8_t *target, const uint8_t *source, size_t count, uint32_t *sums);
+
+/* The same in one pass that bypasses the CPU's cache, where the processor can do that. */
+void crc32c_stream_sectors(uint8_t *target, const uint8_t *source, size_t count, uint32_t *sums);

@@ -176,34 +176,19 @@ typedef struct {
     const uint8_t *source;
     size_t nbytes;
     uint32_t *found;
-    bool may_change; /* the source, which is then summed and written from one snapshot */
 } SummedCopy;
 
 /* A long copy bypasses the cache, which it would have left anyway by the time of its use. */
 static void copy_summing(void *argument) {
     const SummedCopy copy = *(SummedCopy *)argument;
-#ifdef __SSE2__
-    if (copy.nbytes >= STREAMED_BYTES && (uintptr_t)copy.target % 16 == 0) {
-        _Alignas(64) uint8_t snapshot[CRC32C_LANES * SECTOR_BYTES];
-        for (size_t done = 0; done < copy.nbytes; done += sizeof snapshot) {
-            const size_t nbytes = (size_t)least(sizeof snapshot, (i64)(copy.nbytes - done));
-            const uint8_t *group = copy.source + done, *next = group + nbytes;
-            if (copy.may_change) group = memcpy(snapshot, group, nbytes);
-            crc32c_sectors(group, nbytes / SECTOR_BYTES, copy.found + done / SECTOR_BYTES);
-            for (size_t line = 0; line < nbytes; line += 64)
-                stream_line(copy.target + done + line, group + line, next + line);
-        }
-        _mm_sfence();
-        return;
-    }
-#endif
-    crc32c_copy_sectors(copy.target, copy.source, copy.nbytes / SECTOR_BYTES, copy.found);
+    (copy.nbytes >= STREAMED_BYTES ? crc32c_stream_sectors : crc32c_copy_sectors)(
+        copy.target, copy.source, copy.nbytes / SECTOR_BYTES, copy.found);
 }
 
 bool file_copy_summed(const File *file, const Extent *extent, uint8_t *buffer, uint32_t *found) {
     if (file->fd < 0 || !file_maps_well(file, extent)) return false;
     const uint8_t *source = (const uint8_t *)file->mapping + extent->offset;
-    SummedCopy summed = {buffer, source, (size_t)extent->nbytes, found, .may_change = true};
+    SummedCopy summed = {buffer, source, (size_t)extent->nbytes, found};
     return copy_guarded(file, extent->offset + extent->nbytes, copy_summing, &summed);
 }
 

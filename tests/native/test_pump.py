@@ -256,6 +256,20 @@ def test_each_fault_belongs_to_its_own_job(rig, access):
     assert faults[3][0] == _core.FAULT_SHORT
 
 
+@pytest.mark.parametrize("shift", [0, 3])
+@pytest.mark.parametrize("sector", [0, 1, 2, 3, 69, 70])
+def test_a_long_copy_from_a_mapping_is_summed_on_its_way(rig, sector, shift):
+    """Sectors go four at a time, if the target is aligned, and the last three singly."""
+    memory = MallocResource(72 * SECTOR).view(np.uint8)[shift : shift + 71 * SECTOR]
+    with rig.running(slice_sectors=512, ring_sectors=1024):
+        target, expected = rig.submit([(0, 71)], _core.ACCESS_MAPPED, memory)
+        assert rig.fault() is None and target.tobytes() == expected
+        flip(rig.path, BASE + sector * SECTOR + 4095 - 9 * sector)
+        rig.submit([(0, 71)], _core.ACCESS_MAPPED, memory)
+        fault = rig.fault()
+        assert (fault.kind, fault.offset) == (_core.FAULT_CHECKSUM, BASE + sector * SECTOR)
+
+
 @pytest.mark.parametrize("access", ACCESSES)
 def test_many_short_extents_arrive_and_each_is_checked(rig, access):
     random = np.random.default_rng(access)
