@@ -60,7 +60,8 @@ struct Pump {
     bool failed;      /* one that has been taken since the last cancel */
     Ticket *checking; /* the oldest that is not done; GPU only */
     pthread_t threads[PUMP_MAX_READERS + 2];
-    size_t thread_count, reader_count, busy_readers;
+    size_t thread_count, reader_count;
+    size_t busy_readers, packing_readers; /* the second are among the first */
     bool on_disk; /* the latest slice came mostly by O_DIRECT */
     /* GPU only. The counters never wrap back: landed <= issued <= claimed. */
     Slice slices[MAX_SLICES];
@@ -182,6 +183,8 @@ static bool next_slice(Pump *pump, Slice *slice) {
     if (!ticket) return false;
     const Reading reading = reading_of(pump, &ticket->job);
     if (pump->busy_readers >= most_readers(config, reading)) return false;
+    /* Packing and decoding take a core each, so extra readers would only crowd out the caller. */
+    if (ticket->job.pack && pump->packing_readers >= config->readers) return false;
     const bool has_room = pump->claimed_slices - pump->landed_slices < MAX_SLICES;
     const size_t most = config->pinned_copy_bytes ? config->pinned_copy_bytes : config->copy_bytes;
     const size_t pinned = pump->on_gpu ? job_pinned_slice(&ticket->job, ticket->claimed, most) : 0;
@@ -222,7 +225,7 @@ static void read_slice(Pump *pump, Slice slice) {
         pump->ring_head = (pump->ring_head + slice.to - slice.from) % pump->config.ring_bytes;
         pump->ring_used += slice.to - slice.from;
     }
-    pump->busy_readers++;
+    pump->busy_readers++, pump->packing_readers += ticket->job.pack != NULL;
     Slice next;
     if (pump->busy_readers == pump->reader_count && next_slice(pump, &next))
         start_reader(pump); /* it inherits the blocked signals; if it fails, the others will do */
@@ -244,7 +247,7 @@ static void read_slice(Pump *pump, Slice slice) {
         if (!ticket->job.pack) pump->on_disk = outcome.direct_bytes > (slice.to - slice.from) / 2;
         fail(ticket, outcome.fault);
     }
-    pump->busy_readers--;
+    pump->busy_readers--, pump->packing_readers -= ticket->job.pack != NULL;
 
     if (pump->on_gpu) {
         slice_at(pump, number)->filled = true;
