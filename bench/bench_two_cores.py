@@ -13,7 +13,7 @@ import torch
 from bench_compression import Case, pool_of
 from bench_shuffle import RaggedRows
 from corpus import BATCH_SIZE, ROW_BYTES, make_cached
-from measure import confined, timed, verdict
+from measure import confined, disk_reads, timed, verdict
 from readers import consume, synchronize
 
 import pager
@@ -201,25 +201,31 @@ def mapped(corpus):
     return arrays
 
 
-def test_indexing(results, corpus, ds, mapped):
-    with confined(CORES):
-        singles, batches = (
-            random_rows(corpus, 20_000, 1)[0].tolist(),
-            random_rows(corpus, 65_536, 12),
-        )
-        for rows in batches[:3]:  # as `mapped` has been touched
-            ds[rows]
-        one = statistics.median(timed(ds.__getitem__, row) for row in singles) * 1e6
-        some = (
-            statistics.median(timed(ds.__getitem__, r) for r in random_rows(corpus, 256, 200)) * 1e6
-        )
-        ours = statistics.median(timed(ds.__getitem__, rows) for rows in batches[3:])
-        theirs = statistics.median(
-            timed(lambda r: [a[r] for a in mapped.values()], rows) for rows in batches[3:]
-        )
-    assert all(
-        np.array_equal(ds[batches[0]][name], array[batches[0]]) for name, array in mapped.items()
+def indexing_seconds(corpus, ds, mapped):
+    """Of one row, of 256, of 65,536, and of those by np.memmap. None if the disk was read."""
+
+    def median(read, keys):
+        return statistics.median(timed(read, key) for key in keys)
+
+    make_cached(corpus.dataset_path), corpus.touch(mapped.values())
+    before, batches = disk_reads(), random_rows(corpus, 65_536, 12)
+    for rows in batches[:3]:  # as `mapped` has been touched
+        got = ds[rows]
+    seconds = (
+        median(ds.__getitem__, random_rows(corpus, 20_000, 1)[0].tolist()),
+        median(ds.__getitem__, random_rows(corpus, 256, 200)),
+        median(ds.__getitem__, batches[3:]),
+        median(lambda rows: [array[rows] for array in mapped.values()], batches[3:]),
     )
+    assert all(np.array_equal(got[name], array[rows]) for name, array in mapped.items())
+    return seconds if disk_reads() == before else None
+
+
+def test_indexing(results, corpus, ds, mapped):
+    with confined(CORES):  # a kernel that reclaims idle pages can spoil a try
+        seconds = next(filter(None, (indexing_seconds(corpus, ds, mapped) for _ in range(5))), None)
+    assert seconds, "the files do not stay in the page cache"
+    one, some, ours, theirs = seconds[0] * 1e6, seconds[1] * 1e6, *seconds[2:]
     results.note(
         f"ds[i]: {one:.0f} µs{verdict(one <= 30, '30 µs')}; 256 rows: {some:.0f} µs; 65,536 rows: "
         f"{ours * 1e3:.1f} ms, {ours / theirs:.1f} times np.memmap's"

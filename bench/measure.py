@@ -4,6 +4,7 @@ import contextlib
 import multiprocessing
 import os
 import pathlib
+import resource
 import statistics
 import time
 
@@ -21,6 +22,11 @@ def busy_seconds():
         words = pathlib.Path(f"/proc/{worker.pid}/stat").read_text().rpartition(")")[2].split()
         ticks += int(words[11]) + int(words[12])
     return time.process_time() + ticks / os.sysconf("SC_CLK_TCK")
+
+
+def disk_reads():
+    """The blocks that this process has read from storage."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_inblock
 
 
 @contextlib.contextmanager
