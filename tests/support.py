@@ -195,14 +195,19 @@ def offset_of_row(file, data, row):
     return file.read_bytes().index(data["x"][row].tobytes())
 
 
-def pump_threads():
-    count = 0
+def threads_named(prefix):
+    ids = set()
     for task in pathlib.Path("/proc/self/task").iterdir():
         try:
-            count += (task / "comm").read_text().startswith("pager-")
+            if (task / "comm").read_text().startswith(prefix):
+                ids.add(task.name)
         except OSError:  # it has just ended
             continue
-    return count
+    return ids
+
+
+def pump_threads():
+    return len(threads_named("pager-"))
 
 
 def python_command(code, *arguments):

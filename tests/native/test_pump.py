@@ -5,13 +5,12 @@ import ctypes
 import errno
 import itertools
 import os
-import pathlib
 import threading
 
 import numpy as np
 import pytest
 from lazy_device import eventually
-from support import flip, random_array
+from support import flip, random_array, threads_named
 
 from pager.formats._crc32c import crc32c_sectors
 from pager.formats.frames import encode
@@ -216,15 +215,6 @@ def test_o_direct_is_counted_and_falls_back_where_it_is_refused(rig):
         assert rig.fault() is None and target.tobytes() == expected
 
 
-def reader_threads():
-    threads = set()
-    for name in pathlib.Path("/proc/self/task").glob("*/comm"):
-        with contextlib.suppress(OSError):  # it has just ended
-            if name.read_text() == "pager-read\n":
-                threads.add(name.parent.name)
-    return threads
-
-
 @pytest.mark.parametrize(
     ("access", "sectors", "are_needed"),
     [
@@ -234,14 +224,14 @@ def reader_threads():
     ],
 )
 def test_extra_readers_start_only_for_short_reads_from_the_disk(rig, access, sectors, are_needed):
-    before = reader_threads()
+    before = threads_named("pager-read")
     with rig.running(readers=1, slice_sectors=8, ring_sectors=200, extra_readers=2):
         runs = [(at, sectors) for at in range(0, 280, sectors + 1)]
         memory = MallocResource(len(runs) * sectors * SECTOR).view(np.uint8)
         target, expected = rig.submit(runs, access, memory)
         assert rig.fault() is None and target.tobytes() == expected
-        assert len(reader_threads() - before) in ((2, 3) if are_needed else (1,))
-    eventually(lambda: not reader_threads() - before)
+        assert len(threads_named("pager-read") - before) in ((2, 3) if are_needed else (1,))
+    eventually(lambda: not threads_named("pager-read") - before)
 
 
 @pytest.mark.parametrize("access", ACCESSES)
