@@ -201,31 +201,33 @@ def mapped(corpus):
     return arrays
 
 
-def indexing_seconds(corpus, ds, mapped):
-    """Of one row, of 256, of 65,536, and of those by np.memmap. None if the disk was read."""
-
-    def median(read, keys):
-        return statistics.median(timed(read, key) for key in keys)
-
-    make_cached(corpus.dataset_path), corpus.touch(mapped.values())
-    before, batches = disk_reads(), random_rows(corpus, 65_536, 12)
-    for rows in batches[:3]:  # as `mapped` has been touched
-        got = ds[rows]
-    seconds = (
-        median(ds.__getitem__, random_rows(corpus, 20_000, 1)[0].tolist()),
-        median(ds.__getitem__, random_rows(corpus, 256, 200)),
-        median(ds.__getitem__, batches[3:]),
-        median(lambda rows: [array[rows] for array in mapped.values()], batches[3:]),
-    )
-    assert all(np.array_equal(got[name], array[rows]) for name, array in mapped.items())
-    return seconds if disk_reads() == before else None
+def median_seconds(read, keys):
+    return statistics.median(timed(read, key) for key in keys)
 
 
 def test_indexing(results, corpus, ds, mapped):
-    with confined(CORES):  # a kernel that reclaims idle pages can spoil a try
-        seconds = next(filter(None, (indexing_seconds(corpus, ds, mapped) for _ in range(5))), None)
-    assert seconds, "the files do not stay in the page cache"
-    one, some, ours, theirs = seconds[0] * 1e6, seconds[1] * 1e6, *seconds[2:]
+    def by_memmap(rows):
+        return {name: array[rows] for name, array in mapped.items()}
+
+    singles, few = random_rows(corpus, 20_000, 1)[0].tolist(), random_rows(corpus, 256, 200)
+    batches = random_rows(corpus, 65_536, 12)
+    with confined(CORES):
+        for _ in range(5):  # a kernel that reclaims idle pages can spoil a try
+            make_cached(corpus.dataset_path)
+            corpus.touch(mapped.values())
+            before = disk_reads()
+            for rows in batches[:3]:  # as `mapped` has been touched
+                ds[rows]
+            one = median_seconds(ds.__getitem__, singles) * 1e6
+            some = median_seconds(ds.__getitem__, few) * 1e6
+            ours = median_seconds(ds.__getitem__, batches[3:])
+            theirs = median_seconds(by_memmap, batches[3:])
+            if disk_reads() == before:
+                break
+        else:
+            pytest.fail("the files do not stay in the page cache")
+    got = ds[batches[0]]
+    assert all(np.array_equal(got[name], want) for name, want in by_memmap(batches[0]).items())
     results.note(
         f"ds[i]: {one:.0f} µs{verdict(one <= 30, '30 µs')}; 256 rows: {some:.0f} µs; 65,536 rows: "
         f"{ours * 1e3:.1f} ms, {ours / theirs:.1f} times np.memmap's"
